@@ -1,0 +1,71 @@
+"""What the operator and a sidecar say to each other. Pure models, shared by both.
+
+Every call carries `Authorization: Bearer TOKEN`. `GET /v1/report` returns a `Report`.
+`PUT /v1/declaration` takes a `Declaration` and `PUT /v1/intent` an `Intent`; both can be repeated,
+and return the `Report` that follows, or 409 with a `Finding`.
+"""
+
+from uuid import UUID
+
+from pydantic import BaseModel, ConfigDict
+
+from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.topology.placement import Manifest
+from kiwi_sidecar.topology.progress import Progress
+from kiwi_sidecar.topology.request import ReshardRequest
+from kiwi_sidecar.topology.state import Outcome, Phase, Plan
+
+API_PORT = 9379
+ENGINE_PORT = 6379
+
+
+class Message(BaseModel):
+    # The operator and a sidecar are upgraded at different times, so unknown fields are passed over.
+    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
+
+
+class Declaration(Message):
+    """What the spec says the store is. It never moves data.
+
+    The pod also has it as a mounted file, so that it can start while the operator is away. A
+    mounted copy can be stale, so only one sent over the API may create or adopt a store.
+    """
+
+    topology: Topology
+    reshard_topology: Topology | None = None
+    # Set once the store has had data. No engine starts until it is set and matches the volume.
+    store_id: UUID | None = None
+    adopt_path: str | None = None  # relative to the claim's root
+    config: dict[str, str] = {}
+    stopped: bool = False
+
+
+class Intent(Message):
+    """Starts, changes or withdraws the spec's reshard. Refused if the epoch has moved on."""
+
+    epoch: int
+    request: ReshardRequest | None
+
+
+class ReshardReport(Message):
+    request: ReshardRequest
+    plan: Plan
+    committed: bool
+    progress: Progress
+
+
+class Report(Message):
+    phase: Phase | None  # None until the volume has been judged
+    serving: bool = False  # the engine answers
+    declaration: Declaration | None = None  # the one in force
+    refusal: Finding | None = None
+    warnings: tuple[Finding, ...] = ()
+    # From the disk, also when refused, as far as it can be read.
+    store_id: UUID | None = None
+    epoch: int | None = None
+    topology: Topology | None = None
+    manifest: Manifest | None = None
+    former_topologies: tuple[Topology, ...] = ()
+    reshard: ReshardReport | None = None
+    last_reshard: Outcome | None = None

@@ -1,0 +1,31 @@
+"""The one error that users see: why we will not go on, and what to do about it."""
+
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Finding(BaseModel):
+    """A refusal or a warning as data, for status, Events and `--json`. Never holds a secret."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    reason: str
+    expected: str
+    found: str
+    next_step: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}: expected {self.expected}; found {self.found}. {self.next_step}"
+
+
+class Refusal(Exception):
+    """`expected` and `found` are phrases with no full stop; `next_step` is a sentence."""
+
+    def __init__(self, reason: StrEnum | str, *, expected: str, found: str, next_step: str) -> None:
+        self.finding = Finding(reason=reason, expected=expected, found=found, next_step=next_step)
+        super().__init__(str(self.finding))
+
+    @property
+    def reason(self) -> str:
+        return self.finding.reason

@@ -1,0 +1,1 @@
+"""Moves a store to another topology in persisted steps, while its engine serves."""

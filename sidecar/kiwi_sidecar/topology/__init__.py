@@ -1,0 +1,1 @@
+"""Pure models: hashes, slot maps, the manifest, plans and the reshard's phases. No I/O."""

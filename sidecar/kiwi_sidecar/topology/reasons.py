@@ -1,0 +1,13 @@
+"""Reasons for refusing a topology or a stored state. `docs/refusals.md` explains each."""
+
+from enum import StrEnum
+
+
+class TopologyReason(StrEnum):
+    FORMAT_UNKNOWN = "FormatUnknown"
+    HASH_MISMATCH = "HashMismatch"
+    HASH_TAG_RULE_MISMATCH = "HashTagRuleMismatch"
+    ROUTING_UNSUPPORTED = "RoutingUnsupported"
+    SLOT_MAP_CHECKSUM_MISMATCH = "SlotMapChecksumMismatch"
+    SLOT_MAP_CORRUPT = "SlotMapCorrupt"
+    SLOT_MAP_MISSING = "SlotMapMissing"

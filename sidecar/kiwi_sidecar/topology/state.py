@@ -1,0 +1,121 @@
+"""The one versioned value of a volume. Its JSON is a stored format: see `docs/architecture.md`."""
+
+from enum import StrEnum
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+from uuid import UUID
+
+from pydantic import AwareDatetime, Field
+
+from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.topology.model import Frozen, Topology
+from kiwi_sidecar.topology.placement import Placement
+from kiwi_sidecar.topology.request import ReshardRequest
+
+FORMAT_VERSION: Literal[1] = 1
+
+
+class Phase(StrEnum):
+    REFUSED = "Refused"  # only ever reported, never stored
+    STABLE = "Stable"
+    PREPARING = "Preparing"
+    COPYING = "Copying"
+    CATCHING_UP = "CatchingUp"
+    SWITCHING = "Switching"
+    CLEANING = "Cleaning"
+
+
+class InstanceRecord(Frozen):
+    """Ties one RocksDB to its place."""
+
+    path: Annotated[str, Field(pattern=r"^generations/[0-9][0-9-]*/[0-9]+$")]
+    rocksdb_id: str
+    instance_uuid: UUID
+    storage_incarnation: int
+    # The instance is known to hold everything up to here, even after a power cut.
+    durable_sequence: int
+
+
+class Layout(Frozen):
+    """A placement, and the instances that hold its rows."""
+
+    placement: Placement
+    instances: tuple[InstanceRecord, ...]
+
+    @property
+    def data_roots(self) -> tuple[str, ...]:
+        """The `data-dir` of each engine process, relative to the volume."""
+        return tuple(dict.fromkeys(str(PurePosixPath(one.path).parent) for one in self.instances))
+
+
+class Plan(Frozen):
+    source: Topology
+    target: Topology
+    digest: str
+    moving_slots: int
+    moving_bytes: int
+    copied_bytes: int
+    disk_bytes_needed: int
+    memory_bytes_needed: int
+    estimated_seconds: float
+    behaviour_changes: tuple[str, ...]
+
+
+class Reshard(Frozen):
+    """The reshard in progress."""
+
+    request: ReshardRequest
+    plan: Plan
+    phase: Phase
+    migration_epoch: int  # the epoch that its commit gives the store
+    target: Placement
+    started_at: AwareDatetime
+    failed_attempts: int = 0
+    copied_shares: tuple[float, ...] = ()  # of each source instance, from 0 to 1
+    # Set by the commit: the layout that was left, kept until the new one is seen to serve.
+    retired: Layout | None = None
+    pause_seconds: float | None = None
+
+    @property
+    def is_committed(self) -> bool:
+        return self.retired is not None
+
+
+class Result(StrEnum):
+    FINISHED = "Finished"
+    ABORTED = "Aborted"
+    FAILED = "Failed"
+
+
+class Outcome(Frozen):
+    """How the last reshard ended. It keeps a spec from starting a stopped one again unasked."""
+
+    request: ReshardRequest | None  # None once the request has been withdrawn
+    plan: Plan
+    result: Result
+    cause: Finding | None = None
+    started_at: AwareDatetime
+    ended_at: AwareDatetime
+    pause_seconds: float | None = None
+
+
+class StoreState(Frozen):
+    format_version: Literal[1] = FORMAT_VERSION
+    store_id: UUID
+    epoch: int  # 1 at creation; each commit of a layout raises it
+    layout: Layout
+    former_topologies: tuple[Topology, ...] = ()
+    # Sets of misplaced rows, each laid out as one Kiwi instance, relative to the volume.
+    quarantines: tuple[Annotated[str, Field(pattern=r"^quarantine/[0-9][0-9-]*$")], ...] = ()
+    # What adoption found wrong with the data, until a repair clears it.
+    warnings: tuple[Finding, ...] = ()
+    reshard: Reshard | None = None
+    last_reshard: Outcome | None = None
+
+    @property
+    def topology(self) -> Topology:
+        return self.layout.placement.topology
+
+    @property
+    def phase(self) -> Phase:
+        return self.reshard.phase if self.reshard else Phase.STABLE
