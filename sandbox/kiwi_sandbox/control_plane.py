@@ -1,0 +1,176 @@
+"""A real etcd, API server and controller manager, on loopback and without root.
+
+etcd listens only on sockets inside a private directory, and the API server takes only tokens.
+"""
+
+import contextlib
+import http.client
+import secrets
+import ssl
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kiwi_sandbox import credentials, tools
+from kiwi_sandbox.kubectl import Kubectl, Object
+from kiwi_sandbox.network import Network, free_port, reserve_network
+from kiwi_sandbox.processes import Daemon
+from kiwi_sandbox.waiting import wait_for
+
+# Relative to the working directory, since a socket's path may have only 108 bytes.
+ETCD_CLIENT_URL = "unix://etcd-client:0"
+ETCD_PEER_URL = "unix://etcd-peer:0"
+# No endpoint controllers: the API server refuses loopback endpoints.
+CONTROLLERS = (
+    "deployment",
+    "garbagecollector",
+    "job",
+    "namespace",
+    "persistentvolume-binder",
+    "pv-protection",
+    "pvc-protection",
+    "replicaset",
+    "root-ca-cert-publisher",
+    "serviceaccount",
+    "statefulset",
+)
+
+
+class ControlPlane:
+    def __init__(self, directory: Path, network: Network, stack: contextlib.ExitStack) -> None:
+        self.network = network
+        self.logs = directory / "logs"
+        self._home = directory / "control-plane"
+        self._home.mkdir(mode=0o700, parents=True)
+        self._bin = tools.install(*tools.KUBERNETES)
+        self._stack = stack
+        self._daemons: list[Daemon] = []
+        self._port = free_port(network.node)
+        self._admin_token = secrets.token_hex(32)
+        self.certificate = self._home / "server.crt"
+        self.server = f"https://{network.node}:{self._port}"
+        self.kubeconfig = self._home / "kubeconfig"
+        self.kubectl = Kubectl(self._bin / "kubectl", self.kubeconfig)
+
+    def write_kubeconfig(self, path: Path, *, token: str | None = None) -> None:
+        """For the administrator, unless a token is given."""
+        credentials.write_kubeconfig(
+            path, server=self.server, certificate=self.certificate, token=token or self._admin_token
+        )
+
+    def check_running(self) -> None:
+        for daemon in self._daemons:
+            daemon.check_running()
+
+    def start_api_server(self) -> None:
+        key = credentials.write_key(self._home / "server.key")
+        credentials.write_certificate(self.certificate, key=key, address=self.network.node)
+        credentials.write_key(self._home / "accounts.key")
+        credentials.write_private(
+            self._home / "tokens.csv", f"{self._admin_token},admin,admin,system:masters\n"
+        )
+        self.write_kubeconfig(self.kubeconfig)
+        self._start(
+            "etcd",
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            "--heartbeat-interval=10",
+            "--election-timeout=100",
+            f"--listen-client-urls={ETCD_CLIENT_URL}",
+            f"--advertise-client-urls={ETCD_CLIENT_URL}",
+            f"--listen-peer-urls={ETCD_PEER_URL}",
+            f"--initial-advertise-peer-urls={ETCD_PEER_URL}",
+            f"--initial-cluster=default={ETCD_PEER_URL}",
+        )
+        self._start(
+            "kube-apiserver",
+            f"--etcd-servers={ETCD_CLIENT_URL}",
+            f"--bind-address={self.network.node}",
+            f"--advertise-address={self.network.node}",
+            f"--secure-port={self._port}",
+            f"--service-cluster-ip-range={self.network.services}",
+            "--endpoint-reconciler-type=none",
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--anonymous-auth=false",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+        )
+        wait_for("the API server to be ready", self._is_ready)
+
+    def install(self, objects: Sequence[Object]) -> None:
+        self.kubectl.apply(*objects)
+        if any(item["kind"] == "CustomResourceDefinition" for item in objects):
+            wait_for("the CRDs to be established", self._has_established_crds)
+
+    def start_controller_manager(self) -> None:
+        self._start(
+            "kube-controller-manager",
+            "--kubeconfig=kubeconfig",
+            "--leader-elect=false",
+            "--secure-port=0",
+            f"--controllers={','.join(CONTROLLERS)}",
+            "--root-ca-file=server.crt",
+            "--flex-volume-plugin-dir=flex",
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+        )
+
+    def wait_for_controller_manager(self) -> None:
+        """Until the default ServiceAccount is there, the API server refuses pods."""
+        path = "/api/v1/namespaces/default/serviceaccounts/default"
+        wait_for("the controller manager to start", lambda: self._answers(path))
+
+    def _start(self, program: str, *arguments: str) -> None:
+        daemon = Daemon(
+            [self._bin / program, *arguments],
+            log=self.logs / f"{program}.log",
+            cwd=self._home,
+            env={"HOME": str(self._home)},
+        )
+        self._daemons.append(self._stack.enter_context(daemon))
+
+    def _is_ready(self) -> bool:
+        return self._answers("/readyz") and self._answers("/api/v1/namespaces/default")
+
+    def _has_established_crds(self) -> bool:
+        return all(
+            any(
+                (condition["type"], condition["status"]) == ("Established", "True")
+                for condition in crd["status"].get("conditions") or ()
+            )
+            for crd in self.kubectl.get("crds")["items"]
+        )
+
+    def _answers(self, path: str) -> bool:
+        self.check_running()
+        trust = ssl.create_default_context(cafile=self.certificate)
+        connection = http.client.HTTPSConnection(
+            self.network.node, self._port, context=trust, timeout=5
+        )
+        with contextlib.closing(connection), contextlib.suppress(ConnectionError, TimeoutError):
+            connection.request(
+                "GET", path, headers={"Authorization": f"Bearer {self._admin_token}"}
+            )
+            return connection.getresponse().status == http.HTTPStatus.OK
+        return False
+
+
+@contextlib.contextmanager
+def control_plane(
+    directory: Path, *, objects: Sequence[Object] = (), controllers: bool = True
+) -> Iterator[ControlPlane]:
+    """Yields once `objects` are installed, while the controller manager is still starting.
+
+    CRDs belong in `objects`: the garbage collector takes half a minute to notice a later one.
+    """
+    with contextlib.ExitStack() as stack:
+        plane = ControlPlane(directory.resolve(), stack.enter_context(reserve_network()), stack)
+        plane.start_api_server()
+        if objects:
+            plane.install(objects)
+        if controllers:
+            plane.start_controller_manager()
+        yield plane

@@ -1,0 +1,54 @@
+"""Background programs that log to a file and never outlive this process."""
+
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from kiwi_sandbox.reasons import Reason
+from kiwi_sidecar.refusal import Refusal
+
+WARDEN = (sys.executable, "-I", str(Path(__file__).with_name("warden.py")))
+
+
+class Daemon:
+    """Starts at once. Leaving the `with` block kills it and all that it started."""
+
+    def __init__(
+        self, command: Sequence[str | Path], *, log: Path, cwd: Path, env: Mapping[str, str]
+    ) -> None:
+        self.log = log
+        self._name = Path(command[0]).name
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") as output:
+            self._warden = subprocess.Popen(
+                [*WARDEN, *command],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd=cwd,
+                env=env,
+                start_new_session=True,  # Ctrl-C goes to the owner, who stops things in order
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def kill(self) -> None:
+        assert self._warden.stdin is not None
+        self._warden.stdin.close()
+        self._warden.wait()
+
+    def check_running(self) -> None:
+        if (status := self._warden.poll()) is not None:
+            last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise Refusal(
+                Reason.PROCESS_EXITED,
+                expected=f"{self._name} to keep running",
+                found=f"that it exited with status {status}, saying {last_words!r}",
+                next_step=f"Read {self.log}.",
+            )

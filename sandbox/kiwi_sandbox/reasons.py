@@ -1,0 +1,12 @@
+"""Why the sandbox refuses to start or to go on."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    DOWNLOAD_FAILED = "DownloadFailed"
+    DIRECTORY_UNUSABLE = "DirectoryUnusable"
+    NO_FREE_ADDRESS = "NoFreeAddress"
+    PROCESS_EXITED = "ProcessExited"
+    KUBECTL_FAILED = "KubectlFailed"
+    TIMED_OUT = "TimedOut"

@@ -1,0 +1,62 @@
+"""Programs from conda-forge, installed once into the user's cache directory."""
+
+import asyncio
+import fcntl
+import hashlib
+import shutil
+from pathlib import Path
+
+import platformdirs
+
+from kiwi_sandbox.reasons import Reason
+from kiwi_sidecar.refusal import Refusal
+
+KUBERNETES = ("etcd 3.*", "kubernetes-server 1.34.*", "kubernetes-client 1.34.*")
+
+
+def install(*specs: str) -> Path:
+    """Returns the `bin` directory of an environment with these conda match specs.
+
+    Concurrent callers wait for one download, and later calls use no network.
+    """
+    prefix = _prefix(specs)
+    if not is_installed(*specs):
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with prefix.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not is_installed(*specs):
+                shutil.rmtree(prefix, ignore_errors=True)
+                asyncio.run(_download(specs, prefix))
+                _stamp(specs).write_text("\n".join(specs) + "\n")
+    return prefix / "bin"
+
+
+def is_installed(*specs: str) -> bool:
+    return _stamp(specs).exists()
+
+
+def _prefix(specs: tuple[str, ...]) -> Path:
+    digest = hashlib.sha256("\n".join(sorted(specs)).encode()).hexdigest()
+    return platformdirs.user_cache_path("kiwi-sandbox") / digest[:16]
+
+
+def _stamp(specs: tuple[str, ...]) -> Path:
+    """Written last, so that an interrupted installation is done again."""
+    return _prefix(specs) / "INSTALLED"
+
+
+async def _download(specs: tuple[str, ...], prefix: Path) -> None:
+    import rattler  # large, and needed only on the first run
+
+    try:
+        records = await rattler.solve(
+            ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, prefix, show_progress=False)
+    except Exception as error:  # rattler's errors share no base class
+        raise Refusal(
+            Reason.DOWNLOAD_FAILED,
+            expected=f"{', '.join(specs)} from conda-forge",
+            found=str(error).strip().rstrip("."),
+            next_step=f"Check the network and the free space in {prefix.parent}, then try again.",
+        ) from error

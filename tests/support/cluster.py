@@ -1,0 +1,33 @@
+"""A real API server for tests, with a kubeconfig of its own.
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    with api_server(tmp_path_factory.mktemp("cluster"), cluster_objects()) as plane:
+        yield plane
+
+def test_something(plane):
+    kubectl = new_namespace(plane)
+    kubectl.apply(store)
+    assert kubectl.attempt("delete", "kiwistore", "orders").returncode == 1
+"""
+
+import dataclasses
+import secrets
+
+from kiwi_sandbox.control_plane import control_plane
+
+
+def api_server(directory, objects=()):
+    """No controllers run: nothing makes pods, collects garbage or finishes deleting a claim."""
+    return control_plane(directory, objects=objects, controllers=False)
+
+
+def new_namespace(plane):
+    """Returns a kubectl for a namespace that no other test uses, and in which pods are accepted."""
+    name = f"test-{secrets.token_hex(4)}"
+    kubectl = dataclasses.replace(plane.kubectl, namespace=name)
+    kubectl.apply(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}},
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}},
+    )
+    return kubectl
