@@ -14,6 +14,10 @@ from kiwi_sidecar.topology.request import ReshardRequest
 
 FORMAT_VERSION: Literal[1] = 1
 
+# A RocksDB with Kiwi's seven families and no manifest. Its vector rows carry this incarnation.
+QuarantinePath = Annotated[str, Field(pattern=r"^quarantine/[0-9][0-9a-z-]*$")]
+QUARANTINE_INCARNATION = 0
+
 
 class Phase(StrEnum):
     REFUSED = "Refused"  # only ever reported, never stored
@@ -105,8 +109,8 @@ class StoreState(Frozen):
     epoch: int  # 1 at creation; each commit of a layout raises it
     layout: Layout
     former_topologies: tuple[Topology, ...] = ()
-    # Sets of misplaced rows, each laid out as one Kiwi instance, relative to the volume.
-    quarantines: tuple[Annotated[str, Field(pattern=r"^quarantine/[0-9][0-9-]*$")], ...] = ()
+    hidden: tuple[QuarantinePath, ...] = ()  # misplaced rows that a repair may bring back
+    superseded: tuple[QuarantinePath, ...] = ()  # those that lost to a reachable key in a repair
     # What adoption found wrong with the data, until a repair clears it.
     warnings: tuple[Finding, ...] = ()
     reshard: Reshard | None = None

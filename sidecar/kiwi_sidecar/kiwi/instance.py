@@ -1,0 +1,17 @@
+"""Opens one Kiwi instance's RocksDB, with Kiwi's families and orders but no compaction filters."""
+
+from pathlib import Path
+
+from kiwi_sidecar.kiwi.comparators import comparator_of
+from kiwi_sidecar.kiwi.families import FAMILIES
+from kiwi_sidecar.rocks.database import Database, Mode
+from kiwi_sidecar.rocks.options import FamilyOptions
+
+FAMILY_OPTIONS = tuple(
+    FamilyOptions(family.name, comparator_of(index), family.bloom_filter, family.block_size)
+    for index, family in enumerate(FAMILIES)
+)
+
+
+def open_instance(path: Path, mode: Mode) -> Database:
+    return Database(path, FAMILY_OPTIONS, mode)

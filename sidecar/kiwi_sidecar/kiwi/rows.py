@@ -1,0 +1,147 @@
+"""The layout of Kiwi's rows. Each `shared` function serves Python and the compiled loops alike.
+
+A key in every family but the vectors' begins with a prefix: 8 zero bytes, the user's key with
+each 00 written as 00 01, then 00 00. A meta key goes on with 16 zero bytes, and a data key with
+its collection's version. A vector key is 01, the key's length (4 bytes, big-endian), the key as it
+is, the instance's incarnation and the set's version (8 bytes each, big-endian), and the element.
+"""
+
+from kiwi_sidecar.rocks.jit import Bytes, shared  # isort: skip
+
+import numpy as np
+
+from kiwi_sidecar.kiwi import families
+from kiwi_sidecar.rocks.compiled_log import little_endian, widen
+from kiwi_sidecar.topology.hashing import CRC16_ARC_TABLE
+
+RESERVED = 8
+PADDING = 16
+VECTOR_HEADER = 5
+MALFORMED = -1
+
+# The first byte of a meta value.
+STRING, HASH, SET, LIST, ZSET, VECTOR_SET = 0, 1, 2, 3, 4, 7
+TYPE_NAMES = {
+    STRING: "string",
+    HASH: "hash",
+    SET: "set",
+    LIST: "list",
+    ZSET: "zset",
+    VECTOR_SET: "vectorset",
+}
+# The type whose rows each data family holds.
+TYPE_OF_FAMILY = (STRING, HASH, SET, LIST, ZSET, ZSET, VECTOR_SET)
+EMPTY_STRING_META_SIZE = 33
+COLLECTION_META_SIZE = 49
+
+_CRC_TABLE = np.array(CRC16_ARC_TABLE, dtype=np.int64)
+
+
+def key_prefix(user_key: bytes) -> bytes:
+    return bytes(RESERVED) + user_key.replace(b"\0", b"\0\1") + b"\0\0"
+
+
+def meta_key(user_key: bytes) -> bytes:
+    return key_prefix(user_key) + bytes(PADDING)
+
+
+def data_prefix(family: int, user_key: bytes, *, version: int, incarnation: int) -> bytes:
+    """What the keys of one collection's rows in `family` begin with."""
+    if family == families.VECTOR_DATA:
+        tail = incarnation.to_bytes(8, "big") + version.to_bytes(8, "big")
+        return b"\1" + len(user_key).to_bytes(4, "big") + user_key + tail
+    return key_prefix(user_key) + version.to_bytes(8, "little")
+
+
+def user_key_of(family: int, key: bytes) -> bytes:
+    end = prefix_end(family, key, len(key))
+    if family == families.VECTOR_DATA:
+        return key[VECTOR_HEADER:end]
+    return key[RESERVED : end - 2].replace(b"\0\1", b"\0")
+
+
+@shared
+def big_endian(data: Bytes, start: int, size: int) -> int:
+    number = 0
+    for index in range(size):
+        number = number << 8 | widen(data[start + index])
+    return number
+
+
+@shared
+def prefix_end(family: int, key: Bytes, size: int) -> int:
+    """Where the user's key ends, with its terminator. `size` if a terminator is missing."""
+    if family == families.VECTOR_DATA:
+        return VECTOR_HEADER + big_endian(key, 1, 4)
+    for index in range(RESERVED + 1, size):
+        if key[index] == 0 and key[index - 1] == 0:
+            return index + 1
+    return size
+
+
+@shared
+def slot_of_row(family: int, key: Bytes, size: int) -> int:
+    """The slot of the user's key, or MALFORMED for a key that Kiwi would not write."""
+    crc = 0
+    if family == families.VECTOR_DATA:
+        if size < VECTOR_HEADER or key[0] != 1 or prefix_end(family, key, size) + 16 > size:
+            return MALFORMED
+        for index in range(VECTOR_HEADER, prefix_end(family, key, size)):
+            crc = crc >> 8 ^ _CRC_TABLE[(crc ^ widen(key[index])) & 0xFF]
+        return crc
+    index = RESERVED
+    while index + 2 + PADDING <= size:
+        byte = widen(key[index])
+        if byte == 0:
+            index += 1
+            if key[index] != 1:
+                return crc if key[index] == 0 else MALFORMED
+        crc = crc >> 8 ^ _CRC_TABLE[(crc ^ byte) & 0xFF]
+        index += 1
+    return MALFORMED
+
+
+@shared
+def incarnation_of_row(key: Bytes, size: int) -> int:
+    return big_endian(key, prefix_end(families.VECTOR_DATA, key, size), 8)
+
+
+@shared
+def version_of_row(family: int, key: Bytes, size: int) -> int:
+    end = prefix_end(family, key, size)
+    if family == families.VECTOR_DATA:
+        return big_endian(key, end + 8, 8)
+    return little_endian(key, end, 8)
+
+
+@shared
+def is_known_meta(meta: Bytes, size: int) -> bool:
+    if size < EMPTY_STRING_META_SIZE:
+        return False
+    kind = widen(meta[0])
+    is_collection = HASH <= kind <= ZSET or kind == VECTOR_SET
+    return kind == STRING or (is_collection and size >= COLLECTION_META_SIZE)
+
+
+@shared
+def count_of(meta: Bytes) -> int:
+    return little_endian(meta, 1, 8)
+
+
+@shared
+def version_of(meta: Bytes) -> int:
+    return little_endian(meta, 9, 8)
+
+
+@shared
+def expiry_of(meta: Bytes, size: int) -> int:
+    """Unix microseconds, or 0 for never."""
+    return little_endian(meta, size - 8, 8)
+
+
+@shared
+def is_live(meta: Bytes, size: int, now_microseconds: int) -> bool:
+    """For a known meta value: whether Kiwi would show the key."""
+    if 0 < expiry_of(meta, size) < now_microseconds:
+        return False
+    return bool(meta[0] == STRING or count_of(meta) != 0)

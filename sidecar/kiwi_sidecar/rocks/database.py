@@ -1,0 +1,148 @@
+"""An open database. A column family is named by its position in the list it was opened with."""
+
+import ctypes
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from kiwi_sidecar.rocks import options
+from kiwi_sidecar.rocks.library import address_array, call, checked, sized_bytes, string_array
+from kiwi_sidecar.rocks.options import Mode
+
+__all__ = ["Change", "Database", "Mode"]
+
+# The family, the key, and the value or None to delete.
+Change = tuple[int, bytes, bytes | None]
+
+
+class Database:
+    def __init__(self, path: Path, families: Sequence[options.FamilyOptions], mode: Mode) -> None:
+        handles = address_array([0] * len(families))
+        arguments = (
+            options.database_options(mode),
+            os.fsencode(path),
+            len(families),
+            string_array([family.name.encode() for family in families]),
+            address_array([options.family_options(family) for family in families]),
+            handles,
+        )
+        self.path = path
+        self.handle = (
+            checked("open_for_read_only_column_families", *arguments, False)
+            if mode is Mode.READ_ONLY
+            else checked("open_column_families", *arguments)
+        )
+        self.family_handles: list[int] = list(handles)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Reports no error, so `flush` first whatever was written without the WAL."""
+        if self.handle:
+            for family in self.family_handles:
+                call("column_family_handle_destroy", family)
+            call("close", self.handle)
+            self.handle = 0
+
+    @property
+    def latest_sequence(self) -> int:
+        return call("get_latest_sequence_number", self.handle)
+
+    def get(self, family: int, key: bytes) -> bytes | None:
+        reading = options.configured("readoptions")
+        pinned = checked(
+            "get_pinned_cf", self.handle, reading, self.family_handles[family], key, len(key)
+        )
+        if not pinned:
+            return None
+        value = sized_bytes("pinnableslice_value", pinned)
+        call("pinnableslice_destroy", pinned)
+        return value
+
+    @contextmanager
+    def iterator(
+        self, family: int, start: bytes = b"", end: bytes = b"", *, bulk: bool = False
+    ) -> Iterator[int]:
+        """A raw iterator over `start` up to `end`, where empty means no bound.
+
+        RocksDB ends an iteration early on an error, so leaving the block raises that error.
+        """
+        reading = call("readoptions_create")
+        call("readoptions_set_fill_cache", reading, not bulk)
+        if end:
+            call("readoptions_set_iterate_upper_bound", reading, end, len(end))
+        iterator = call("create_iterator_cf", self.handle, reading, self.family_handles[family])
+        try:
+            if start:
+                call("iter_seek", iterator, start, len(start))
+            else:
+                call("iter_seek_to_first", iterator)
+            yield iterator
+            checked("iter_get_error", iterator)
+        finally:
+            call("iter_destroy", iterator)
+            call("readoptions_destroy", reading)
+
+    def rows(
+        self, family: int, start: bytes = b"", *, prefix: bytes = b""
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """From `start`, or else `prefix`, while keys have `prefix`. Too slow for bulk work.
+
+        Exhaust or close it before closing the database.
+        """
+        with self.iterator(family, start or prefix) as iterator:
+            while call("iter_valid", iterator) & 0xFF:
+                key = sized_bytes("iter_key", iterator)
+                if not key.startswith(prefix):
+                    break
+                yield key, sized_bytes("iter_value", iterator)
+                call("iter_next", iterator)
+
+    def write(self, changes: Iterable[Change], *, wal: bool = True) -> None:
+        """Atomic, and not synced."""
+        batch = call("writebatch_create")
+        try:
+            for family, key, value in changes:
+                row = (batch, self.family_handles[family], key, len(key))
+                if value is None:
+                    call("writebatch_delete_cf", *row)
+                else:
+                    call("writebatch_put_cf", *row, value, len(value))
+            self.write_batch(batch, wal=wal)
+        finally:
+            call("writebatch_destroy", batch)
+
+    def write_batch(self, batch: int, *, wal: bool) -> None:
+        checked("write", self.handle, options.write_options(wal=wal), batch)
+
+    def flush(self) -> None:
+        """Puts every write into synced tables."""
+        flushing = options.configured("flushoptions", wait=True, allow_write_stall=True)
+        families = address_array(self.family_handles)
+        checked("flush_cfs", self.handle, flushing, families, len(families))
+
+    def ingest(self, family: int, tables: Sequence[Path]) -> None:
+        """Hard-links tables that do not overlap into the database."""
+        ingesting = options.configured(
+            "ingestexternalfileoptions", link_files=True, snapshot_consistency=False
+        )
+        paths = string_array([os.fsencode(table) for table in tables])
+        handle = self.family_handles[family]
+        checked("ingest_external_file_cf", self.handle, handle, paths, len(paths), ingesting)
+
+    def table_bytes_between(self, family: int, start: bytes, end: bytes) -> int:
+        """An estimate from the tables' indexes."""
+        size = ctypes.c_uint64()
+        bounds = (string_array([start]), address_array([len(start)]))
+        bounds_end = (string_array([end]), address_array([len(end)]))
+        handle = self.family_handles[family]
+        checked(
+            "approximate_sizes_cf", self.handle, handle, 1, *bounds, *bounds_end, ctypes.byref(size)
+        )
+        return size.value

@@ -1,0 +1,215 @@
+"""Reads a database's MANIFEST without opening the database, so it is quick and changes nothing."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+
+from kiwi_sidecar.rocks import RocksError, log
+
+_IGNORABLE_TAG = 1 << 13
+_END_OF_TABLE_FIELDS = 1
+_ESSENTIAL_TABLE_FIELD = 1 << 6
+
+
+class UnknownFormatError(RocksError):
+    """The MANIFEST is whole, but uses a feature that Kiwi does not."""
+
+
+class _Tag(IntEnum):
+    COMPARATOR = 1
+    LOG_NUMBER = 2
+    NEXT_FILE_NUMBER = 3
+    LAST_SEQUENCE = 4
+    COMPACT_CURSOR = 5
+    DELETED_TABLE = 6
+    PREVIOUS_LOG_NUMBER = 9
+    MIN_LOG_NUMBER_TO_KEEP = 10
+    NEW_TABLE = 103
+    FAMILY = 200
+    FAMILY_ADD = 201
+    FAMILY_DROP = 202
+    MAX_FAMILY = 203
+    IN_ATOMIC_GROUP = 300
+    DATABASE_ID = _IGNORABLE_TAG + 1
+
+
+@dataclass(frozen=True)
+class Table:
+    number: int
+    size: int
+    level: int
+    smallest_key: bytes
+    largest_key: bytes
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.number:06}.sst"
+
+
+@dataclass
+class FamilyState:
+    name: str
+    comparator: str = ""
+    log_number: int = 0  # the family's rows in earlier WALs are all in its tables
+    tables: dict[int, Table] = field(default_factory=dict)
+
+
+@dataclass
+class DatabaseState:
+    file_name: str
+    content: bytes  # the file as it was read
+    database_id: str = ""
+    last_sequence: int = 0
+    next_file_number: int = 0
+    min_log_number_to_keep: int = 0
+    families: dict[int, FamilyState] = field(default_factory=lambda: {0: FamilyState("default")})
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for family in self.families.values() for table in family.tables.values()]
+
+    @property
+    def first_needed_log(self) -> int:
+        unflushed = min(family.log_number for family in self.families.values())
+        return max(self.min_log_number_to_keep, unflushed)
+
+
+class _Fields:
+    def __init__(self, record: bytes) -> None:
+        self._record, self._position = record, 0
+
+    def remain(self) -> bool:
+        return self._position < len(self._record)
+
+    def number(self) -> int:
+        number, position = log.varint(self._record, self._position, len(self._record))
+        self._move_to(position)
+        return number
+
+    def string(self) -> bytes:
+        size = self.number()
+        self._move_to(self._position + size)
+        return self._record[self._position - size : self._position]
+
+    def _move_to(self, position: int) -> None:
+        if position > len(self._record):
+            raise RocksError("an edit is cut short")
+        self._position = position
+
+
+@dataclass
+class _Edit:
+    numbers: dict[int, int] = field(default_factory=dict)
+    names: dict[int, str] = field(default_factory=dict)
+    drops_family: bool = False
+    deleted: list[int] = field(default_factory=list)
+    added: list[Table] = field(default_factory=list)
+
+
+def current_manifest(directory: Path) -> Path:
+    name = (directory / "CURRENT").read_bytes()
+    if not re.fullmatch(rb"MANIFEST-\d+\n", name):
+        raise RocksError(f"{directory / 'CURRENT'} names no MANIFEST")
+    return directory / name.decode().rstrip()
+
+
+def read_manifest(directory: Path) -> DatabaseState:
+    """Like RocksDB, passes over an unfinished last edit. Raises `OSError` or `RocksError`."""
+    path = current_manifest(directory)
+    state = DatabaseState(file_name=path.name, content=path.read_bytes())
+    group: list[_Edit] = []
+    try:
+        for record in _records(state.content):
+            group.append(_decode(_Fields(record)))
+            if not group[-1].numbers.get(_Tag.IN_ATOMIC_GROUP):
+                for edit in group:
+                    _apply(edit, state)
+                group.clear()
+        if not state.next_file_number:
+            raise RocksError("it describes no database")
+    except RocksError as error:
+        raise type(error)(f"{path}: {error}") from None
+    return state
+
+
+def _records(content: bytes) -> Iterator[bytes]:
+    position, payload = 0, bytearray(len(content))
+    while True:
+        after, size, damaged = log.next_record(content, position, 0, payload, 0)
+        if damaged:
+            raise RocksError(f"the record at byte {position} is damaged")
+        if after == position:
+            return
+        yield bytes(payload[:size])
+        position = after
+
+
+def _decode(fields: _Fields) -> _Edit:
+    edit = _Edit()
+    while fields.remain():
+        match tag := fields.number():
+            case _Tag.NEW_TABLE:
+                edit.added.append(_decode_table(fields))
+            case _Tag.DELETED_TABLE:
+                fields.number()  # the level
+                edit.deleted.append(fields.number())
+            case (
+                _Tag.LOG_NUMBER
+                | _Tag.NEXT_FILE_NUMBER
+                | _Tag.LAST_SEQUENCE
+                | _Tag.PREVIOUS_LOG_NUMBER
+                | _Tag.MIN_LOG_NUMBER_TO_KEEP
+                | _Tag.FAMILY
+                | _Tag.MAX_FAMILY
+                | _Tag.IN_ATOMIC_GROUP
+            ):
+                edit.numbers[tag] = fields.number()
+            case _Tag.COMPARATOR | _Tag.FAMILY_ADD | _Tag.DATABASE_ID:
+                edit.names[tag] = fields.string().decode(errors="replace")
+            case _Tag.FAMILY_DROP:
+                edit.drops_family = True
+            case _Tag.COMPACT_CURSOR:
+                fields.number()
+                fields.string()
+            case _ if tag & _IGNORABLE_TAG:
+                fields.string()
+            case _:
+                raise UnknownFormatError(f"an edit has the unknown tag {tag}")
+    return edit
+
+
+def _decode_table(fields: _Fields) -> Table:
+    level, number, size = fields.number(), fields.number(), fields.number()
+    smallest, largest = fields.string()[:-8], fields.string()[:-8]  # less sequence and kind
+    fields.number()  # the smallest and largest sequence
+    fields.number()
+    while (tag := fields.number()) != _END_OF_TABLE_FIELDS:
+        if tag & _ESSENTIAL_TABLE_FIELD:
+            raise UnknownFormatError(f"table {number} has the unknown field {tag}")
+        fields.string()
+    return Table(number=number, size=size, level=level, smallest_key=smallest, largest_key=largest)
+
+
+def _apply(edit: _Edit, state: DatabaseState) -> None:
+    numbers, names = edit.numbers, edit.names
+    state.database_id = names.get(_Tag.DATABASE_ID, state.database_id)
+    state.last_sequence = max(state.last_sequence, numbers.get(_Tag.LAST_SEQUENCE, 0))
+    state.next_file_number = numbers.get(_Tag.NEXT_FILE_NUMBER, state.next_file_number)
+    state.min_log_number_to_keep = max(
+        state.min_log_number_to_keep, numbers.get(_Tag.MIN_LOG_NUMBER_TO_KEEP, 0)
+    )
+    family_id = numbers.get(_Tag.FAMILY, 0)
+    if _Tag.FAMILY_ADD in names:
+        state.families[family_id] = FamilyState(names[_Tag.FAMILY_ADD])
+    if family_id not in state.families:
+        raise RocksError(f"an edit names column family {family_id}, which does not exist")
+    family = state.families[family_id]
+    family.comparator = names.get(_Tag.COMPARATOR, family.comparator)
+    family.log_number = max(family.log_number, numbers.get(_Tag.LOG_NUMBER, 0))
+    for number in edit.deleted:
+        family.tables.pop(number, None)
+    family.tables.update((table.number, table) for table in edit.added)
+    if edit.drops_family:
+        del state.families[family_id]

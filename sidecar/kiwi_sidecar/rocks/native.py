@@ -1,0 +1,23 @@
+"""The C functions that compiled loops call. Errors and sizes come back through an address."""
+
+from kiwi_sidecar.rocks.jit import external  # isort: skip
+
+from numba import types
+
+iterator_valid = external("rocksdb_iter_valid", 1, types.uint8)
+iterator_next = external("rocksdb_iter_next", 1, types.void)
+iterator_key = external("rocksdb_iter_key", 2)
+iterator_value = external("rocksdb_iter_value", 2)
+table_put = external("rocksdb_sstfilewriter_put", 6, types.void)
+batch_put = external("rocksdb_writebatch_put_cf", 6, types.void)
+batch_delete = external("rocksdb_writebatch_delete_cf", 4, types.void)
+get_pinned = external("rocksdb_get_pinned_cf", 6)
+pinned_value = external("rocksdb_pinnableslice_value", 2)
+pinned_destroy = external("rocksdb_pinnableslice_destroy", 1, types.void)
+
+# Not part of the C API, but exported by the one build that we bundle.
+crc32c_extend = external("_ZN7rocksdb6crc32c6ExtendEjPKcm", 3, types.uint32)
+xxh3 = external("ROCKSDB_XXH3_64bits_withSeed", 3)
+
+memcmp = external("memcmp", 3, types.int32)
+memcpy = external("memcpy", 3)

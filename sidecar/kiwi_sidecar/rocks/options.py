@@ -1,0 +1,98 @@
+"""RocksDB option objects. Each is made once and lives as long as the process."""
+
+import functools
+from ctypes import c_double
+from dataclasses import dataclass
+from enum import Enum
+
+from kiwi_sidecar.rocks.library import call, checked
+
+MEBIBYTE = 1 << 20
+# Both are shared by every database in the process, so memory does not grow with their number.
+BLOCK_CACHE_BYTES = 32 * MEBIBYTE
+MEMTABLE_BYTES = 64 * MEBIBYTE
+
+
+class Mode(Enum):
+    CREATE = "create_if_missing=true;create_missing_column_families=true;error_if_exists=true"
+    ADD_FAMILIES = "create_missing_column_families=true"
+    READ_WRITE = "create_missing_column_families=false"
+    READ_ONLY = "create_if_missing=false"
+
+
+@dataclass(frozen=True)
+class FamilyOptions:
+    name: str
+    comparator: int  # a `rocksdb_comparator_t*`, or 0 for bytewise order
+    bloom_filter: bool
+    block_size: int
+
+
+def _parse(text: str) -> int:
+    defaults, options = call("options_create"), call("options_create")
+    checked("get_options_from_string", defaults, text.encode(), options)
+    call("options_destroy", defaults)
+    return options
+
+
+@functools.cache
+def _block_cache() -> int:
+    options = call("lru_cache_options_create")
+    call("lru_cache_options_set_capacity", options, BLOCK_CACHE_BYTES)
+    call("lru_cache_options_set_num_shard_bits", options, 1)  # a shard must hold large indexes
+    return call("cache_create_lru_opts", options)
+
+
+@functools.cache
+def _memtable_budget() -> int:
+    return call("write_buffer_manager_create", MEMTABLE_BYTES, False)
+
+
+@functools.cache
+def database_options(mode: Mode) -> int:
+    options = _parse(
+        f"{mode.value};max_open_files=64;table_cache_numshardbits=0;"
+        "max_file_opening_threads=1;skip_stats_update_on_db_open=true;"
+        "info_log_level=ERROR_LEVEL;keep_log_file_num=2;allow_fallocate=false;"
+        "stats_dump_period_sec=0;stats_persist_period_sec=0"
+    )
+    if mode is not Mode.READ_ONLY:
+        call("options_set_write_buffer_manager", options, _memtable_budget())
+    return options
+
+
+@functools.cache
+def family_options(family: FamilyOptions) -> int:
+    options = _parse(
+        "compression=kLZ4Compression;level_compaction_dynamic_level_bytes=true;"
+        f"write_buffer_size={MEMTABLE_BYTES // 2};arena_block_size=65536;ttl=0"
+    )
+    table = call("block_based_options_create")
+    call("block_based_options_set_format_version", table, 7)
+    call("block_based_options_set_block_size", table, family.block_size)
+    call("block_based_options_set_block_cache", table, _block_cache())
+    call("block_based_options_set_cache_index_and_filter_blocks", table, True)
+    if family.bloom_filter:
+        bloom = call("filterpolicy_create_bloom_full", c_double(10))
+        call("block_based_options_set_filter_policy", table, bloom)
+    call("options_set_block_based_table_factory", options, table)
+    call("block_based_options_destroy", table)
+    if family.comparator:
+        call("options_set_comparator", options, family.comparator)
+    return options
+
+
+@functools.cache
+def configured(kind: str, **settings: int) -> int:
+    """A `rocksdb_KIND_t` with `rocksdb_KIND_set_NAME` called for each setting."""
+    options = call(f"{kind}_create")
+    for name, value in settings.items():
+        call(f"{kind}_set_{name}", options, value)
+    return options
+
+
+@functools.cache
+def write_options(*, wal: bool) -> int:
+    options = call("writeoptions_create")
+    call("writeoptions_disable_WAL", options, not wal)
+    return options

@@ -1,0 +1,25 @@
+"""Writes a table file outside any database."""
+
+import os
+from pathlib import Path
+
+from kiwi_sidecar.rocks import options
+from kiwi_sidecar.rocks.library import call, checked
+
+
+class TableWriter:
+    """Compiled loops put rows through `handle`. RocksDB refuses one that is out of order."""
+
+    def __init__(self, path: Path, family: options.FamilyOptions) -> None:
+        self.path = path
+        self.handle = call(
+            "sstfilewriter_create", options.configured("envoptions"), options.family_options(family)
+        )
+        checked("sstfilewriter_open", self.handle, os.fsencode(path))
+
+    def finish(self) -> None:
+        """Syncs the file."""
+        checked("sstfilewriter_finish", self.handle)
+
+    def close(self) -> None:
+        call("sstfilewriter_destroy", self.handle)
