@@ -7,13 +7,13 @@ import contextlib
 import http.client
 import secrets
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kiwi_sandbox import credentials, tools
 from kiwi_sandbox.kubectl import Kubectl, Object
-from kiwi_sandbox.network import Network, free_port, reserve_network
-from kiwi_sandbox.processes import Daemon
+from kiwi_sandbox.network import Network, reserve_network, usable_port
+from kiwi_sandbox.processes import Daemon, python_environment
 from kiwi_sandbox.waiting import wait_for
 
 # Relative to the working directory, since a socket's path may have only 108 bytes.
@@ -38,23 +38,24 @@ CONTROLLERS = (
 class ControlPlane:
     def __init__(self, directory: Path, network: Network, stack: contextlib.ExitStack) -> None:
         self.network = network
+        self.directory = directory
         self.logs = directory / "logs"
-        self._home = directory / "control-plane"
-        self._home.mkdir(mode=0o700, parents=True)
+        self.private = directory / "control-plane"
+        self.private.mkdir(mode=0o700, parents=True)
         self._bin = tools.install(*tools.KUBERNETES)
         self._stack = stack
         self._daemons: list[Daemon] = []
-        self._port = free_port(network.node)
-        self._admin_token = secrets.token_hex(32)
-        self.certificate = self._home / "server.crt"
+        self._port = usable_port(network.node)
+        self.admin_token = secrets.token_hex(32)
+        self.certificate = self.private / "server.crt"
         self.server = f"https://{network.node}:{self._port}"
-        self.kubeconfig = self._home / "kubeconfig"
+        self.kubeconfig = self.private / "kubeconfig"
         self.kubectl = Kubectl(self._bin / "kubectl", self.kubeconfig)
 
     def write_kubeconfig(self, path: Path, *, token: str | None = None) -> None:
         """For the administrator, unless a token is given."""
         credentials.write_kubeconfig(
-            path, server=self.server, certificate=self.certificate, token=token or self._admin_token
+            path, server=self.server, certificate=self.certificate, token=token or self.admin_token
         )
 
     def check_running(self) -> None:
@@ -62,11 +63,11 @@ class ControlPlane:
             daemon.check_running()
 
     def start_api_server(self) -> None:
-        key = credentials.write_key(self._home / "server.key")
+        key = credentials.write_key(self.private / "server.key")
         credentials.write_certificate(self.certificate, key=key, address=self.network.node)
-        credentials.write_key(self._home / "accounts.key")
+        credentials.write_key(self.private / "accounts.key")
         credentials.write_private(
-            self._home / "tokens.csv", f"{self._admin_token},admin,admin,system:masters\n"
+            self.private / "tokens.csv", f"{self.admin_token},admin,admin,system:masters\n"
         )
         self.write_kubeconfig(self.kubeconfig)
         self._start(
@@ -123,14 +124,19 @@ class ControlPlane:
         path = "/api/v1/namespaces/default/serviceaccounts/default"
         wait_for("the controller manager to start", lambda: self._answers(path))
 
-    def _start(self, program: str, *arguments: str) -> None:
+    def start(self, name: str, command: Sequence[str | Path], env: Mapping[str, str]) -> Daemon:
+        """Runs a program for as long as the control plane does."""
         daemon = Daemon(
-            [self._bin / program, *arguments],
-            log=self.logs / f"{program}.log",
-            cwd=self._home,
-            env={"HOME": str(self._home)},
+            command,
+            log=self.logs / f"{name}.log",
+            cwd=self.private,
+            env={**python_environment(), "HOME": str(self.private), **env},
         )
         self._daemons.append(self._stack.enter_context(daemon))
+        return daemon
+
+    def _start(self, program: str, *arguments: str) -> None:
+        self.start(program, [self._bin / program, *arguments], {})
 
     def _is_ready(self) -> bool:
         return self._answers("/readyz") and self._answers("/api/v1/namespaces/default")
@@ -151,9 +157,7 @@ class ControlPlane:
             self.network.node, self._port, context=trust, timeout=5
         )
         with contextlib.closing(connection), contextlib.suppress(ConnectionError, TimeoutError):
-            connection.request(
-                "GET", path, headers={"Authorization": f"Bearer {self._admin_token}"}
-            )
+            connection.request("GET", path, headers={"Authorization": f"Bearer {self.admin_token}"})
             return connection.getresponse().status == http.HTTPStatus.OK
         return False
 

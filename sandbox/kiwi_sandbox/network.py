@@ -16,6 +16,8 @@ from kiwi_sandbox.reasons import Reason
 from kiwi_sidecar.refusal import Refusal
 
 ATTEMPTS = 100
+# Set on a Service once it answers: its cluster IP, and the port that it really has.
+ADDRESS_ANNOTATION = "sandbox.kiwistore.io/port-{port}"
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ def reserve_network() -> Iterator[Network]:
     )
 
 
-def free_port(address: str) -> int:
-    with socket.create_server((address, 0)) as listener:
+def usable_port(address: str, wanted: int = 0) -> int:
+    """`wanted`, unless it is privileged or another program has it; then any free port."""
+    try:
+        listener = socket.create_server((address, wanted))
+    except OSError:
+        listener = socket.create_server((address, 0))
+    with listener:
         return int(listener.getsockname()[1])

@@ -1,5 +1,7 @@
 """Background programs that log to a file and never outlive this process."""
 
+import os
+import site
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,7 +11,14 @@ from typing import Self
 from kiwi_sandbox.reasons import Reason
 from kiwi_sidecar.refusal import Refusal
 
-WARDEN = (sys.executable, "-I", str(Path(__file__).with_name("warden.py")))
+WARDEN = (sys.executable, "-P", str(Path(__file__).with_name("warden.py")))
+INHERITED = ("LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "TMPDIR")
+
+
+def python_environment() -> dict[str, str]:
+    """What this installation needs to run, and none of the user's credentials or proxies."""
+    inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    return {**inherited, "PYTHONUSERBASE": site.getuserbase(), "PYTHONUNBUFFERED": "1"}
 
 
 class Daemon:
@@ -19,7 +28,6 @@ class Daemon:
         self, command: Sequence[str | Path], *, log: Path, cwd: Path, env: Mapping[str, str]
     ) -> None:
         self.log = log
-        self._name = Path(command[0]).name
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab") as output:
             self._warden = subprocess.Popen(
@@ -31,6 +39,8 @@ class Daemon:
                 env=env,
                 start_new_session=True,  # Ctrl-C goes to the owner, who stops things in order
             )
+        assert self._warden.stdin is not None
+        self._lifeline = self._warden.stdin
 
     def __enter__(self) -> Self:
         return self
@@ -39,16 +49,16 @@ class Daemon:
         self.kill()
 
     def kill(self) -> None:
-        assert self._warden.stdin is not None
-        self._warden.stdin.close()
+        self._lifeline.close()
         self._warden.wait()
 
     def check_running(self) -> None:
-        if (status := self._warden.poll()) is not None:
+        """Refuses if it has exited without being told to."""
+        if not self._lifeline.closed and (status := self._warden.poll()) is not None:
             last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise Refusal(
                 Reason.PROCESS_EXITED,
-                expected=f"{self._name} to keep running",
+                expected=f"{self.log.stem} to keep running",
                 found=f"that it exited with status {status}, saying {last_words!r}",
                 next_step=f"Read {self.log}.",
             )

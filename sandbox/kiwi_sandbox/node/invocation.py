@@ -1,0 +1,59 @@
+"""Turns a container's command and environment into a local process's.
+
+Only the pod spec's own text is rewritten. A value from a Secret or a ConfigMap is left as it is.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kiwi_sandbox.kubectl import Object
+from kiwi_sandbox.node.sources import NotStartable, Sources
+
+
+@dataclass(frozen=True)
+class Invocation:
+    replacements: Mapping[str, str]  # mount paths, the wildcard address and moved ports
+    environment: dict[str, str]
+    home: Path
+
+    def translate(self, text: str) -> str:
+        """Expands `$(NAME)` and `$$` by Kubernetes' rules, and replaces whole words."""
+        words = "|".join(map(re.escape, sorted(self.replacements, key=len, reverse=True)))
+        pattern = rf"\$\$|\$\((?P<name>[^)]*)\)|(?<![\w./])(?P<word>{words})(?![\w.-])"
+
+        def replace(match: re.Match[str]) -> str:
+            if match["word"]:
+                return self.replacements[match["word"]]
+            return "$" if match[0] == "$$" else self.environment.get(match["name"], match[0])
+
+        return re.sub(pattern, replace, text)
+
+    def command(self, words: Iterable[str]) -> list[str]:
+        return [self.translate(word) for word in words]
+
+    def define_variables(self, container: Object, sources: Sources) -> None:
+        for bundle in container.get("envFrom", []):
+            resource = "secrets" if "secretRef" in bundle else "configmaps"
+            reference = bundle.get("secretRef") or bundle["configMapRef"]
+            for key, content in sources.data(resource, reference).items():
+                self.environment[bundle.get("prefix", "") + key] = os.fsdecode(content)
+        for variable in container.get("env", []):
+            if (value := self._value_of(variable, sources)) is not None:
+                self.environment[variable["name"]] = value
+
+    def _value_of(self, variable: Object, sources: Sources) -> str | None:
+        match variable.get("valueFrom"):
+            case None:
+                return self.translate(variable.get("value", ""))
+            case {"fieldRef": {"fieldPath": path}}:
+                return sources.field(path)
+            case {"secretKeyRef": reference}:
+                content = sources.value("secrets", reference, reference["key"])
+            case {"configMapKeyRef": reference}:
+                content = sources.value("configmaps", reference, reference["key"])
+            case _:
+                raise NotStartable(f"the sandbox does not support the source of {variable['name']}")
+        return None if content is None else os.fsdecode(content)

@@ -1,0 +1,34 @@
+"""Adds the node to a control plane."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import platformdirs
+
+from kiwi_sandbox.control_plane import ControlPlane
+from kiwi_sandbox.credentials import write_private
+from kiwi_sandbox.node.settings import NodeSettings
+from kiwi_sandbox.processes import python_environment
+
+
+def start_node(plane: ControlPlane, *, programs: Sequence[Path] = ()) -> None:
+    """Containers find their commands in the directories `programs`, and then on the user's PATH."""
+    environment = {
+        **python_environment(),
+        "PATH": os.pathsep.join([*map(str, programs), *os.get_exec_path()]),
+        "XDG_CACHE_HOME": str(platformdirs.user_cache_path()),
+        # A pod here is on the user's machine, and must not take that machine's cloud identity.
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    settings = NodeSettings(
+        directory=plane.directory,
+        server=plane.server,
+        certificate=plane.certificate,
+        token=plane.admin_token,
+        network=plane.network,
+        environment=environment,
+    )
+    write_private(plane.private / "node.json", settings.model_dump_json())
+    plane.start("node", [sys.executable, "-P", "-m", "kiwi_sandbox.node", "node.json"], {})
