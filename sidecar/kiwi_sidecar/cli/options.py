@@ -1,0 +1,47 @@
+"""Arguments and options that several commands share."""
+
+import re
+from pathlib import Path
+
+import click
+
+from kiwi_sidecar.topology.model import MAX_INSTANCES, Routing
+
+INSTANCE_COUNT = click.IntRange(1, MAX_INSTANCES)
+PATH = click.Path(path_type=Path, resolve_path=True, readable=False)
+
+
+class RoutingName(click.Choice[Routing]):
+    def __init__(self) -> None:
+        super().__init__(Routing, case_sensitive=False)
+
+
+class ByteSize(click.ParamType[int]):
+    """As in Kubernetes, `M` is a million and `Mi` is 2**20. A final `B` and the case are free."""
+
+    name = "size"
+
+    def convert(
+        self, value: object, param: click.Parameter | None, ctx: click.Context | None
+    ) -> int:
+        match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(value).lower())
+        size = 0
+        if match:
+            power = "kmgt".index(match[2]) + 1 if match[2] else 0
+            size = int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+        if size < 1:
+            self.fail(f"{value!r} is not a size above zero, such as 50Mi or 200MB.", param, ctx)
+        return size
+
+
+volume_argument = click.argument("volume", type=PATH)
+instances_option = click.option(
+    "--instances", type=INSTANCE_COUNT, required=True, help="The number of RocksDB instances."
+)
+routing_option = click.option(
+    "--routing",
+    type=RoutingName(),
+    default=Routing.KIWI,
+    show_default="kiwi",
+    help="How a key finds its instance.",
+)

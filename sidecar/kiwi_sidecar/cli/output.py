@@ -1,0 +1,97 @@
+"""What commands print. Results go to standard output, and all else to standard error."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from kiwi_sidecar.refusal import Finding
+
+EXIT_REFUSED = 3
+_WANTS_JSON = "kiwi_store.json"
+
+
+def with_json_option(command: click.Command) -> click.Command:
+    def remember(context: click.Context, _: click.Parameter, value: bool) -> None:
+        context.meta[_WANTS_JSON] = value
+
+    return click.option(
+        "--json", is_flag=True, expose_value=False, callback=remember, help="Print JSON."
+    )(command)
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get(_WANTS_JSON))
+
+
+def emit(document: object, text: str) -> None:
+    """Prints a result. The document may hold models, paths, UUIDs and times."""
+    if wants_json():
+        from pydantic_core import to_jsonable_python
+
+        text = json.dumps(to_jsonable_python(document))
+    click.echo(text)
+
+
+def table(rows: Mapping[str, object]) -> str:
+    width = max(map(len, rows), default=0)
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.4g} {unit}"
+        count /= 1024
+    return f"{count:.4g} TiB"
+
+
+def show_warnings(warnings: Iterable["Finding"]) -> None:
+    """For people. With `--json` it prints nothing, so put them in the document too."""
+    if not wants_json():
+        for warning in warnings:
+            click.echo(describe("Warning", warning), err=True)
+
+
+def show_refusal(finding: "Finding") -> None:
+    if wants_json():
+        click.echo(finding.model_dump_json())
+    else:
+        click.echo(describe("Refused", finding), err=True)
+
+
+def describe(heading: str, finding: "Finding") -> str:
+    return (
+        f"{heading}: {finding.reason}\n"
+        f"  Expected:  {finding.expected}\n"
+        f"  Found:     {finding.found}\n"
+        f"  Next step: {finding.next_step}"
+    )
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[..., None]]:
+    """Gives `advance(share, text="")`, with a share from 0 to 1. Draws only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda share, text="": None
+        return
+
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[text]}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(title, total=1, text="")
+        yield lambda share, text="": bar.update(task, completed=share, text=text)
