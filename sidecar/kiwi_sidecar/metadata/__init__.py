@@ -43,7 +43,7 @@ from .errors import (
 )
 from .guard import ReaderGuard
 from .hosting import HostedTransport, ManagedMeta
-from .media import Medium, Segments, medium_at
+from .media import Medium, S3Medium, Segments, medium_at
 from .meta import DisabledMeta, MetaPolicy, MetaStore, MetaTransport, TransportMeta
 from .persistence import AsyncPersistence, NoPersistence, Persistence, SyncPersistence
 from .record import Address, Kind, Record, RecordCodec
@@ -76,6 +76,7 @@ __all__ = [
     "RecordCodec",
     "Recovered",
     "Recovery",
+    "S3Medium",
     "ScanLimitError",
     "Segments",
     "StorageError",

@@ -155,7 +155,7 @@ class Chain:
                 self._delete(later)
                 # One at a time: a gap would make what follows it the chain.
                 self.segments.flush()
-        if offset:
+        if self.sizes.get(number, 0) > offset:
             self.segments.truncate(number, offset)
             self.sizes[number] = offset
         self.segments.flush(number if offset else None)

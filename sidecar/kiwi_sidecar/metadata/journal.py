@@ -137,6 +137,8 @@ class Journal:
             self.versions.clear()
             self.versions.extend(copies)
             self.lowest = copies[0].address
+            # Written twice, because the earlier blocks will be no fallback for a damaged one.
+            self._is_block_stale = True
             self._free_below(self.lowest.segment, guard)
 
     def _free_below(self, segment: int, guard: ReaderGuard) -> None:

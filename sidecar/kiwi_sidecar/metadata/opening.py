@@ -32,8 +32,9 @@ class Source(NamedTuple):
         segments = self.medium.segments(self.name)
         with storage_errors(f"Cannot open {segments.label}"), ExitStack() as on_error:
             on_error.callback(segments.close)
-            if not self.create and not segments.sizes():
-                raise no_value(segments)
+            if not (self.create or self.read_only or segments.sizes()):
+                # Raises "no value" or "damaged" before the lock leaves any trace.
+                close(self._replace(read_only=True).open(), delete=False)
             if self.read_only:
                 journal = self._recover_beside_writer(segments)
             else:

@@ -58,7 +58,7 @@ class RecordCodec:
     """Subclass this to store records differently."""
 
     magic = b"KVMR"
-    header_size = _FIELDS.size + CRC.size
+    header_size: int = _FIELDS.size + CRC.size
 
     def encode(self, record: Record, sector_size: int) -> bytes:
         kind, version, previous, payload = record
@@ -74,10 +74,8 @@ class RecordCodec:
         """The length that the record at the start of `data` claims; 0 if it has no header."""
         if len(data) < self.header_size or data[: len(self.magic)] != self.magic:
             return 0
-        payload_length: int
-        padding_length: int
-        payload_length, padding_length = _FIELDS.unpack_from(data)[3:5]
-        return self.header_size + payload_length + padding_length
+        lengths: tuple[int, ...] = _FIELDS.unpack_from(data)[3:5]
+        return self.header_size + sum(lengths)
 
     def decode(self, data: memoryview) -> Record | None:
         """The record at the start of `data`, or None if it is torn or damaged."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 from . import opening
 from .block import MAX_OPAQUE_BYTES, MAX_SEQUENCE
-from .errors import MetadataError, TooLargeError, UsageError, storage_errors
+from .errors import DamagedError, MetadataError, TooLargeError, UsageError, storage_errors
 from .guard import ReaderGuard
 from .journal import Journal
 from .media import Medium, medium_at
@@ -89,7 +89,7 @@ class VersionedValue:
         self._is_closed = False
         self._journal: Journal | None = None
         self._window: tuple[Version, ...] = ()
-        self._durable_window = self._window
+        self._durable_window: tuple[Version, ...] = ()
         self._payload: bytes | None = None
         self._callbacks: list[tuple[int, Callable[[], object]]] = []
 
@@ -98,14 +98,13 @@ class VersionedValue:
     def open(self) -> Self:
         """Recovers the value, or waits for the recovery in progress."""
         with self._mutex:
-            if self._opening is None or self._is_closed:
-                self._recover(self._begin_opening())
+            if outcome := self._begin_opening():
+                self._recover(outcome)
         return self.wait_until_open()
 
     def open_in_background(self) -> Self:
         with self._mutex:
-            if self._opening is None or self._is_closed:
-                outcome = self._begin_opening()
+            if outcome := self._begin_opening():
                 threading.Thread(target=self._recover, args=[outcome], daemon=True).start()
         return self
 
@@ -158,9 +157,12 @@ class VersionedValue:
     async def __aexit__(self, *_: object) -> None:
         await self.close_async()
 
-    def _begin_opening(self) -> Future[None]:
+    def _begin_opening(self) -> Future[None] | None:
+        """None if a recovery is running or has succeeded. One that failed can be tried again."""
         if self._is_closed:
             raise self._not_open()
+        if self._opening and not (self._opening.done() and self._opening.exception()):
+            return None
         self._opening = Future()
         self._opening.set_running_or_notify_cancel()
         return self._opening
@@ -245,8 +247,15 @@ class VersionedValue:
             with self._journal_mutex:
                 journal = self._opened()
                 head, lowest = journal.head, journal.lowest
-            walk = journal.chain.versions(head, lowest) if lowest else ()
-            return [Version(record.version, record.payload) for _, record in walk][::-1]
+            if lowest is None:
+                return []
+            walk = journal.chain.versions(head, lowest)
+            try:
+                return [Version(record.version, record.payload) for _, record in walk][::-1]
+            except DamagedError:
+                if not self._source.read_only or lowest.segment in journal.chain.segments.sizes():
+                    raise
+                return list(self._window)  # The writer has reclaimed the rest since.
 
     # Writing
 

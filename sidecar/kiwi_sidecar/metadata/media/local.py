@@ -75,6 +75,8 @@ class LocalSegments(Segments):
 
     def create(self, number: int, data: bytes) -> None:
         self._begin_change()
+        if number == 0:  # Whoever made the directory may not have made it durable.
+            _flush(self._directory.parent)
         temporary = self._directory / f"{self.name}.tmp"
         try:
             with _opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
