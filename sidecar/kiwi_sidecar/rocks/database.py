@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -91,7 +91,7 @@ class Database:
 
     def rows(
         self, family: int, start: bytes = b"", *, prefix: bytes = b""
-    ) -> Iterator[tuple[bytes, bytes]]:
+    ) -> Generator[tuple[bytes, bytes], None, None]:
         """From `start`, or else `prefix`, while keys have `prefix`. Too slow for bulk work.
 
         Exhaust or close it before closing the database.
@@ -126,6 +126,9 @@ class Database:
         flushing = options.configured("flushoptions", wait=True, allow_write_stall=True)
         families = address_array(self.family_handles)
         checked("flush_cfs", self.handle, flushing, families, len(families))
+
+    def wait_for_compactions(self) -> None:
+        checked("wait_for_compact", self.handle, options.configured("wait_for_compact_options"))
 
     def ingest(self, family: int, tables: Sequence[Path]) -> None:
         """Hard-links tables that do not overlap into the database."""

@@ -54,7 +54,9 @@ def database_options(mode: Mode) -> int:
         f"{mode.value};max_open_files=64;table_cache_numshardbits=0;"
         "max_file_opening_threads=1;skip_stats_update_on_db_open=true;"
         "info_log_level=ERROR_LEVEL;keep_log_file_num=2;allow_fallocate=false;"
-        "stats_dump_period_sec=0;stats_persist_period_sec=0"
+        "stats_dump_period_sec=0;stats_persist_period_sec=0;"
+        # The last flush is in the pause, and mostly waits for the disk.
+        "max_background_flushes=16;max_background_compactions=1"
     )
     if mode is not Mode.READ_ONLY:
         call("options_set_write_buffer_manager", options, _memtable_budget())
@@ -65,7 +67,9 @@ def database_options(mode: Mode) -> int:
 def family_options(family: FamilyOptions) -> int:
     options = _parse(
         "compression=kLZ4Compression;level_compaction_dynamic_level_bytes=true;"
-        f"write_buffer_size={MEMTABLE_BYTES // 2};arena_block_size=65536;ttl=0"
+        f"write_buffer_size={MEMTABLE_BYTES // 2};arena_block_size=65536;ttl=0;"
+        # Few compactions, yet well below the 20 files at which Kiwi slows its writes.
+        "level0_file_num_compaction_trigger=8"
     )
     table = call("block_based_options_create")
     call("block_based_options_set_format_version", table, 7)

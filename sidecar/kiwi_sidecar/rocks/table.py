@@ -12,9 +12,9 @@ class TableWriter:
 
     def __init__(self, path: Path, family: options.FamilyOptions) -> None:
         self.path = path
-        self.handle = call(
-            "sstfilewriter_create", options.configured("envoptions"), options.family_options(family)
-        )
+        # A thread may have 256 writers open.
+        files = options.configured("envoptions", writable_file_max_buffer_size=1 << 17)
+        self.handle = call("sstfilewriter_create", files, options.family_options(family))
         checked("sstfilewriter_open", self.handle, os.fsencode(path))
 
     def finish(self) -> None:

@@ -51,7 +51,7 @@ class Placement(Frozen):
         return Topology(db_instance_num=self.manifest.db_instance_num, routing=self.routing)
 
     def slot_map(self) -> bytes:
-        """The owner of each slot. Refuses a hash that we do not have and a map that is not whole."""
+        """The owner of each slot. Refuses an unknown hash, and a map that is not whole."""
         self._check_hash()
         if not self.packed_slot_map:
             raise Refusal(

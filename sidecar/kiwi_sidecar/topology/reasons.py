@@ -7,6 +7,8 @@ class TopologyReason(StrEnum):
     FORMAT_UNKNOWN = "FormatUnknown"
     HASH_MISMATCH = "HashMismatch"
     HASH_TAG_RULE_MISMATCH = "HashTagRuleMismatch"
+    RESHARD_COMMITTED = "ReshardCommitted"
+    RESHARD_IN_PROGRESS = "ReshardInProgress"
     ROUTING_UNSUPPORTED = "RoutingUnsupported"
     SLOT_MAP_CHECKSUM_MISMATCH = "SlotMapChecksumMismatch"
     SLOT_MAP_CORRUPT = "SlotMapCorrupt"

@@ -65,6 +65,16 @@ class Plan(Frozen):
     behaviour_changes: tuple[str, ...]
 
 
+class Commit(Frozen):
+    """What a switch left behind. It is kept until the new layout has been seen to serve."""
+
+    retired: Layout
+    retired_hidden: tuple[QuarantinePath, ...]
+    retired_superseded: tuple[QuarantinePath, ...]
+    sequences: tuple[int, ...]  # of the new instances; while these stand, none has taken a write
+    undone_by: Finding | None = None  # set if this commit went back to the former layout
+
+
 class Reshard(Frozen):
     """The reshard in progress."""
 
@@ -74,15 +84,15 @@ class Reshard(Frozen):
     migration_epoch: int  # the epoch that its commit gives the store
     target: Placement
     started_at: AwareDatetime
-    failed_attempts: int = 0
+    approved_by_command: bool = False
+    attempts: int = 0
     copied_shares: tuple[float, ...] = ()  # of each source instance, from 0 to 1
-    # Set by the commit: the layout that was left, kept until the new one is seen to serve.
-    retired: Layout | None = None
+    commit: Commit | None = None
     pause_seconds: float | None = None
 
     @property
     def is_committed(self) -> bool:
-        return self.retired is not None
+        return self.commit is not None
 
 
 class Result(StrEnum):

@@ -1,0 +1,196 @@
+"""One try at a reshard, from wherever it stands to the commit. It only reads the old generation."""
+
+import shutil
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import loky
+
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.reshard import messages, resources
+from kiwi_sidecar.reshard.engine import Engine
+from kiwi_sidecar.reshard.holding import Holder
+from kiwi_sidecar.reshard.journal import Journal
+from kiwi_sidecar.reshard.planning import make_plan
+from kiwi_sidecar.reshard.reasons import RETRY, UNCHANGED, ReshardReason
+from kiwi_sidecar.reshard.switching import Switch
+from kiwi_sidecar.reshard.tracking import Step, Tracker
+from kiwi_sidecar.reshard.worker import Worker
+from kiwi_sidecar.rocks.snapshot import take_snapshot
+from kiwi_sidecar.topology.plans import is_approved
+from kiwi_sidecar.topology.request import Origin
+from kiwi_sidecar.topology.state import Phase
+
+_MOST_THREADS = 8  # more would outgrow the memory that the plan states
+_WAIT_SECONDS = 0.2
+_SECONDS_BETWEEN_PLANS = 10
+# A round of replay takes about as long as the drain in the pause will.
+_WANTED_ROUND_SECONDS = 0.015
+_LONGEST_ROUND_SECONDS = 1.0
+_ROUNDS_WITHOUT_GAIN = 8
+
+
+class Attempt:
+    def __init__(self, journal: Journal, engine: Engine | None, tracker: Tracker) -> None:
+        self._journal, self._engine, self._tracker = journal, engine, tracker
+        self._workspace = journal.workspace
+        state = journal.store.state
+        self._sources = [self._workspace.volume / one.path for one in state.layout.instances]
+        self._job = messages.Job(
+            workspace=self._workspace,
+            source=state.layout,
+            target=journal.reshard.target,
+            hidden=state.hidden,
+            serving=engine is not None,
+            threads=min(loky.cpu_count(), _MOST_THREADS),
+        )
+        self._rate_limit: int | None = None
+
+    def run(self) -> None:
+        journal, workspace = self._journal, self._workspace
+        is_fresh = journal.reshard.phase is Phase.PREPARING or not workspace.is_resumable
+        if is_fresh:
+            journal.enter(Phase.PREPARING, copied_shares=())
+            workspace.discard()
+            self._await_clearance()
+            workspace.create(len(self._sources), journal.reshard.target.manifest.db_instance_num)
+        with (
+            Holder(workspace, self._sources) as self._holder,
+            Worker(self._observe) as self._worker,
+        ):
+            if is_fresh:
+                for number, source in enumerate(self._sources):
+                    take_snapshot(source, workspace.snapshot(number), place_wal=None)
+                workspace.mark_resumable()
+            self._copy()
+            self._catch_up()
+            self._tracker.begin(Step.SWITCHING)
+            Switch(journal, self._engine).make(self._worker)
+
+    def _await_clearance(self) -> None:
+        """Nothing is held while this waits."""
+        journal, volume = self._journal, self._workspace.volume
+        planned_at = -float("inf")
+        while True:
+            journal.check()
+            reshard = journal.reshard
+            if not is_approved(reshard):
+                obstacle: Finding | None = _awaiting_approval(reshard.plan.digest)
+            else:
+                if time.monotonic() - planned_at > _SECONDS_BETWEEN_PLANS:
+                    plan = make_plan(volume, journal.store.state, reshard.request)
+                    planned_at = time.monotonic()
+                obstacle = resources.shortage(volume, plan)
+                if obstacle is None:
+                    self._tracker.wait_for(None)
+                    journal.amend(moment="plan-recorded", plan=plan)
+                    return
+                if reshard.request.origin is Origin.COMMAND:
+                    raise Refusal(**obstacle.model_dump())
+            current = self._tracker.progress.waiting_for
+            if current is None or current.reason != obstacle.reason:  # figures move all the time
+                self._tracker.wait_for(obstacle)
+            journal.leaving.wait(_WAIT_SECONDS)
+
+    def _copy(self) -> None:
+        reshard = self._journal.reshard
+        self._journal.enter(Phase.COPYING, attempts=reshard.attempts + 1)
+        self._tracker.begin(Step.COPYING, _mean(reshard.copied_shares))
+        self._worker.send(self._job)
+        self._call("copy")
+
+    def _catch_up(self) -> None:
+        self._journal.enter(Phase.CATCHING_UP, copied_shares=(1.0,) * len(self._sources))
+        self._tracker.begin(Step.CATCHING_UP)
+        self._tracker.lag(self._call("catch_up"))
+        self._tracker.begin(Step.VERIFYING)
+        types = self._call("verify")
+        if self._journal.reshard.request.repair:
+            self._tracker.begin(Step.REPAIRING)
+            self._call("repair")
+        self._call("flush")
+        if self._engine:
+            self._tracker.begin(Step.REHEARSING)
+            self._call("clone")
+            count = self._job.target.manifest.db_instance_num
+            self._engine.rehearse(self._workspace.rehearsal, count, types)
+            shutil.rmtree(self._workspace.rehearsal)
+        while True:
+            self._await_window()
+            if self._engine:
+                self._close_the_lag()
+                self._call("flush")
+                self._close_the_lag()
+            if self._closed_window() is None:
+                return
+
+    def _await_window(self) -> None:
+        while closed := self._closed_window():
+            self._tracker.wait_for(closed)
+            self._tracker.lag(self._call("catch_up"))
+            self._call("release_spent_wals")
+            self._journal.leaving.wait(_WAIT_SECONDS)
+        self._tracker.wait_for(None)
+
+    def _closed_window(self) -> Finding | None:
+        window = self._journal.reshard.request.switch_window
+        if window is None or window.is_open(datetime.now(UTC)):
+            return None
+        return Finding(
+            reason=ReshardReason.AWAITING_SWITCH_WINDOW,
+            expected=f"a time from {window.start:%H:%M} to {window.end:%H:%M} {window.time_zone}",
+            found="the copy verified and following the writes, outside that window",
+            next_step="Wait, or change `spec.reshard.switchWindow`.",
+        )
+
+    def _close_the_lag(self) -> None:
+        """Replays until a round is short. Each round that gains nothing lowers the bar."""
+        best, setbacks = float("inf"), 0
+        while setbacks < _ROUNDS_WITHOUT_GAIN:
+            started = time.monotonic()
+            size = self._call("catch_up")
+            seconds = time.monotonic() - started
+            self._tracker.lag(size)
+            setbacks += seconds > 0.9 * best
+            best = min(best, seconds)
+            bar = min(_WANTED_ROUND_SECONDS * 2**setbacks, _LONGEST_ROUND_SECONDS)
+            if not size or seconds <= bar:
+                return
+        raise Refusal(
+            ReshardReason.CATCH_UP_TOO_SLOW,
+            expected=f"a backlog of writes that replays within {_LONGEST_ROUND_SECONDS:g} s",
+            found=f"one that takes {seconds:.1f} s and is not shrinking",
+            next_step=f"{UNCHANGED} Pick a quieter time, or give the sidecar more CPU. {RETRY}",
+        )
+
+    def _call(self, step: str) -> Any:
+        self._check()
+        return self._worker.call(step, self._check)
+
+    def _check(self) -> None:
+        self._journal.check()
+        self._holder.raise_any_error()
+        if (limit := self._journal.reshard.request.rate_limit_bytes) != self._rate_limit:
+            self._rate_limit = limit
+            self._worker.send(messages.RateLimit(limit))
+
+    def _observe(self, message: messages.Reading | messages.Copied) -> None:
+        if isinstance(message, messages.Reading):
+            self._tracker.read(message.rows, message.size)
+        else:
+            self._journal.amend(moment="progress-recorded", copied_shares=message.shares)
+            self._tracker.advance(_mean(message.shares))
+
+
+def _mean(shares: tuple[float, ...]) -> float:
+    return sum(shares) / max(len(shares), 1)
+
+
+def _awaiting_approval(digest: str) -> Finding:
+    return Finding(
+        reason=ReshardReason.AWAITING_APPROVAL,
+        expected=f"an approval of plan {digest}",
+        found="none",
+        next_step=f"Read the plan, then set `spec.reshard.approvedPlan` to {digest}.",
+    )

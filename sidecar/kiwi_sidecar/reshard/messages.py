@@ -1,0 +1,58 @@
+"""What the control process and its worker send each other. Both run the same code."""
+
+from dataclasses import dataclass
+
+from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.reshard.workspace import Workspace
+from kiwi_sidecar.topology.placement import Placement
+from kiwi_sidecar.topology.state import Layout
+
+
+@dataclass(frozen=True)
+class Job:
+    workspace: Workspace
+    source: Layout
+    target: Placement
+    hidden: tuple[str, ...]
+    serving: bool  # an engine may be writing to the source
+    threads: int
+
+
+@dataclass(frozen=True)
+class RateLimit:
+    bytes_per_second: int | None
+
+
+@dataclass(frozen=True)
+class Sealed:
+    hidden: tuple[str, ...]
+    superseded: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Totals since the worker started."""
+
+    rows: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Copied:
+    shares: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Done:
+    result: object
+
+
+@dataclass(frozen=True)
+class Refused:
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Failed:
+    cause: str
+    is_out_of_space: bool

@@ -1,0 +1,27 @@
+"""Compiles every loop, or loads it from the cache, so that none of that happens in the pause."""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from kiwi_sidecar.kiwi.routes import Routes
+from kiwi_sidecar.reshard.mover import copy_loop, digest_loop, wal_loop
+
+
+def compile_loops() -> None:
+    owners, buffer = np.frombuffer(b"\0", np.uint8), np.zeros(1, np.uint8)
+    numbers, table = np.zeros(1, np.int64), np.zeros((1, 1), np.int64)
+    routes = Routes(owners, owners, numbers, numbers)
+    subject = digest_loop.Subject(0, 0, 0, 0, 0, 0, owners)
+    _compile(copy_loop.copy_rows, 0, numbers, routes, numbers, 0)
+    _compile(wal_loop.decode, buffer, 0, numbers, 0, 0, 0, buffer, table)
+    _compile(wal_loop.route, table, 0, routes)
+    _compile(wal_loop.fill_batch, table, numbers, 0, numbers, 0)
+    _compile(digest_loop.tally_rows, subject, 0, 0, table, 0)
+    _compile(digest_loop.count_unapplied, table, subject, owners, table)
+
+
+def _compile(loop: Any, *examples: object) -> None:
+    loop.compile(tuple(map(numba.typeof, examples)))
+    loop.disable_compile()  # a call with other types fails, where it would quietly take seconds

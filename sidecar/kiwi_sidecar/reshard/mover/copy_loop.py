@@ -1,0 +1,89 @@
+"""The compiled loop of the copy: merges the sources' rows and deals them to table writers."""
+
+from kiwi_sidecar.rocks.jit import compiled, shared  # isort: skip
+
+import numpy as np
+
+from kiwi_sidecar.kiwi.comparators import compare_rows
+from kiwi_sidecar.kiwi.families import VECTOR_DATA
+from kiwi_sidecar.kiwi.routes import DEAD, Numbers, Routes, destination_of, with_incarnation
+from kiwi_sidecar.kiwi.rows import MALFORMED
+from kiwi_sidecar.rocks import native
+
+FINISHED, PAUSED, NEEDS_WRITER, UNKNOWN_ROW, WRITE_FAILED = range(5)
+
+
+@shared
+def _precedes(family: int, keys: Numbers, sizes: Numbers, a: int, b: int) -> bool:
+    return compare_rows(family, keys[a], sizes[a], keys[b], sizes[b]) < 0
+
+
+@shared
+def _sift_down(
+    family: int, heap: Numbers, count: int, parent: int, keys: Numbers, sizes: Numbers
+) -> None:
+    while 2 * parent + 1 < count:
+        child = 2 * parent + 1
+        if child + 1 < count and _precedes(family, keys, sizes, heap[child + 1], heap[child]):
+            child += 1
+        if not _precedes(family, keys, sizes, heap[child], heap[parent]):
+            return
+        heap[parent], heap[child] = heap[child], heap[parent]
+        parent = child
+
+
+@shared
+def _load_key(iterators: Numbers, source: int, keys: Numbers, sizes: Numbers) -> bool:
+    if not native.iterator_valid(iterators[source]):
+        return False
+    keys[source] = native.iterator_key(iterators[source], sizes.ctypes.data + 8 * source)
+    return True
+
+
+@compiled
+def copy_rows(
+    family: int, iterators: Numbers, routes: Routes, writers: Numbers, budget: int
+) -> tuple[int, int, int, int]:
+    """Goes on from where the iterators stand, for about `budget` bytes.
+
+    Returns why it stopped; the destination, source or error message that this concerns; and the
+    rows and bytes that it read. A writer of 0 is asked for when its first row comes.
+    """
+    keys, sizes, heap = np.zeros_like(iterators), np.zeros_like(iterators), np.zeros_like(iterators)
+    value_size, error = np.zeros(1, np.int64), np.zeros(1, np.int64)
+    scratch = np.empty(0, np.uint8)
+    count = rows = read = 0
+    for source in range(len(iterators)):
+        if _load_key(iterators, source, keys, sizes):
+            heap[count] = source
+            count += 1
+    for parent in range(count // 2, -1, -1):
+        _sift_down(family, heap, count, parent, keys, sizes)
+
+    while count and read < budget:
+        source = heap[0]
+        key, size = keys[source], sizes[source]
+        destination = destination_of(routes, source, family, key, size)
+        if destination == MALFORMED:
+            return UNKNOWN_ROW, source, rows, read
+        value = native.iterator_value(iterators[source], value_size.ctypes.data)
+        if destination != DEAD:
+            writer = writers[destination]
+            if not writer:
+                return NEEDS_WRITER, destination, rows, read
+            if family == VECTOR_DATA:
+                if size > len(scratch):
+                    scratch = np.empty(2 * size, np.uint8)
+                incarnation = routes.destination_incarnations[destination]
+                key = with_incarnation(key, size, incarnation, scratch)
+            native.table_put(writer, key, size, value, value_size[0], error.ctypes.data)
+            if error[0]:
+                return WRITE_FAILED, error[0], rows, read
+        rows += 1
+        read += size + value_size[0]
+        native.iterator_next(iterators[source])
+        if not _load_key(iterators, source, keys, sizes):
+            count -= 1
+            heap[0] = heap[count]
+        _sift_down(family, heap, count, 0, keys, sizes)
+    return PAUSED if count else FINISHED, 0, rows, read

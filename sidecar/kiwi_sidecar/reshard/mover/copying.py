@@ -1,0 +1,129 @@
+"""Copies the snapshots' tables into tables for each destination, range by range."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from kiwi_sidecar import durable
+from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.kiwi.families import FAMILIES
+from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
+from kiwi_sidecar.kiwi.routes import Routes
+from kiwi_sidecar.reshard.mover import copy_loop
+from kiwi_sidecar.reshard.mover.crew import Crew
+from kiwi_sidecar.reshard.mover.ledger import CopiedTable, Ledger
+from kiwi_sidecar.reshard.mover.ranges import KeyRange, key_ranges
+from kiwi_sidecar.reshard.reasons import unknown_row
+from kiwi_sidecar.reshard.workspace import Workspace
+from kiwi_sidecar.rocks.database import Database, Mode
+from kiwi_sidecar.rocks.library import raise_error
+from kiwi_sidecar.rocks.table import TableWriter
+
+# A writer keeps its index and filter in memory, so one huge collection is cut into several tables.
+_ROWS_PER_ROUND_OF_TABLES = 2_000_000
+_BYTES_PER_ROUND_OF_TABLES = 1 << 30
+
+
+def copy_tables(
+    workspace: Workspace,
+    routes: Routes,
+    crew: Crew,
+    report_shares: Callable[[tuple[float, ...]], None],
+) -> list[CopiedTable]:
+    """Resumes after the finished ranges. Reports the finished share of each source."""
+    snapshots = [workspace.snapshot(index) for index in range(len(routes.source_incarnations))]
+    durable.make_directory(workspace.tables)
+    with Ledger(workspace.ledger) as ledger, ExitStack() as stack:
+        ranges = ledger.ranges()
+        finished = {
+            index: tables
+            for index in range(len(ranges or ()))
+            if (tables := ledger.tables(index)) is not None
+        }
+        if ranges is None or len(finished) < len(ranges):
+            sources = [stack.enter_context(open_instance(one, Mode.READ_ONLY)) for one in snapshots]
+            if ranges is None:
+                ranges = [one for one in key_ranges(sources, crew.threads) if any(one.table_bytes)]
+                ledger.record_ranges(ranges)
+            reporting = threading.Lock()
+
+            def copy(index: int) -> None:
+                with _Writers(workspace.tables, index, ranges[index].family, routes) as writers:
+                    _copy_range(sources, ranges[index], routes, writers, crew)
+                ledger.record_tables(index, writers.finished)
+                with reporting:
+                    finished[index] = writers.finished
+                    report_shares(_shares(ranges, list(finished)))
+
+            crew.map(copy, [index for index in range(len(ranges)) if index not in finished])
+    return [table for tables in finished.values() for table in tables]
+
+
+def _shares(ranges: list[KeyRange], finished: list[int]) -> tuple[float, ...]:
+    sizes = np.array([key_range.table_bytes for key_range in ranges]) + 1e-9
+    return tuple((sizes[finished].sum(axis=0) / sizes.sum(axis=0)).round(4).tolist())
+
+
+class _Writers:
+    """The tables of one range."""
+
+    def __init__(self, directory: Path, range_index: int, family: int, routes: Routes) -> None:
+        self._directory, self._range_index, self._family = directory, range_index, family
+        self._open: dict[int, TableWriter] = {}
+        self.handles = np.zeros_like(routes.destination_incarnations)
+        self.finished: list[CopiedTable] = []
+
+    def __enter__(self) -> "_Writers":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for writer in self._open.values():
+            writer.close()
+
+    def open(self, destination: int) -> None:
+        name = f"{self._range_index}-{len(self.finished) + len(self._open)}.sst"
+        writer = TableWriter(self._directory / name, FAMILY_OPTIONS[self._family])
+        self._open[destination] = writer
+        self.handles[destination] = writer.handle
+
+    def finish(self) -> None:
+        for destination, writer in list(self._open.items()):
+            writer.finish()
+            self._open.pop(destination).close()
+            self.finished.append(CopiedTable(self._family, destination, writer.path.name))
+        self.handles[:] = 0
+        durable.sync(self._directory)
+        failpoint("tables-written")
+
+
+def _copy_range(
+    sources: Sequence[Database], key_range: KeyRange, routes: Routes, writers: _Writers, crew: Crew
+) -> None:
+    family = key_range.family
+    with ExitStack() as stack:
+        opened = (
+            one.iterator(family, key_range.start, key_range.end, bulk=True) for one in sources
+        )
+        iterators = np.array([stack.enter_context(one) for one in opened], dtype=np.int64)
+        status, fullness = copy_loop.PAUSED, 0.0
+        while status != copy_loop.FINISHED:
+            status, detail, rows, size = copy_loop.copy_rows(
+                family, iterators, routes, writers.handles, crew.slice_bytes()
+            )
+            crew.account(rows, size)
+            fullness += max(rows / _ROWS_PER_ROUND_OF_TABLES, size / _BYTES_PER_ROUND_OF_TABLES)
+            if status == copy_loop.NEEDS_WRITER:
+                writers.open(detail)
+            elif status == copy_loop.UNKNOWN_ROW:
+                raise unknown_row(
+                    f"a malformed key in {FAMILIES[family].name} of instance {detail}"
+                )
+            elif status == copy_loop.WRITE_FAILED:
+                raise_error(detail)
+            elif fullness >= 1:
+                writers.finish()
+                fullness = 0.0
+    writers.finish()

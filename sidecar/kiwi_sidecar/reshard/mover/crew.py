@@ -1,0 +1,55 @@
+"""The threads that do bulk reading, and the limit on their rate."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import psutil
+
+# A compiled loop returns to Python after this much, to be paced and counted.
+SLICE_BYTES = 4 << 20
+_NICENESS = 19
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+
+class Crew:
+    def __init__(self, threads: int, *, yields: bool) -> None:
+        self.threads = threads
+        self._pool = ThreadPoolExecutor(threads, initializer=_yield if yields else None)
+        self._changed = threading.Condition()
+        self._rate_limit: int | None = None
+        self._paid_until = time.monotonic()
+        self.rows_read = self.bytes_read = 0
+
+    def map(self, work: Callable[[Task], Outcome], tasks: Iterable[Task]) -> list[Outcome]:
+        return list(self._pool.map(work, tasks))
+
+    def limit_rate(self, bytes_per_second: int | None) -> None:
+        with self._changed:
+            self._rate_limit, self._paid_until = bytes_per_second, time.monotonic()
+            self._changed.notify_all()
+
+    def slice_bytes(self) -> int:
+        return min(SLICE_BYTES, max(1, (self._rate_limit or 1 << 62) // 10))
+
+    def account(self, rows: int, size: int) -> None:
+        with self._changed:
+            self.rows_read += rows
+            self.bytes_read += size
+            if self._rate_limit:
+                now = time.monotonic()
+                # A little credit lets the time spent reading count towards the wait.
+                self._paid_until = max(self._paid_until, now - 0.1) + size / self._rate_limit
+                self._changed.wait(self._paid_until - now)
+
+
+def _yield() -> None:
+    """Linux keeps both priorities per thread, so the switch's own thread stays prompt."""
+    thread = threading.get_native_id()
+    os.setpriority(os.PRIO_PROCESS, thread, _NICENESS)
+    psutil.Process(thread).ionice(psutil.IOPRIO_CLASS_BE, 7)

@@ -1,0 +1,189 @@
+"""The steps that the control process asks of a worker, in the order it asks for them."""
+
+import os
+import random
+import shutil
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.kiwi.instance import open_instance
+from kiwi_sidecar.kiwi.manifests import InstanceManifest
+from kiwi_sidecar.kiwi.routes import Routes, as_signed
+from kiwi_sidecar.reshard.holding import hold_wals
+from kiwi_sidecar.reshard.messages import Job, Sealed
+from kiwi_sidecar.reshard.mover import verification
+from kiwi_sidecar.reshard.mover.copying import copy_tables
+from kiwi_sidecar.reshard.mover.crew import Crew
+from kiwi_sidecar.reshard.mover.generation import Generation
+from kiwi_sidecar.reshard.mover.repair import Repair
+from kiwi_sidecar.reshard.mover.verification import Instance
+from kiwi_sidecar.reshard.mover.wal_reader import NO_CUT, WalReader
+from kiwi_sidecar.reshard.reasons import StartOver
+from kiwi_sidecar.rocks.database import Mode
+from kiwi_sidecar.rocks.manifest import read_manifest
+from kiwi_sidecar.rocks.snapshot import take_snapshot
+from kiwi_sidecar.topology.state import QUARANTINE_INCARNATION
+from kiwi_sidecar.volume.records import last_sequence
+
+_REHEARSED_KEYS = 24
+_SPENT_WAL_BYTES_KEPT = 256 << 20
+_SPARE_VECTOR_GENERATIONS = 1 << 32
+
+
+class Mover:
+    def __init__(
+        self, job: Job, crew: Crew, report_shares: Callable[[tuple[float, ...]], None]
+    ) -> None:
+        self._job, self._workspace, self._crew = job, job.workspace, crew
+        self._report_shares = report_shares
+        sources = job.source.instances
+        self._sources = [job.workspace.volume / instance.path for instance in sources]
+        self._root, self._manifests = job.workspace.next_manifests()
+        self._routes = Routes(
+            source_owners=np.frombuffer(job.source.placement.slot_map(), np.uint8),
+            target_owners=np.frombuffer(job.target.slot_map(), np.uint8),
+            source_incarnations=as_signed([one.storage_incarnation for one in sources]),
+            destination_incarnations=as_signed(
+                [one.storage_incarnation for one in self._manifests]
+                + [QUARANTINE_INCARNATION] * len(sources)
+            ),
+        )
+        self._readers = [
+            WalReader(
+                job.workspace.held(index),
+                read_manifest(job.workspace.snapshot(index)),
+                serving=job.serving,
+            )
+            for index in range(len(sources))
+        ]
+        self._is_verified = False
+        self._repair: Repair | None = None
+
+    def copy(self) -> None:
+        with ThreadPoolExecutor(1) as beside:  # creating databases only waits for the disk
+            generation = beside.submit(Generation, self._workspace, self._root, self._manifests)
+            tables = copy_tables(self._workspace, self._routes, self._crew, self._report_shares)
+        self._workspace.release_snapshot_tables()
+        self._generation = generation.result()
+        self._generation.ingest(tables)
+        self._targets = [
+            Instance(database, number, manifest.storage_incarnation, self._routes.target_owners)
+            for number, (database, manifest) in enumerate(
+                zip(self._generation.instances, self._manifests, strict=True)
+            )
+        ]
+
+    def catch_up(self) -> int:
+        """Replays what the sources have written so far. Returns its bytes."""
+        before = sum(reader.bytes_read for reader in self._readers)
+        for source in range(len(self._sources)):
+            self._replay(source, NO_CUT)
+        failpoint("wals-replayed")
+        return sum(reader.bytes_read for reader in self._readers) - before
+
+    def verify(self) -> dict[bytes, str]:
+        """Compares all live data at one cut, and stays there. Returns keys to rehearse with.
+
+        The sources are snapshotted again and read through RocksDB's own WAL recovery, so a mistake
+        in the first snapshot or in the replay shows too.
+        """
+        cuts = [self._workspace.cut(source) for source in range(len(self._sources))]
+        for source, cut in zip(self._sources, cuts, strict=True):
+            take_snapshot(source, cut, place_wal=os.link)
+        # After the snapshots: whatever Kiwi's compaction dropped from them has expired by now.
+        now = time.time_ns() // 1000
+        expected, types, sequences = verification.empty_tally(), {}, []
+        for number, (cut, record) in enumerate(zip(cuts, self._job.source.instances, strict=True)):
+            # One at a time, since each takes as much memory as its unflushed data.
+            with open_instance(cut, Mode.READ_ONLY) as database:
+                owners = self._routes.source_owners
+                instance = Instance(database, number, record.storage_incarnation, owners)
+                expected += verification.tally([instance], now, self._crew)
+                types |= verification.sample_types(instance)
+                sequences.append(database.latest_sequence)
+            shutil.rmtree(cut)
+        for number, sequence in enumerate(sequences):
+            self._replay_exactly(number, sequence)
+        quarantines = [
+            Instance(database, source, QUARANTINE_INCARNATION, self._routes.source_owners)
+            for source, database in self._generation.hidden.items()
+        ]
+        verification.compare(
+            expected,
+            verification.tally(self._targets, now, self._crew),
+            verification.tally(quarantines, now, self._crew),
+        )
+        self._is_verified = True
+        failpoint("verified")
+        return dict(random.sample(list(types.items()), min(len(types), _REHEARSED_KEYS)))
+
+    def repair(self) -> None:
+        earlier = [self._workspace.volume / path for path in self._job.hidden]
+        hidden_sets = [open_instance(path, Mode.READ_ONLY) for path in earlier]
+        self._repair = Repair(
+            [*hidden_sets, *self._generation.hidden.values()],
+            self._generation,
+            self._targets,
+            vector_generation=self._next_vector_generation() + _SPARE_VECTOR_GENERATIONS,
+            now_microseconds=time.time_ns() // 1000,
+        )
+        self._repair.restore()
+        failpoint("hidden-keys-restored")
+
+    def flush(self) -> None:
+        self._generation.flush(self._next_vector_generation())
+        self._generation.settle()
+
+    def clone(self) -> None:
+        self._generation.clone(self._workspace.rehearsal)
+
+    def release_spent_wals(self) -> None:
+        """For a long wait, during which held WALs would fill the disk."""
+        spent = [
+            wal for one in self._readers for wal in one.spent_wals() if wal.stat().st_nlink == 1
+        ]
+        if sum(wal.stat().st_size for wal in spent) > _SPENT_WAL_BYTES_KEPT:
+            self._workspace.give_up_resuming(spent)
+
+    def seal(self) -> Sealed:
+        """With the sources stopped and locked: drains them, and makes the generation durable."""
+        assert self._is_verified
+        for number, source in enumerate(self._sources):
+            self._replay_exactly(number, last_sequence(source), drain=True)
+        failpoint("drained")
+        self._generation.flush(self._next_vector_generation())
+        self._generation.close()
+        failpoint("generation-sealed")
+        volume = self._workspace.volume
+        hidden, superseded = (
+            tuple(str(database.path.relative_to(volume)) for database in sets.values())
+            for sets in (self._generation.hidden, self._generation.superseded)
+        )
+        return Sealed(hidden=hidden, superseded=superseded)
+
+    def _replay_exactly(self, source: int, sequence: int, *, drain: bool = False) -> None:
+        self._replay(source, NO_CUT if drain else sequence)
+        if (reached := self._readers[source].last_sequence) != sequence:
+            raise StartOver(
+                f"instance {source} is at write {sequence}, but its held WALs end at {reached}"
+            )
+
+    def _replay(self, source: int, cut: int) -> None:
+        hold_wals(self._sources[source], self._workspace.held(source))
+        incarnation = self._job.source.instances[source].storage_incarnation
+        subject = verification.closed_source(source, incarnation, self._routes.source_owners)
+        for operations in self._readers[source].read(cut):
+            self._generation.apply(operations.table, source, self._routes)
+            if self._is_verified:
+                verification.confirm_applied(operations.table, subject, self._targets)
+            if self._repair:
+                self._repair.supersede_overwritten(operations.table)
+
+    def _next_vector_generation(self) -> int:
+        """Kiwi advances it outside the WAL, so it is read from the sources' manifests."""
+        highest = max(InstanceManifest.read(source).next_generation for source in self._sources)
+        return max(highest, self._repair.vector_generation + 1 if self._repair else 0)

@@ -1,0 +1,99 @@
+"""Follows one source's held WALs, and proves that it has missed no write."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kiwi_sidecar.kiwi.families import FAMILIES
+from kiwi_sidecar.kiwi.routes import Buffer, Numbers
+from kiwi_sidecar.reshard.mover import wal_loop
+from kiwi_sidecar.reshard.reasons import StartOver, unknown_row
+from kiwi_sidecar.rocks.files import list_wals
+from kiwi_sidecar.rocks.manifest import DatabaseState
+
+NO_CUT = 1 << 62
+_CHUNK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Operations:
+    table: Numbers  # in the columns of `wal_loop`
+    payloads: Buffer  # what its addresses point into
+
+
+class WalReader:
+    def __init__(self, held: Path, snapshot: DatabaseState, *, serving: bool) -> None:
+        self._held, self._snapshot, self._serving = held, snapshot, serving
+        self._number, self._offset = snapshot.first_needed_log, 0
+        self._next_sequence = wal_loop.ANY_SEQUENCE
+        self.bytes_read = 0
+
+    @property
+    def last_sequence(self) -> int:
+        """What the snapshot and the operations so far add up to."""
+        return max(self._next_sequence - 1, self._snapshot.last_sequence)
+
+    def spent_wals(self) -> list[Path]:
+        return [path for number, path in list_wals(self._held).items() if number < self._number]
+
+    def read(self, cut: int = NO_CUT) -> Iterator[Operations]:
+        """What has been written since the last call, up to the sequence number `cut`."""
+        # Listed before they are measured: a WAL is whole once it has a successor.
+        wals = {n: path for n, path in list_wals(self._held).items() if n >= self._number}
+        for number, path in wals.items():
+            if number > self._number:
+                self._number, self._offset = number, 0
+            status = wal_loop.END_OF_DATA
+            for operations, status in self._read_file(path, cut):  # noqa: B007
+                yield operations
+            if status == wal_loop.REACHED_CUT:
+                return
+            if status == wal_loop.GAP:
+                raise StartOver(f"writes after number {self.last_sequence} are in no held WAL")
+            if status == wal_loop.UNKNOWN_OPERATION:
+                raise unknown_row(f"another operation at byte {self._offset} of {path}")
+            # A power cut can tear a WAL's end. A serving engine has moved on to another since.
+            if status == wal_loop.DAMAGED and self._serving and number == max(wals):
+                raise StartOver(f"{path} is damaged at byte {self._offset}")
+
+    def _read_file(self, path: Path, cut: int) -> Iterator[tuple[Operations, int]]:
+        families = self._families()
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > self._offset:
+                os.fdatasync(file)  # Kiwi never syncs, and we apply only what is durable
+            wanted = _CHUNK_BYTES
+            while self._offset < size:
+                is_last_chunk = self._offset + wanted >= size
+                data = np.empty(min(wanted, size - self._offset), np.uint8)
+                file.seek(self._offset)
+                data = data[: file.readinto(data.data)]
+                payloads = np.empty_like(data)
+                table = np.empty((len(data) // wal_loop.SHORTEST_KEY, wal_loop.COLUMNS), np.int64)
+                status, used, count, self._next_sequence = wal_loop.decode(
+                    data,
+                    self._offset,
+                    families,
+                    self._next_sequence,
+                    self._snapshot.last_sequence + 1,
+                    cut,
+                    payloads,
+                    table,
+                )
+                self._offset += used
+                self.bytes_read += used
+                yield Operations(table[:count], payloads), status
+                if is_last_chunk or status != wal_loop.END_OF_DATA:
+                    return
+                wanted = _CHUNK_BYTES if used else 2 * wanted  # one batch can be any size
+
+    def _families(self) -> Numbers:
+        names = [family.name for family in FAMILIES]
+        by_id = np.full(max(self._snapshot.families) + 1, wal_loop.ALREADY_COPIED, np.int64)
+        for family_id, family in self._snapshot.families.items():
+            if self._number >= family.log_number:
+                by_id[family_id] = names.index(family.name)
+        return by_id

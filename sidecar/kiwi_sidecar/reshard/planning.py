@@ -1,0 +1,65 @@
+"""Sizes a reshard from the files on the volume. It reads no rows and changes nothing."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kiwi_sidecar.reshard.resources import floor_bytes
+from kiwi_sidecar.reshard.workspace import RESERVE_BYTES
+from kiwi_sidecar.rocks.files import list_wals
+from kiwi_sidecar.rocks.manifest import read_manifest
+from kiwi_sidecar.topology import plans
+from kiwi_sidecar.topology.request import ReshardRequest
+from kiwi_sidecar.topology.state import Plan, StoreState
+
+_MEBIBYTE = 1 << 20
+_MOVER_BYTES = 400 * _MEBIBYTE
+_MEMTABLE_BYTES_PER_FAMILY = 128 * _MEBIBYTE  # with Kiwi's default settings
+_EMPTY_INSTANCE_BYTES = _MEBIBYTE // 4
+_GROWTH = 1.2  # for writes during the move
+_TYPICAL_BYTES_PER_SECOND = 100 * _MEBIBYTE
+_FIXED_SECONDS = 2
+_PASSES = 3  # the copy, and the check of each side
+
+
+@dataclass(frozen=True)
+class _InstanceSize:
+    tables: int
+    unflushed: int
+
+
+def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
+    source, target = state.layout.placement, plans.target_placement(state, request)
+    sizes = [_measure(volume / instance.path) for instance in state.layout.instances]
+    # Kiwi routing cannot move a slot by itself, so every row is copied.
+    copied = sum(size.tables + size.unflushed for size in sizes)
+    if request.repair:
+        copied += sum(_measure(volume / path).tables for path in state.hidden)
+    moving_slots = plans.count_moving_slots(source, target)
+    rate = min(_TYPICAL_BYTES_PER_SECOND, (request.rate_limit_bytes or 1 << 62) / _PASSES)
+    overhead = RESERVE_BYTES + request.target.db_instance_num * _EMPTY_INSTANCE_BYTES
+    return Plan(
+        source=source.topology,
+        target=target.topology,
+        digest=plans.plan_digest(state, target, repair=request.repair),
+        moving_slots=moving_slots,
+        moving_bytes=copied * moving_slots // source.manifest.slot_count,
+        copied_bytes=copied,
+        disk_bytes_needed=int(copied * _GROWTH) + overhead + floor_bytes(volume),
+        memory_bytes_needed=_MOVER_BYTES + max(size.unflushed for size in sizes),
+        estimated_seconds=round(_FIXED_SECONDS + copied / rate),
+        behaviour_changes=plans.behaviour_changes(source.topology, target.topology),
+    )
+
+
+def _measure(directory: Path) -> _InstanceSize:
+    state, wal_bytes = read_manifest(directory), 0
+    for number, wal in list_wals(directory).items():
+        with suppress(FileNotFoundError):  # flushed since it was listed
+            wal_bytes += wal.stat().st_size if number >= state.first_needed_log else 0
+    # One quiet family keeps every WAL alive, so their size can be far above what is unflushed.
+    busy_families = max(1, sum(bool(family.tables) for family in state.families.values()))
+    return _InstanceSize(
+        tables=sum(table.size for table in state.tables),
+        unflushed=min(wal_bytes, busy_families * _MEMTABLE_BYTES_PER_FAMILY),
+    )

@@ -1,0 +1,41 @@
+"""Why a reshard waits or stops. `docs/refusals.md` explains each."""
+
+from enum import StrEnum
+
+from kiwi_sidecar.refusal import Refusal
+
+RETRY = "To try again, repeat the command, or remove `spec.reshard` and add it back."
+UNCHANGED = "The store is as it was."
+
+
+class ReshardReason(StrEnum):
+    AWAITING_APPROVAL = "AwaitingApproval"
+    AWAITING_SWITCH_WINDOW = "AwaitingSwitchWindow"
+    CATCH_UP_TOO_SLOW = "CatchUpTooSlow"
+    NOT_ENOUGH_MEMORY = "NotEnoughMemory"
+    NOT_ENOUGH_SPACE = "NotEnoughSpace"
+    ROW_UNKNOWN = "RowUnknown"
+    TOO_MANY_ATTEMPTS = "TooManyAttempts"
+    VERIFICATION_FAILED = "VerificationFailed"
+
+
+class StartOver(Exception):
+    """The work so far cannot be trusted or continued, but a fresh copy may succeed."""
+
+
+def unknown_row(found: str) -> Refusal:
+    return Refusal(
+        ReshardReason.ROW_UNKNOWN,
+        expected="only rows and WAL operations that Kiwi is known to write",
+        found=found,
+        next_step=f"{UNCHANGED} Use a release of this operator that knows your Kiwi's format.",
+    )
+
+
+def mismatch(expected: str, found: str) -> Refusal:
+    return Refusal(
+        ReshardReason.VERIFICATION_FAILED,
+        expected=expected,
+        found=found,
+        next_step=f"{UNCHANGED} Check the disk and the clock, and report this. {RETRY}",
+    )

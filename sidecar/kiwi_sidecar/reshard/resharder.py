@@ -1,0 +1,159 @@
+"""Takes requests, and drives whatever reshard the store's state holds until it ends."""
+
+import logging
+import threading
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Self
+
+from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.reshard import resources
+from kiwi_sidecar.reshard.attempt import Attempt
+from kiwi_sidecar.reshard.engine import Engine
+from kiwi_sidecar.reshard.journal import Interrupted, Journal, Superseded
+from kiwi_sidecar.reshard.planning import make_plan
+from kiwi_sidecar.reshard.reasons import RETRY, UNCHANGED, ReshardReason, StartOver
+from kiwi_sidecar.reshard.switching import Switch
+from kiwi_sidecar.reshard.tracking import Step, Tracker
+from kiwi_sidecar.reshard.worker import WorkerLost
+from kiwi_sidecar.reshard.workspace import Workspace
+from kiwi_sidecar.rocks import RocksError
+from kiwi_sidecar.topology import intents, transitions
+from kiwi_sidecar.topology.progress import Progress
+from kiwi_sidecar.topology.request import ReshardRequest
+from kiwi_sidecar.topology.state import Phase, Result
+from kiwi_sidecar.volume.store import Change, Store
+
+MOST_ATTEMPTS = 5
+_RETRY_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+class Resharder:
+    """Enter it once the gate has passed. Leaving it leaves a reshard resumable.
+
+    Its methods may be called from any thread, and what they ask is durable when they return.
+    """
+
+    def __init__(self, store: Store, engine: Engine | None) -> None:
+        self._store, self._engine = store, engine
+        self._tracker = Tracker()
+        self._leaving, self._asked = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="resharder", daemon=True)
+        self._last_failure = "the sidecar ended abruptly"
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving.set()
+        self._asked.set()
+        self._thread.join()
+
+    @property
+    def progress(self) -> Progress:
+        return self._tracker.progress
+
+    def submit(self, request: ReshardRequest) -> None:
+        plan = partial(make_plan, self._store.volume)
+        self._ask(lambda state: intents.submit(state, request, datetime.now(UTC), plan))
+
+    def withdraw(self) -> None:
+        self._ask(lambda state: intents.withdraw(state, datetime.now(UTC)))
+
+    def abort(self) -> None:
+        self._ask(lambda state: intents.abort(state, datetime.now(UTC)))
+
+    def _ask(self, change: Change) -> None:
+        try:
+            self._store.update(change)
+        except (OSError, Refusal) as error:
+            if not resources.is_out_of_space(error):
+                raise
+            self._next_workspace().release_reserve()
+            self._store.update(change)
+        failpoint("request-recorded")
+        self._asked.set()
+
+    def _next_workspace(self) -> Workspace:
+        return Workspace(self._store.volume, self._store.state.epoch + 1)
+
+    def _run(self) -> None:
+        while True:
+            self._asked.clear()
+            is_leaving = self._leaving.is_set()
+            try:
+                if (reshard := self._store.state.reshard) is None:
+                    self._next_workspace().discard()
+                    if not is_leaving:
+                        self._asked.wait()
+                elif not is_leaving:
+                    with suppress(Superseded, Interrupted):
+                        self._advance(Journal(self._store, reshard, self._leaving))
+            except (OSError, Refusal, RocksError) as error:
+                logger.error("The reshard cannot go on for now: %s", error)
+                self._leaving.wait(_RETRY_SECONDS)
+            except Exception:
+                logger.exception("The reshard met an unexpected error")
+                self._leaving.wait(_RETRY_SECONDS)
+            if is_leaving:
+                return
+
+    def _advance(self, journal: Journal) -> None:
+        if journal.reshard.is_committed:
+            self._tracker.begin(Step.CLEANING)
+            Switch(journal, self._engine).conclude()
+            self._tracker = Tracker()
+            return
+        attempts = journal.reshard.attempts
+        if attempts >= MOST_ATTEMPTS:
+            self._give_up(journal, self._too_many_attempts())
+            return
+        self._tracker = Tracker()
+        try:
+            Attempt(journal, self._engine, self._tracker).run()
+        except Superseded:
+            raise
+        except Interrupted:
+            if not journal.reshard.is_committed:  # an orderly stop is no failure
+                journal.amend(moment="attempt-interrupted", attempts=attempts)
+        except Exception as error:
+            if journal.reshard.is_committed:
+                raise
+            self._handle_failure(journal, error, attempts + 1)
+
+    def _handle_failure(self, journal: Journal, error: Exception, attempts: int) -> None:
+        if resources.is_out_of_space(error):
+            self._give_up(journal, resources.out_of_space(journal.workspace).finding)
+        elif isinstance(error, Refusal):
+            self._give_up(journal, error.finding)
+        else:
+            is_foreseen = isinstance(error, StartOver | WorkerLost | OSError | RocksError)
+            logger.warning("The reshard will try again: %s", error, exc_info=not is_foreseen)
+            self._last_failure = str(error)
+            phase = journal.reshard.phase if isinstance(error, WorkerLost) else Phase.PREPARING
+            journal.amend(moment="attempt-failed", phase=phase, attempts=attempts)
+
+    def _give_up(self, journal: Journal, cause: Finding) -> None:
+        logger.error("The reshard has stopped. %s", cause)
+        journal.workspace.release_reserve()
+        # A commit that failed may have reached the disk. Once that is ruled out, nothing refers to
+        # the work, and removing it first makes room for the record.
+        self._store.fence_former_epochs()
+        journal.workspace.discard()
+        journal.record(
+            lambda state: transitions.end(state, Result.FAILED, datetime.now(UTC), cause),
+            moment="failure-recorded",
+        )
+
+    def _too_many_attempts(self) -> Finding:
+        return Finding(
+            reason=ReshardReason.TOO_MANY_ATTEMPTS,
+            expected=f"the reshard to finish within {MOST_ATTEMPTS} attempts",
+            found=f"that all failed, the last because {self._last_failure}",
+            next_step=f"{UNCHANGED} Remove that cause. {RETRY}",
+        )

@@ -1,0 +1,77 @@
+"""The control process's handle on a worker, which keeps RocksDB and numba out of this process."""
+
+import errno
+import multiprocessing
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.reshard import messages
+from kiwi_sidecar.reshard.reasons import StartOver
+
+_CHECK_SECONDS = 0.05
+
+
+class WorkerLost(Exception):
+    """It died or hung. What it had finished is still good."""
+
+
+class Worker:
+    def __init__(self, observe: Callable[[messages.Reading | messages.Copied], None]) -> None:
+        self._observe = observe
+        self._connection, theirs = multiprocessing.Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-Pm", f"{__package__}.worker_main", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                process_group=0,  # Ctrl-C is for the control process to act on
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
+
+    def send(self, message: object) -> None:
+        try:
+            self._connection.send(message)
+        except ConnectionError:
+            raise self._lost() from None
+
+    def call(self, step: str, check: Callable[[], None], *, seconds: float = float("inf")) -> Any:
+        """Runs a method of `Mover`. `check` is called while it runs, and may raise."""
+        deadline = time.monotonic() + seconds
+        self.send(step)
+        while time.monotonic() < deadline:
+            check()
+            if not self._connection.poll(_CHECK_SECONDS):
+                continue
+            match message := self._receive():
+                case messages.Done(result):
+                    return result
+                case messages.Refused(finding):
+                    raise Refusal(**finding.model_dump())
+                case messages.Failed(cause, is_out_of_space):
+                    raise OSError(errno.ENOSPC, cause) if is_out_of_space else StartOver(cause)
+                case _:
+                    self._observe(message)
+        raise WorkerLost(f"the worker took more than {seconds:g} s to {step}")
+
+    def _receive(self) -> Any:
+        try:
+            return self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise self._lost() from None
+
+    def _lost(self) -> WorkerLost:
+        status = self._process.wait()
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        return WorkerLost(f"the worker {how}")

@@ -1,0 +1,99 @@
+"""What a request, a withdrawal or an abort does to a store's state, in every phase."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.topology.plans import target_placement
+from kiwi_sidecar.topology.reasons import TopologyReason
+from kiwi_sidecar.topology.request import Origin, ReshardRequest
+from kiwi_sidecar.topology.state import Phase, Plan, Reshard, Result, StoreState
+from kiwi_sidecar.topology.transitions import amend, end
+
+
+def submit(
+    state: StoreState,
+    request: ReshardRequest,
+    now: datetime,
+    make_plan: Callable[[StoreState, ReshardRequest], Plan],
+) -> StoreState:
+    if running := state.reshard:
+        if (running.request.target, running.request.repair) == (request.target, request.repair):
+            return _restate(state, running, request)
+        if running.is_committed or running.request.origin is not request.origin:
+            if request.origin is Origin.SPEC and request.target == state.topology:
+                return state  # a spec that asks for nothing does not get in a command's way
+            raise _in_progress(running)
+        state = end(state, Result.ABORTED, now)
+        state = _forget_request(state)
+    if request.target == state.topology and not request.repair:
+        return _forget_request(state) if _was_stopped(state, Origin.SPEC) else state
+    last = state.last_reshard
+    if _was_stopped(state, request.origin) and last and last.request == request:
+        return state
+    reshard = Reshard(
+        request=request,
+        plan=make_plan(state, request),
+        phase=Phase.PREPARING,
+        migration_epoch=state.epoch + 1,
+        target=target_placement(state, request),
+        started_at=now,
+    )
+    return state.model_copy(update={"reshard": reshard})
+
+
+def withdraw(state: StoreState, now: datetime) -> StoreState:
+    """The spec asks for no reshard."""
+    running = state.reshard
+    if running and running.request.origin is Origin.SPEC and not running.is_committed:
+        state = end(state, Result.ABORTED, now)
+    return _forget_request(state) if _was_stopped(state, Origin.SPEC) else state
+
+
+def abort(state: StoreState, now: datetime) -> StoreState:
+    if state.reshard is None:
+        return state
+    if state.reshard.is_committed:
+        raise Refusal(
+            TopologyReason.RESHARD_COMMITTED,
+            expected="a reshard that has not switched yet",
+            found=f"one that has, so the store has {state.topology}",
+            next_step=f"Let it finish, then reshard back to {state.reshard.plan.source}.",
+        )
+    return end(state, Result.ABORTED, now)
+
+
+def _restate(state: StoreState, running: Reshard, request: ReshardRequest) -> StoreState:
+    """The same move on other terms keeps its work."""
+    if request.origin is running.request.origin:
+        return amend(state, request=request)
+    return amend(state, approved_by_command=True) if request.origin is Origin.COMMAND else state
+
+
+def _was_stopped(state: StoreState, origin: Origin) -> bool:
+    """Only a spec is held back: it is repeated without anybody asking again."""
+    last = state.last_reshard
+    if origin is not Origin.SPEC or last is None or last.request is None:
+        return False
+    return last.result is not Result.FINISHED and last.request.origin is Origin.SPEC
+
+
+def _forget_request(state: StoreState) -> StoreState:
+    assert state.last_reshard
+    outcome = state.last_reshard.model_copy(update={"request": None})
+    return state.model_copy(update={"last_reshard": outcome})
+
+
+def _in_progress(running: Reshard) -> Refusal:
+    if running.is_committed:
+        next_step = "It has switched already. Let it finish, then ask again."
+    elif running.request.origin is Origin.SPEC:
+        next_step = "Let it finish, or change `spec.reshard`, which asked for it."
+    else:
+        next_step = "Let it finish, or stop it with `kiwi-store reshard --abort`."
+    return Refusal(
+        TopologyReason.RESHARD_IN_PROGRESS,
+        expected="no other reshard in progress",
+        found=f"one to {running.request.target}, in phase {running.phase}",
+        next_step=next_step,
+    )

@@ -1,0 +1,83 @@
+"""The steps of a reshard, as functions from one state to the next.
+
+Stable -> Preparing -> Copying -> CatchingUp -> Switching -> (commit) -> Cleaning -> Stable.
+Before the commit a reshard may go back to an earlier phase, or end. After it, only `undo` leads
+back, and that is another commit.
+"""
+
+from datetime import datetime
+
+from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.topology.state import Commit, Layout, Outcome, Phase, Result, StoreState
+
+
+def amend(state: StoreState, **changes: object) -> StoreState:
+    assert state.reshard
+    return state.model_copy(update={"reshard": state.reshard.model_copy(update=changes)})
+
+
+def commit(
+    state: StoreState, layout: Layout, *, hidden: tuple[str, ...], superseded: tuple[str, ...]
+) -> StoreState:
+    """Takes the quarantines that this reshard made. A repair has used up the hidden ones."""
+    assert state.reshard and state.phase is Phase.SWITCHING and not state.reshard.is_committed
+    hidden = () if state.reshard.request.repair else state.hidden + hidden
+    return _switch(state, layout, hidden, state.superseded + superseded, None)
+
+
+def undo(state: StoreState, cause: Finding) -> StoreState:
+    """Only for a new layout that has taken no write."""
+    assert state.reshard and state.reshard.commit and state.phase is Phase.SWITCHING
+    left = state.reshard.commit
+    state = _switch(state, left.retired, left.retired_hidden, left.retired_superseded, cause)
+    return amend(state, phase=Phase.CLEANING)
+
+
+def finish(state: StoreState, now: datetime) -> StoreState:
+    assert state.reshard and state.reshard.commit and state.phase is Phase.CLEANING
+    if cause := state.reshard.commit.undone_by:
+        return end(state, Result.FAILED, now, cause)
+    if state.reshard.request.repair:
+        state = state.model_copy(update={"warnings": ()})
+    return end(state, Result.FINISHED, now)
+
+
+def end(
+    state: StoreState, result: Result, now: datetime, cause: Finding | None = None
+) -> StoreState:
+    reshard = state.reshard
+    assert reshard and (reshard.phase is Phase.CLEANING or not reshard.is_committed)
+    outcome = Outcome(
+        request=reshard.request,
+        plan=reshard.plan,
+        result=result,
+        cause=cause,
+        started_at=reshard.started_at,
+        ended_at=now,
+        pause_seconds=reshard.pause_seconds,
+    )
+    return state.model_copy(update={"reshard": None, "last_reshard": outcome})
+
+
+def _switch(
+    state: StoreState,
+    layout: Layout,
+    hidden: tuple[str, ...],
+    superseded: tuple[str, ...],
+    undone_by: Finding | None,
+) -> StoreState:
+    left = Commit(
+        retired=state.layout,
+        retired_hidden=state.hidden,
+        retired_superseded=state.superseded,
+        sequences=tuple(instance.durable_sequence for instance in layout.instances),
+        undone_by=undone_by,
+    )
+    changes = {
+        "epoch": state.epoch + 1,
+        "layout": layout,
+        "former_topologies": tuple(dict.fromkeys((*state.former_topologies, state.topology))),
+        "hidden": hidden,
+        "superseded": superseded,
+    }
+    return amend(state, commit=left).model_copy(update=changes)
