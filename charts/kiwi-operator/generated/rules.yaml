@@ -1,0 +1,52 @@
+# Written by `kiwi-operator generate`. Do not edit.
+- apiGroups:
+  - kiwistore.io
+  resources:
+  - kiwistores
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kiwistore.io
+  resources:
+  - kiwistores/status
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  - persistentvolumeclaims
+  - secrets
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch

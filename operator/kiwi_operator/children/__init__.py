@@ -1,0 +1,1 @@
+"""Builds the objects that make up a store. No I/O."""

@@ -1,0 +1,144 @@
+"""A store's objects, as they should be.
+
+The claim, the identity and the connection Secret have no owner. They outlive the resource, so a
+store that is deleted and made again has its data, knows its volume, and keeps its password.
+"""
+
+import base64
+import hashlib
+import json
+from dataclasses import dataclass
+from urllib.parse import quote
+from uuid import UUID
+
+from kiwi_operator.children import names as keys
+from kiwi_operator.children.names import Names
+from kiwi_operator.children.pod import PodDefaults, pod_template, without_empty
+from kiwi_operator.kube import kinds
+from kiwi_operator.kube.fields import applied_fields
+from kiwi_operator.resource.base import GROUP, Json
+from kiwi_operator.resource.spec import PodSettings, Spec
+from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT, Declaration
+
+SETTINGS_LABEL = f"{GROUP}/settings-digest"
+TEMPLATE_LABEL = f"{GROUP}/template-digest"
+
+
+def secret_value(secret: Json | None, key: str) -> bytes:
+    """Empty if there is no such Secret or key."""
+    return base64.b64decode((secret or {}).get("data", {}).get(key, ""))
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    names: Names
+    store_uid: str
+    spec: Spec
+    defaults: PodDefaults
+
+    @property
+    def claim_name(self) -> str:
+        return self.spec.storage.existing_claim or self.names.claim
+
+    def claim(self) -> Json:
+        spec = {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": self.spec.storage.storage_class_name,
+            "resources": {"requests": {"storage": self.spec.storage.size}},
+        }
+        return self._kept(kinds.CLAIM, self.names.claim) | {"spec": without_empty(spec)}
+
+    def identity(self, store_id: UUID) -> Json:
+        content = {"immutable": True, "data": {keys.IDENTITY_KEY: str(store_id)}}
+        return self._kept(kinds.CONFIG_MAP, self.names.identity) | content
+
+    def connection(self, password: str) -> Json:
+        values = {
+            keys.PASSWORD_KEY: password,
+            "host": self.names.host,
+            "port": str(ENGINE_PORT),
+            "url": f"redis://:{quote(password, safe='')}@{self.names.host}:{ENGINE_PORT}",
+        }
+        return self._kept(kinds.SECRET, self.names.connection) | _secret_data(values)
+
+    def token(self, token: str) -> Json:
+        return self._owned(kinds.SECRET, self.names.token) | _secret_data({keys.TOKEN_KEY: token})
+
+    def declaration(self, declaration: Declaration) -> Json:
+        data = {keys.DECLARATION_KEY: declaration.model_dump_json()}
+        return self._owned(kinds.CONFIG_MAP, self.names.declaration) | {"data": data}
+
+    def service(self) -> Json:
+        settings = self.spec.service
+        service = self._owned(kinds.SERVICE, self.names.store)
+        extras = {
+            "labels": settings.labels | self.names.labels,
+            "annotations": settings.annotations,
+        }
+        service["metadata"] |= without_empty(extras)
+        spec = {
+            "type": settings.type,
+            "selector": self.names.selector,
+            "ports": [_port("redis", ENGINE_PORT)],
+            "loadBalancerSourceRanges": settings.load_balancer_source_ranges,
+        }
+        return service | {"spec": without_empty(spec)}
+
+    def headless_service(self) -> Json:
+        """Gives the sidecar a name, also while its store is refused."""
+        spec = {
+            "clusterIP": "None",
+            "publishNotReadyAddresses": True,
+            "selector": self.names.selector,
+            "ports": [_port(keys.CONTROL_PORT_NAME, API_PORT)],
+        }
+        return self._owned(kinds.SERVICE, self.names.headless_service) | {"spec": spec}
+
+    def stateful_set(self, live: Json | None) -> Json:
+        """A template that differs only because the operator has changed waits for a pod edit."""
+        template = pod_template(self.names, self.claim_name, self.spec, self.defaults)
+        settings = self.spec.model_dump(
+            include=set(PodSettings.model_fields), by_alias=True, exclude_defaults=True
+        )
+        digests = {
+            SETTINGS_LABEL: _digest([self.claim_name, settings]),
+            TEMPLATE_LABEL: _digest(template),
+        }
+        if live:
+            running = {label: live["metadata"]["labels"].get(label) for label in digests}
+            if running[SETTINGS_LABEL] == digests[SETTINGS_LABEL] and running != digests:
+                digests, template = running, applied_fields(live).get("spec", {}).get("template")
+
+        stateful_set = self._owned(kinds.STATEFUL_SET, self.names.store)
+        stateful_set["metadata"]["labels"] |= without_empty(digests)
+        spec = {
+            "replicas": 1,
+            "serviceName": self.names.headless_service,
+            "selector": {"matchLabels": self.names.selector},
+            # Under the default policy, a corrected template never replaces an unready pod.
+            "podManagementPolicy": "Parallel",
+            "template": template,
+        }
+        return stateful_set | {"spec": without_empty(spec)}
+
+    def _kept(self, kind: kinds.Kind, name: str) -> Json:
+        metadata = {"namespace": self.names.namespace, "name": name, "labels": self.names.labels}
+        return kind.header | {"metadata": metadata}
+
+    def _owned(self, kind: kinds.Kind, name: str) -> Json:
+        owner = {"name": self.names.store, "uid": self.store_uid, "controller": True}
+        child = self._kept(kind, name)
+        child["metadata"]["ownerReferences"] = [kinds.STORE.header | owner]
+        return child
+
+
+def _port(name: str, number: int) -> Json:
+    return {"name": name, "port": number, "targetPort": number, "protocol": "TCP"}
+
+
+def _secret_data(values: dict[str, str]) -> Json:
+    return {"data": {key: base64.b64encode(text.encode()).decode() for key, text in values.items()}}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,146 @@
+"""The pod template. It is built from `PodSettings` alone, so no other edit can restart a store."""
+
+from dataclasses import dataclass
+
+from kiwi_operator.children import names as keys
+from kiwi_operator.children.names import Names
+from kiwi_operator.resource.base import Json
+from kiwi_operator.resource.spec import PodSettings, Resources
+from kiwi_sidecar.launcher import launcher_script
+from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT
+
+USER_ID = 10001
+KIWI_CONTAINER = "kiwi"
+# Kiwi gives its two runtimes 40 s in all to stop.
+GRACE_SECONDS = 60
+
+MOUNTS = {
+    name: f"/kiwistore-{name}"
+    for name in ("claim", "run", "scratch", "declaration", "token", "connection")
+}
+SIDECAR_RESOURCES = Resources(requests={"cpu": "50m", "memory": "128Mi"})
+
+
+@dataclass(frozen=True)
+class PodDefaults:
+    """The operator's own choices."""
+
+    sidecar_image: str
+    platform_assigns_user: bool = False
+
+
+def without_empty(fields: Json) -> Json:
+    """The API server drops empty values, so we would never read them back."""
+    return {name: value for name, value in fields.items() if value not in (None, {}, [])}
+
+
+def pod_template(names: Names, claim: str, settings: PodSettings, defaults: PodDefaults) -> Json:
+    spec = {
+        # A native sidecar, so that it outlives the engine when the pod is deleted.
+        "initContainers": [_sidecar(settings, defaults)],
+        "containers": [_kiwi(settings)],
+        "volumes": _volumes(names, claim),
+        "securityContext": _security_context(defaults) | settings.pod_security_context,
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "serviceAccountName": settings.service_account_name,
+        "imagePullSecrets": [secret.to_json() for secret in settings.image_pull_secrets],
+        "priorityClassName": settings.priority_class_name,
+        "nodeSelector": settings.node_selector,
+        "affinity": settings.affinity,
+        "tolerations": settings.tolerations,
+        "topologySpreadConstraints": settings.topology_spread_constraints,
+    }
+    metadata = {
+        "labels": {"app.kubernetes.io/name": "kiwi"} | settings.pod_labels | names.labels,
+        "annotations": settings.pod_annotations,
+    }
+    return {"metadata": without_empty(metadata), "spec": without_empty(spec)}
+
+
+def _security_context(defaults: PodDefaults) -> Json:
+    context = {
+        "runAsNonRoot": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+        # Otherwise the kubelet walks the whole volume at every start.
+        "fsGroupChangePolicy": "OnRootMismatch",
+    }
+    if defaults.platform_assigns_user:
+        return context
+    return context | dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), USER_ID)
+
+
+def _volumes(names: Names, claim: str) -> list[Json]:
+    return [
+        {"name": "claim", "persistentVolumeClaim": {"claimName": claim}},
+        {"name": "run", "emptyDir": {"medium": "Memory"}},
+        {"name": "scratch", "emptyDir": {}},
+        {"name": "declaration", "configMap": {"name": names.declaration}},
+        {"name": "token", "secret": {"secretName": names.token}},
+        {"name": "connection", "secret": {"secretName": names.connection}},
+    ]
+
+
+def _container(
+    fields: Json, *, command: list[str], volumes: list[str], resources: Resources | None
+) -> Json:
+    shared = {
+        # Kubernetes expands $(NAME) in a command, and turns $$ into $.
+        "command": [word.replace("$", "$$") for word in command],
+        "env": [{"name": name, "value": MOUNTS["scratch"]} for name in ("HOME", "TMPDIR")],
+        "volumeMounts": [{"name": name, "mountPath": MOUNTS[name]} for name in volumes],
+        "resources": resources and without_empty(resources.to_json()),
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+    }
+    return without_empty(fields | shared)
+
+
+def _sidecar(settings: PodSettings, defaults: PodDefaults) -> Json:
+    options = {
+        "--claim": MOUNTS["claim"],
+        "--run-dir": MOUNTS["run"],
+        "--declaration": f"{MOUNTS['declaration']}/{keys.DECLARATION_KEY}",
+        "--token-file": f"{MOUNTS['token']}/{keys.TOKEN_KEY}",
+        "--password-file": f"{MOUNTS['connection']}/{keys.PASSWORD_KEY}",
+        "--bind": "0.0.0.0",
+    }
+    # No probe: a sidecar that is down must not take a serving engine out of its Service.
+    fields = {
+        "name": keys.SIDECAR_CONTAINER,
+        "image": settings.sidecar.image or defaults.sidecar_image,
+        "imagePullPolicy": settings.sidecar.image_pull_policy,
+        "restartPolicy": "Always",
+        "ports": [{"name": keys.CONTROL_PORT_NAME, "containerPort": API_PORT, "protocol": "TCP"}],
+    }
+    return _container(
+        fields,
+        command=["kiwi-store", "sidecar", *(word for pair in options.items() for word in pair)],
+        volumes=list(MOUNTS),
+        resources=settings.sidecar.resources or SIDECAR_RESOURCES,
+    )
+
+
+def _kiwi(settings: PodSettings) -> Json:
+    fields = {
+        "name": KIWI_CONTAINER,
+        "image": settings.image,
+        "imagePullPolicy": settings.image_pull_policy,
+        "ports": [{"name": "redis", "containerPort": ENGINE_PORT, "protocol": "TCP"}],
+        # Slow enough to fail that the restart of a switch changes no endpoint.
+        "readinessProbe": {
+            "tcpSocket": {"port": ENGINE_PORT},
+            "periodSeconds": 2,
+            "failureThreshold": 3,
+        },
+    }
+    return _container(
+        fields,
+        command=["sh", "-c", launcher_script(), "launcher", MOUNTS["run"]],
+        volumes=["claim", "run", "scratch"],
+        resources=settings.resources,
+    )

@@ -1,0 +1,47 @@
+"""The operator's own reasons in conditions and Events. `docs/kubernetes.md` explains each."""
+
+from enum import StrEnum
+
+
+class Problem(StrEnum):
+    """Stalls a store until somebody acts."""
+
+    API_REJECTED = "ApiRejected"
+    CLAIM_BEING_DELETED = "ClaimBeingDeleted"
+    CLAIM_LOST = "ClaimLost"
+    CLAIM_NOT_FOUND = "ClaimNotFound"
+    CONTAINER_FAILING = "ContainerFailing"
+    IDENTITY_UNREADABLE = "IdentityUnreadable"
+    NAME_TAKEN = "NameTaken"
+    PASSWORD_NOT_FOUND = "PasswordNotFound"
+    RESHARD_STOPPED = "ReshardStopped"
+    SPEC_INVALID = "SpecInvalid"
+    SPEC_OUT_OF_DATE = "SpecOutOfDate"
+    STORAGE_CLASS_DIFFERS = "StorageClassDiffers"
+
+
+class Wait(StrEnum):
+    """Ends by itself."""
+
+    CHECKING_VOLUME = "CheckingVolume"
+    ENGINE_STARTING = "EngineStarting"
+    ENGINE_STOPPING = "EngineStopping"
+    SIDECAR_UNREACHABLE = "SidecarUnreachable"
+    SUBMITTING_SPEC = "SubmittingSpec"
+    UPDATING_POD = "UpdatingPod"
+    WAITING_FOR_DELETION = "WaitingForDeletion"
+    WAITING_FOR_POD = "WaitingForPod"
+
+
+class State(StrEnum):
+    NO_PROBLEM = "NoProblem"
+    NO_RESHARD = "NoReshard"
+    PAUSED = "Paused"
+    SERVING = "Serving"
+    SETTLED = "Settled"
+    STOPPED = "Stopped"
+
+
+class StartupReason(StrEnum):
+    CLUSTER_UNUSABLE = "ClusterUnusable"
+    NO_CREDENTIALS = "NoCredentials"

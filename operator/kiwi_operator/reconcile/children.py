@@ -1,0 +1,194 @@
+"""Finds a store's objects, and brings them in line with its spec."""
+
+import contextlib
+import secrets
+from collections.abc import Iterator
+from uuid import UUID
+
+from kiwi_operator.children import names as keys
+from kiwi_operator.children.objects import Blueprint, secret_value
+from kiwi_operator.kube import kinds
+from kiwi_operator.kube.api import Rejected
+from kiwi_operator.kube.cache import Key
+from kiwi_operator.kube.cluster import Cluster
+from kiwi_operator.kube.kinds import Kind, store_of
+from kiwi_operator.reasons import Problem, Wait
+from kiwi_operator.reconcile import claim
+from kiwi_operator.reconcile.facts import Facts, Note
+from kiwi_operator.resource.base import Json
+from kiwi_sidecar.kiwi.settings import parse_password
+from kiwi_sidecar.protocol import Declaration
+from kiwi_sidecar.refusal import Finding, Refusal
+
+
+@contextlib.contextmanager
+def noting_problems(facts: Facts) -> Iterator[None]:
+    """Ends one step of a pass, and lets the others go on."""
+    try:
+        yield
+    except Refusal as refusal:
+        facts.problems.append(refusal.finding)
+    except Rejected as error:
+        finding = Finding(
+            reason=Problem.API_REJECTED,
+            expected="the API server to accept the store's objects",
+            found=str(error).rstrip("."),
+            next_step="Correct the spec, or the quota or policy that is named.",
+        )
+        facts.problems.append(finding)
+
+
+def _controller_uid(child: Json) -> str | None:
+    owners = child["metadata"].get("ownerReferences", ())
+    return next((owner["uid"] for owner in owners if owner.get("controller")), None)
+
+
+class Children:
+    def __init__(self, cluster: Cluster, blueprint: Blueprint, facts: Facts) -> None:
+        self._cluster = cluster
+        self._blueprint = blueprint
+        self._names = blueprint.names
+        self._facts = facts
+        self._live: dict[tuple[Kind, str], Json] = {}
+
+    @property
+    def token(self) -> str:
+        secret = self._live.get((kinds.SECRET, self._names.token))
+        return secret_value(secret, keys.TOKEN_KEY).decode(errors="replace").strip()
+
+    @property
+    def _claim(self) -> Json | None:
+        return self._live.get((kinds.CLAIM, self._blueprint.claim_name))
+
+    async def survey(self) -> bool:
+        """Writes nothing. Says whether every name is either free or ours to use."""
+        names, facts = self._names, self._facts
+        expected = (
+            (kinds.CLAIM, self._blueprint.claim_name),
+            (kinds.CONFIG_MAP, names.identity),
+            (kinds.CONFIG_MAP, names.declaration),
+            (kinds.SECRET, names.connection),
+            (kinds.SECRET, names.token),
+            (kinds.SERVICE, names.store),
+            (kinds.SERVICE, names.headless_service),
+            (kinds.STATEFUL_SET, names.store),
+        )
+        for kind, name in expected:
+            with noting_problems(facts):
+                live = await self._cluster.find(kind, Key(names.namespace, name))
+                if live and self._is_usable(kind, live):
+                    self._live[kind, name] = live
+        with noting_problems(facts):
+            facts.store_id = self._recorded_id()
+        facts.claim_size = claim.requested_size(self._claim)
+        facts.stateful_set = self._live.get((kinds.STATEFUL_SET, names.store))
+        pod = self._cluster.cache.get(kinds.POD, Key(names.namespace, names.pod))
+        if pod and facts.stateful_set:
+            is_ours = _controller_uid(pod) == facts.stateful_set["metadata"]["uid"]
+            facts.pod = pod if is_ours else None
+        return not facts.problems and not facts.waits
+
+    async def converge(self, declaration: Declaration | None) -> None:
+        """With anything wrong, a new store gets nothing, and a running one gets the rest."""
+        blueprint, facts = self._blueprint, self._facts
+        password = None
+        with noting_problems(facts):
+            password = await self._password()
+        with noting_problems(facts):
+            claim.check(blueprint, self._claim, facts)
+        if facts.problems and not facts.stateful_set:
+            return
+
+        with noting_problems(facts):
+            if self._claim is None and not facts.problems:
+                facts.claim_size = claim.requested_size(
+                    await self._create(kinds.CLAIM, blueprint.claim())
+                )
+            if password:
+                await self._put_secret(blueprint.connection(password))
+            await self._put_secret(blueprint.token(self.token or secrets.token_hex(32)))
+            if declaration:
+                await self.mount(declaration)
+            await self._put(kinds.SERVICE, blueprint.headless_service())
+            if self._claim:
+                wanted = blueprint.stateful_set(facts.stateful_set)
+                facts.stateful_set = await self._put(kinds.STATEFUL_SET, wanted)
+        with noting_problems(facts):
+            await self._put(kinds.SERVICE, blueprint.service())
+        with noting_problems(facts):
+            if self._claim:
+                grown = await claim.grow(self._cluster, self._claim, blueprint.spec.storage.size)
+                facts.claim_size = claim.requested_size(grown)
+
+    async def mount(self, declaration: Declaration) -> None:
+        await self._put(kinds.CONFIG_MAP, self._blueprint.declaration(declaration))
+
+    async def record_identity(self, store_id: UUID) -> None:
+        await self._create(kinds.CONFIG_MAP, self._blueprint.identity(store_id))
+        self._facts.store_id = store_id
+
+    def _is_usable(self, kind: Kind, live: Json) -> bool:
+        name = live["metadata"]["name"]
+        if (kind, name) == (kinds.CLAIM, self._blueprint.spec.storage.existing_claim):
+            return True
+        if store_of(live) != self._names.store:
+            way_in = ", name it in spec.storage.existingClaim" if kind is kinds.CLAIM else ""
+            raise Refusal(
+                Problem.NAME_TAKEN,
+                expected=f"the name {name} to be free for this store's {kind.name}",
+                found=f"a {kind.name} that was not made for this store",
+                next_step=f"Remove that {kind.name}{way_in}, or give the store another name.",
+            )
+        is_deleted = "deletionTimestamp" in live["metadata"]
+        is_left_over = _controller_uid(live) not in (None, self._blueprint.store_uid)
+        if kind is not kinds.CLAIM and (is_deleted or is_left_over):
+            message = f"Waiting for Kubernetes to remove the earlier {kind.name} {name}."
+            self._facts.waits.append(Note(Wait.WAITING_FOR_DELETION, message))
+            return False
+        return True
+
+    def _recorded_id(self) -> UUID | None:
+        identity = self._live.get((kinds.CONFIG_MAP, self._names.identity))
+        try:
+            return UUID(identity.get("data", {}).get(keys.IDENTITY_KEY, "")) if identity else None
+        except ValueError:
+            raise Refusal(
+                Problem.IDENTITY_UNREADABLE,
+                expected=f"a UUID under {keys.IDENTITY_KEY} in ConfigMap {self._names.identity}",
+                found="none",
+                next_step="If the claim is the right one, delete the ConfigMap to record it again.",
+            ) from None
+
+    async def _password(self) -> str:
+        """The user's is copied, so that a bad or missing one never reaches a serving pod."""
+        reference = self._blueprint.spec.auth.password_secret_ref
+        if reference is None:
+            connection = self._live.get((kinds.SECRET, self._names.connection))
+            current = secret_value(connection, keys.PASSWORD_KEY)
+            return parse_password(current) if current else secrets.token_hex(24)
+        secret = await self._cluster.find(kinds.SECRET, Key(self._names.namespace, reference.name))
+        if password := secret_value(secret, reference.key):
+            return parse_password(password)
+        raise Refusal(
+            Problem.PASSWORD_NOT_FOUND,
+            expected=f"a password under {reference.key} in Secret {reference.name}",
+            found="no such value" if secret else "no such Secret",
+            next_step="Put it there, or correct spec.auth.passwordSecretRef.",
+        )
+
+    async def _create(self, kind: Kind, wanted: Json) -> Json:
+        live = self._live[kind, wanted["metadata"]["name"]] = await self._cluster.create(
+            kind, wanted
+        )
+        return live
+
+    async def _put(self, kind: Kind, wanted: Json) -> Json:
+        slot = kind, wanted["metadata"]["name"]
+        self._live[slot] = await self._cluster.converge(kind, wanted, self._live.get(slot))
+        return self._live[slot]
+
+    async def _put_secret(self, wanted: Json) -> None:
+        # A create, unlike an apply, fails if another operator has just generated its own value.
+        if (kinds.SECRET, wanted["metadata"]["name"]) not in self._live:
+            await self._create(kinds.SECRET, wanted)
+        await self._put(kinds.SECRET, wanted)

@@ -1,0 +1,65 @@
+"""The claim is created once, and after that only grown."""
+
+from kiwi_operator.children.objects import Blueprint
+from kiwi_operator.kube import kinds
+from kiwi_operator.kube.cluster import Cluster
+from kiwi_operator.kube.quantity import byte_count
+from kiwi_operator.reasons import Problem
+from kiwi_operator.reconcile.facts import Facts
+from kiwi_operator.resource.base import Json
+from kiwi_sidecar.refusal import Refusal
+
+
+def requested_size(claim: Json | None) -> str:
+    return str(claim["spec"]["resources"]["requests"]["storage"]) if claim else "0"
+
+
+def check(blueprint: Blueprint, claim: Json | None, facts: Facts) -> None:
+    """Passes if the claim can be used, or may be created."""
+    name, storage = blueprint.claim_name, blueprint.spec.storage
+    if claim is None and facts.store_id:
+        # An empty claim under that name would stand in the way of a restore.
+        raise Refusal(
+            Problem.CLAIM_LOST,
+            expected=f"claim {name}, holding store {facts.store_id}",
+            found="no such claim",
+            next_step=(
+                "Restore the claim and name it in spec.storage.existingClaim. To give the data up "
+                f"and start empty, delete ConfigMap {blueprint.names.identity}."
+            ),
+        )
+    if claim is None and storage.existing_claim:
+        raise Refusal(
+            Problem.CLAIM_NOT_FOUND,
+            expected=f"claim {name}",
+            found="no such claim",
+            next_step="Create it, or correct spec.storage.existingClaim.",
+        )
+    if claim is None:
+        return
+    if "deletionTimestamp" in claim["metadata"]:
+        raise Refusal(
+            Problem.CLAIM_BEING_DELETED,
+            expected=f"claim {name} to stay",
+            found="that it has been deleted, and goes once no pod uses it",
+            next_step="To keep the data, set its volume's persistentVolumeReclaimPolicy to Retain.",
+        )
+    actual_class = claim["spec"].get("storageClassName")
+    if storage.storage_class_name not in (None, actual_class):
+        refusal = Refusal(
+            Problem.STORAGE_CLASS_DIFFERS,
+            expected=f"claim {name} to have class {storage.storage_class_name!r}",
+            found=repr(actual_class) if actual_class else "no class",
+            next_step="A claim keeps its class. Delete it only if it holds nothing that you need.",
+        )
+        if facts.store_id is None:
+            raise refusal
+        facts.warnings.append(refusal.finding)
+
+
+async def grow(cluster: Cluster, claim: Json, size: str | None) -> Json:
+    """A claim can be resized only once it is bound."""
+    is_bound = claim.get("status", {}).get("phase") == "Bound"
+    if size and is_bound and byte_count(size) > byte_count(requested_size(claim)):
+        return await cluster.set_field(kinds.CLAIM, claim, "/spec/resources/requests/storage", size)
+    return claim

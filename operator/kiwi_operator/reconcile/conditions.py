@@ -1,0 +1,143 @@
+"""The four conditions.
+
+GitOps tools read Stalled as failed, then Reconciling as in progress, then Ready. So the first two
+are never both true, and a reshard, however long, sets neither.
+"""
+
+from typing import Literal
+
+from kiwi_operator.reasons import Problem, State, Wait
+from kiwi_operator.reconcile import intent, pod_state
+from kiwi_operator.reconcile.facts import Facts, Note
+from kiwi_operator.resource.spec import Spec
+from kiwi_operator.resource.status import ConditionType, OutcomeStatus, Status, TopologyStatus
+from kiwi_sidecar.protocol import Report
+from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.topology.state import Phase
+
+Verdict = tuple[Literal["True", "False", "Unknown"], Note]
+
+_SETTLED = Note(State.SETTLED, "The store is as its spec says.")
+_NO_PROBLEM = Note(State.NO_PROBLEM, "Nothing needs your attention.")
+_PAUSED = Note(State.PAUSED, "spec.paused is set, so edits are not acted on.")
+_STOPPED = Note(State.STOPPED, "spec.stopped is set.")
+_SERVING = Note(State.SERVING, "Kiwi is serving.")
+_STARTING = Note(Wait.ENGINE_STARTING, "Kiwi is not serving yet.")
+
+
+def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionType, Verdict]:
+    """`status` has everything but its conditions."""
+    problem = _problem(spec, facts)
+    stall = Note.of(problem) if problem else None
+    wait = _wait(spec, facts) if spec else None
+    is_paused = spec is not None and spec.paused
+
+    reconciling: Verdict = ("True", wait) if wait else ("False", _SETTLED)
+    if stall or is_paused:
+        reconciling = "False", Note(stall.reason, "See Stalled.") if stall else _PAUSED
+    ready: Verdict = "False", stall or wait or _STOPPED
+    if _is_serving(facts):
+        ready = "True", _SERVING
+    elif spec is None and stall:
+        ready = "Unknown", stall
+    return {
+        ConditionType.READY: ready,
+        ConditionType.RECONCILING: reconciling,
+        ConditionType.STALLED: ("True", stall) if stall else ("False", _NO_PROBLEM),
+        ConditionType.RESHARDING: _resharding(facts, status),
+    }
+
+
+def _is_serving(facts: Facts) -> bool:
+    """The pod's probe decides whether the Service leads to it, with or without a sidecar."""
+    report = facts.report
+    if not pod_state.is_ready(facts.pod):
+        return False
+    if report is None or report.phase is None:
+        return True
+    return report.serving or report.phase in (Phase.SWITCHING, Phase.CLEANING)
+
+
+def _problem(spec: Spec | None, facts: Facts) -> Finding | None:
+    report = facts.report
+    candidates = (
+        *facts.problems,
+        report.refusal if report else None,
+        pod_state.failure(facts.pod),
+        _disagreement(spec, report) if spec and report and intent.is_accepted(report) else None,
+    )
+    return next(filter(None, candidates), None)
+
+
+def _disagreement(spec: Spec, report: Report) -> Finding | None:
+    """The store serves with a topology that the spec does not ask for, and nothing will move it."""
+    actual = report.topology
+    if actual is None or actual == (spec.reshard_topology or spec.topology):
+        return None
+    if spec.reshard is None:
+        return Finding(
+            reason=Problem.SPEC_OUT_OF_DATE,
+            expected=f"{spec.topology}, as the spec says",
+            found=f"{actual}, after a reshard that has committed",
+            next_step=(
+                f"To keep that, set {_fields(actual, unlike=spec.topology)} in the spec. "
+                f"To move back, add reshard: {{{_fields(spec.topology, unlike=actual)}}}."
+            ),
+        )
+    stopped = intent.stopped_reshard(report)
+    if report.reshard or stopped is None or stopped.plan.target != spec.reshard_topology:
+        return None
+    cause = f" ({str(stopped.cause).rstrip('.')})" if stopped.cause else ""
+    return Finding(
+        reason=Problem.RESHARD_STOPPED,
+        expected=f"a reshard to {stopped.plan.target}",
+        found=f"that it ended as {stopped.result}{cause}",
+        next_step="To try again, remove spec.reshard and add it back.",
+    )
+
+
+def _fields(topology: Topology, *, unlike: Topology) -> str:
+    pairs = (
+        ("dbInstanceNum", topology.db_instance_num, unlike.db_instance_num),
+        ("routing", topology.routing, unlike.routing),
+    )
+    return ", ".join(f"{name}: {value}" for name, value, other in pairs if value != other)
+
+
+def _wait(spec: Spec, facts: Facts) -> Note | None:
+    report = facts.report
+    if facts.waits:
+        return facts.waits[0]
+    if wait := pod_state.wait(facts.stateful_set, facts.pod):
+        return wait
+    if report is None or report.phase is None or facts.store_id is None:
+        return Note(Wait.CHECKING_VOLUME, "The sidecar is preparing or checking the volume.")
+    if spec.stopped:
+        is_running = report.serving or pod_state.is_ready(facts.pod)
+        return Note(Wait.ENGINE_STOPPING, "Kiwi is stopping.") if is_running else None
+    return None if _is_serving(facts) else _STARTING
+
+
+def _move(source: TopologyStatus, target: TopologyStatus) -> str:
+    return f"from {Topology(**dict(source))} to {Topology(**dict(target))}"
+
+
+def outcome_note(outcome: OutcomeStatus) -> Note:
+    message = f"The reshard {_move(outcome.source, outcome.target)} ended as {outcome.result}."
+    if outcome.pause_seconds is not None:
+        message += f" The engine was stopped for {outcome.pause_seconds:.2f} s."
+    if outcome.cause:
+        message += f" {Note.of(outcome.cause).message}"
+    return Note(f"Reshard{outcome.result}", message)
+
+
+def _resharding(facts: Facts, status: Status) -> Verdict:
+    if status.reshard is None:
+        never = Note(State.NO_RESHARD, "No reshard has been made.")
+        return "False", outcome_note(status.last_reshard) if status.last_reshard else never
+    plan = status.reshard.plan
+    note = Note(status.phase or Phase.REFUSED, f"Moving {_move(plan.source, plan.target)}.")
+    if status.reshard.waiting_for:
+        note = Note.of(status.reshard.waiting_for)
+    return "True" if facts.report and facts.report.phase else "Unknown", note

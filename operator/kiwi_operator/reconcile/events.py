@@ -1,0 +1,56 @@
+"""Events tell of changes in status, so a state that lasts is told once."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from kiwi_operator.kube import kinds
+from kiwi_operator.reconcile.conditions import outcome_note
+from kiwi_operator.reconcile.facts import Note
+from kiwi_operator.resource.base import MANAGER, Json
+from kiwi_operator.resource.status import ConditionType, Status
+from kiwi_sidecar.topology.state import Result
+
+
+class Event(NamedTuple):
+    type: Literal["Normal", "Warning"]
+    note: Note
+
+    def about(self, store: Json, now: datetime) -> Json:
+        subject = {key: store["metadata"][key] for key in ("namespace", "name", "uid")}
+        return kinds.EVENT.header | {
+            "metadata": {"namespace": subject["namespace"], "generateName": f"{subject['name']}-"},
+            "involvedObject": kinds.STORE.header | subject,
+            "type": self.type,
+            "reason": self.note.reason,
+            "message": self.note.message,
+            "source": {"component": MANAGER},
+            "count": 1,
+            "firstTimestamp": now.isoformat(),
+            "lastTimestamp": now.isoformat(),
+        }
+
+
+def _note_while_true(status: Status, kind: ConditionType) -> Note | None:
+    condition = status.condition(kind)
+    return Note(condition.reason, condition.message) if condition and condition.holds else None
+
+
+def between(before: Status, after: Status) -> Iterator[Event]:
+    outcome = after.last_reshard
+    if outcome and outcome != before.last_reshard:
+        yield Event(
+            "Warning" if outcome.result is Result.FAILED else "Normal", outcome_note(outcome)
+        )
+
+    stall = _note_while_true(after, ConditionType.STALLED)
+    if stall and stall != _note_while_true(before, ConditionType.STALLED):
+        yield Event("Warning", stall)
+    # By reason alone: the message of a wait for disk space changes with every write.
+    for kind in (ConditionType.READY, ConditionType.RESHARDING):
+        old, new = _note_while_true(before, kind), _note_while_true(after, kind)
+        if new and (old is None or old.reason != new.reason):
+            yield Event("Normal", new)
+    for warning in after.warnings:
+        if warning not in before.warnings:
+            yield Event("Warning", Note.of(warning))

@@ -1,0 +1,34 @@
+"""What one pass has found out."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from uuid import UUID
+
+from kiwi_operator.resource.base import Json
+from kiwi_operator.resource.status import FindingStatus
+from kiwi_sidecar.protocol import Report
+from kiwi_sidecar.refusal import Finding
+
+
+class Note(NamedTuple):
+    """The reason and the message of a condition or an Event."""
+
+    reason: str
+    message: str
+
+    @classmethod
+    def of(cls, finding: Finding | FindingStatus) -> "Note":
+        message = f"Expected {finding.expected}; found {finding.found}. {finding.next_step}"
+        return cls(finding.reason, message)
+
+
+@dataclass
+class Facts:
+    problems: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    waits: list[Note] = field(default_factory=list)
+    store_id: UUID | None = None  # from the identity ConfigMap
+    claim_size: str | None = None
+    stateful_set: Json | None = None
+    pod: Json | None = None
+    report: Report | None = None

@@ -1,0 +1,84 @@
+"""What the spec asks of the sidecar, and whether the sidecar has heard it yet."""
+
+from datetime import time
+from uuid import UUID
+
+from pydantic import ValidationError
+
+from kiwi_operator.kube.quantity import byte_count
+from kiwi_operator.reasons import Problem
+from kiwi_operator.resource.spec import Spec
+from kiwi_sidecar.kiwi.settings import check_settings
+from kiwi_sidecar.protocol import Declaration, Intent, Report
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.topology.request import Origin, ReshardRequest, SwitchWindow
+from kiwi_sidecar.topology.state import Outcome, Phase, Result
+
+
+def declaration_of(spec: Spec, store_id: UUID | None) -> Declaration:
+    config = {key: str(value) for key, value in sorted(spec.config.items())}
+    check_settings(config)
+    return Declaration(
+        topology=spec.topology,
+        reshard_topology=spec.reshard_topology,
+        store_id=store_id,
+        adopt_path=spec.bootstrap.adopt.path if spec.bootstrap.adopt else None,
+        config=config,
+        stopped=spec.stopped,
+    )
+
+
+def request_of(spec: Spec) -> ReshardRequest | None:
+    reshard, target = spec.reshard, spec.reshard_topology
+    if reshard is None or target is None:
+        return None
+    window = None
+    if wanted := reshard.switch_window:
+        start, end = time.fromisoformat(wanted.start), time.fromisoformat(wanted.end)
+        try:
+            window = SwitchWindow(start=start, end=end, time_zone=wanted.time_zone)
+        except ValidationError:
+            raise Refusal(
+                Problem.SPEC_INVALID,
+                expected="a time zone such as Europe/Paris",
+                found=repr(wanted.time_zone),
+                next_step="Correct spec.reshard.switchWindow.timeZone.",
+            ) from None
+    return ReshardRequest(
+        target=target,
+        origin=Origin.SPEC,
+        approval=reshard.approval,
+        approved_plan=reshard.approved_plan,
+        switch_window=window,
+        rate_limit_bytes=byte_count(reshard.rate_limit) if reshard.rate_limit else None,
+    )
+
+
+def is_accepted(report: Report) -> bool:
+    """The sidecar has judged the volume, and has nothing against it."""
+    return report.phase not in (None, Phase.REFUSED) and report.refusal is None
+
+
+def stopped_reshard(report: Report) -> Outcome | None:
+    """A reshard of the spec's that the sidecar will not start again until it is withdrawn."""
+    last = report.last_reshard
+    if last and last.request and last.request.origin is Origin.SPEC:
+        return None if last.result is Result.FINISHED else last
+    return None
+
+
+def next_intent(request: ReshardRequest | None, report: Report) -> Intent | None:
+    """None if the sidecar needs to hear nothing, or cannot act on it yet."""
+    running, stopped = report.reshard, stopped_reshard(report)
+    if report.epoch is None:
+        return None
+    if running and (running.committed or running.request.origin is Origin.COMMAND):
+        return None
+    if running and running.request == request:
+        return None
+
+    if request is None or request.target == report.topology:
+        return Intent(epoch=report.epoch, request=None) if running or stopped else None
+    if stopped and stopped.request == request and not running:
+        return None
+    return Intent(epoch=report.epoch, request=request) if is_accepted(report) else None

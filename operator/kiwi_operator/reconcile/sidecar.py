@@ -1,0 +1,81 @@
+"""The client of a sidecar's control API."""
+
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import aiohttp
+from pydantic import BaseModel, ValidationError
+from yarl import URL
+
+from kiwi_operator.children.names import CONTROL_PORT_NAME, SIDECAR_CONTAINER
+from kiwi_operator.resource.base import Json
+from kiwi_sidecar.protocol import Declaration, Intent, Report
+from kiwi_sidecar.refusal import Finding, Refusal
+
+_READ_TIMEOUT = aiohttp.ClientTimeout(total=3)
+_WRITE_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=3)
+
+
+class Unreachable(Exception):
+    pass
+
+
+def new_session() -> aiohttp.ClientSession:
+    """No limit on connections, so that sidecars that hang cannot use them all up.
+
+    None is kept open either: a pod's address goes to another pod once it is gone.
+    """
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True))
+
+
+def control_url(pod: Json) -> URL | None:
+    """None unless the pod holds its address."""
+    status = pod.get("status", {})
+    is_gone = "deletionTimestamp" in pod["metadata"] or status.get("phase") in (
+        "Failed",
+        "Succeeded",
+    )
+    if is_gone or "podIP" not in status:
+        return None
+    for container in pod["spec"].get("initContainers", ()):
+        for port in container.get("ports", ()):
+            if (container["name"], port.get("name")) == (SIDECAR_CONTAINER, CONTROL_PORT_NAME):
+                return URL.build(scheme="http", host=status["podIP"], port=port["containerPort"])
+    return None
+
+
+@dataclass(frozen=True, repr=False)
+class Sidecar:
+    session: aiohttp.ClientSession
+    url: URL
+    token: str
+
+    async def report(self) -> Report:
+        return await self._call("GET", "report", None)
+
+    async def declare(self, declaration: Declaration) -> Report:
+        return await self._call("PUT", "declaration", declaration)
+
+    async def submit(self, intent: Intent) -> Report:
+        return await self._call("PUT", "intent", intent)
+
+    async def _call(self, method: str, resource: str, message: BaseModel | None) -> Report:
+        try:
+            async with self.session.request(
+                method,
+                self.url / "v1" / resource,
+                json=message and message.model_dump(mode="json"),
+                headers={"Authorization": f"Bearer {self.token}"},
+                timeout=_WRITE_TIMEOUT if message else _READ_TIMEOUT,
+                allow_redirects=False,
+            ) as response:
+                if response.status == HTTPStatus.CONFLICT:
+                    raise Refusal(**Finding.model_validate_json(await response.read()).model_dump())
+                if response.status != HTTPStatus.OK:
+                    raise Unreachable(f"answers {response.status} {response.reason}")
+                return Report.model_validate_json(await response.read())
+        except ValidationError:
+            raise Unreachable("sends a reply that this operator cannot read") from None
+        except (aiohttp.ClientError, TimeoutError):
+            # Without the error's text, which varies and would cause a status write each time.
+            raise Unreachable("does not answer") from None

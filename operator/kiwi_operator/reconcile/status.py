@@ -1,0 +1,107 @@
+"""Computes a store's status from what one pass found."""
+
+from datetime import datetime
+from typing import Any
+
+from kiwi_operator.children.names import Names
+from kiwi_operator.reasons import Problem
+from kiwi_operator.reconcile.conditions import verdicts
+from kiwi_operator.reconcile.facts import Facts
+from kiwi_operator.resource.spec import Spec
+from kiwi_operator.resource.status import (
+    Condition,
+    FindingStatus,
+    ManifestStatus,
+    OutcomeStatus,
+    PlanStatus,
+    ReshardStatus,
+    Status,
+)
+from kiwi_sidecar.protocol import ENGINE_PORT, Report, ReshardReport
+from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.topology.state import Outcome, Phase
+
+
+def describe(
+    names: Names, generation: int, spec: Spec | None, facts: Facts, previous: Status, now: datetime
+) -> Status:
+    status = previous.model_copy(
+        update={
+            "observed_generation": generation,
+            "endpoint": f"{names.host}:{ENGINE_PORT}",
+            "connection_secret": names.connection,
+            **({"store_id": facts.store_id and str(facts.store_id)} if spec else {}),
+            "claim_size": facts.claim_size or previous.claim_size,
+            **_volume(facts, previous),
+        }
+    )
+    conditions = []
+    for kind, (value, note) in verdicts(spec, facts, status).items():
+        before = previous.condition(kind)
+        since = before.last_transition_time if before and before.status == value else now
+        conditions.append(
+            Condition(
+                type=kind,
+                status=value,
+                reason=note.reason,
+                message=note.message,
+                last_transition_time=since,
+                observed_generation=generation,
+            )
+        )
+    return status.model_copy(update={"conditions": conditions})
+
+
+def _volume(facts: Facts, previous: Status) -> dict[str, Any]:
+    """The fields that mirror the volume. While the sidecar is silent they keep their values."""
+    report = facts.report
+    if any(problem.reason == Problem.CLAIM_LOST for problem in facts.problems):
+        return {"phase": Phase.REFUSED, "manifest": None, "reshard": None}
+    if report is None or report.phase is None:
+        # A refusal is a verdict on one start, and the next pod gives its own.
+        return {"phase": None} if previous.phase is Phase.REFUSED else {}
+    return {
+        "phase": report.phase,
+        "manifest": _manifest(report),
+        "reshard": report.reshard and _reshard(report.reshard),
+        "last_reshard": report.last_reshard and _outcome(report.last_reshard),
+        "warnings": [_finding(warning) for warning in (*report.warnings, *facts.warnings)],
+    }
+
+
+def _finding(finding: Finding) -> FindingStatus:
+    return FindingStatus.model_validate(finding, from_attributes=True)
+
+
+def _manifest(report: Report) -> ManifestStatus | None:
+    if report.topology is None:
+        return None
+    fields = report.manifest.model_dump() if report.manifest else {}
+    return ManifestStatus.model_validate(fields | report.topology.model_dump())
+
+
+def _whole(number: float | None) -> int | None:
+    return None if number is None else round(number)
+
+
+def _reshard(reshard: ReshardReport) -> ReshardStatus:
+    progress = reshard.progress
+    percent = int(progress.share * 100)
+    return ReshardStatus(
+        plan=PlanStatus.model_validate(reshard.plan, from_attributes=True),
+        committed=reshard.committed,
+        percent=percent,
+        progress=f"{percent}%",
+        step=progress.step,
+        rows_copied=progress.rows_copied,
+        bytes_per_second=_whole(progress.bytes_per_second),
+        seconds_left=_whole(progress.seconds_left),
+        lag_bytes=progress.lag_bytes,
+        waiting_for=_finding(progress.waiting_for) if progress.waiting_for else None,
+    )
+
+
+def _outcome(outcome: Outcome) -> OutcomeStatus:
+    fields = dict(outcome.plan) | dict(outcome)
+    known = {name: fields[name] for name in OutcomeStatus.model_fields}
+    return OutcomeStatus.model_validate(known, from_attributes=True)

@@ -1,0 +1,1 @@
+"""The KiwiStore resource: its spec, its status, and the schema made from them. No I/O."""

@@ -1,0 +1,130 @@
+"""CEL rules. The API server enforces them, so they hold while the operator is away."""
+
+import json
+
+from kiwi_operator.resource.base import MANAGER_LABEL, STORE_LABEL, Json
+from kiwi_sidecar.kiwi.settings import USER_SETTINGS
+
+# A pod's revision label is the StatefulSet's name plus 11 characters, and may have 63.
+MAX_NAME_LENGTH = 52
+
+
+def validations(*rules: Json) -> Json:
+    return {"x-kubernetes-validations": list(rules)}
+
+
+def _only_folds(field: str, *, verb: str) -> Json:
+    old, new = f"oldSelf.spec.{field}", f"self.spec.{field}"
+    on_disk = f"oldSelf.status.manifest.{field}"
+    message = (
+        f"cannot change {field} from {verb} to {verb}: stored keys would become unreachable. "
+        f"Use spec.reshard to move the data: keep {field}: {verb} and add "
+        f"reshard: {{{field}: {verb}}}. The only edit allowed is to the value in "
+        f"status.manifest.{field}"
+    )
+    return {
+        "rule": f"{new} == {old} || oldSelf.?status.?manifest.hasValue() && {new} == {on_disk}",
+        "messageExpression": f"'{message}'.format([{old}, {new}, {old}, {new}])",
+        "fieldPath": f".spec.{field}",
+    }
+
+
+def _fixed_while_in_use(field: str) -> Json:
+    old, new = f"oldSelf.spec.storage.{field}", f"self.spec.storage.{field}"
+    return {
+        "rule": (
+            f"(has({old}) ? has({new}) && {new} == {old} : !has({new}))"
+            " || !oldSelf.?status.?storeId.hasValue()"
+            " || oldSelf.?status.?phase.orValue('') == 'Refused'"
+        ),
+        "message": f"cannot change {field}: the store's data is on its present claim",
+        "fieldPath": f".spec.storage.{field}",
+    }
+
+
+_NAME = {
+    "rule": (
+        f"self.metadata.name.size() <= {MAX_NAME_LENGTH}"
+        " && self.metadata.name.matches('^[a-z][-a-z0-9]*$')"
+    ),
+    "message": (
+        f"metadata.name must have at most {MAX_NAME_LENGTH} characters, start with a letter and "
+        "have no dots, because it also names a Service and a StatefulSet"
+    ),
+}
+
+# Going back to the claim's own size is allowed, so that a refused growth can be reverted.
+_SIZE_ONLY_GROWS = {
+    "rule": (
+        "!has(self.spec.storage.size) || !has(oldSelf.spec.storage.size)"
+        " || [oldSelf.spec.storage.size, oldSelf.?status.?claimSize.orValue("
+        "oldSelf.spec.storage.size)]"
+        ".exists(least, !quantity(self.spec.storage.size).isLessThan(quantity(least)))"
+    ),
+    "messageExpression": (
+        "'cannot shrink the volume from %s to %s: the size only grows'"
+        ".format([oldSelf.spec.storage.size, self.spec.storage.size])"
+    ),
+    "fieldPath": ".spec.storage.size",
+}
+
+ROOT = validations(
+    _NAME,
+    _only_folds("dbInstanceNum", verb="%d"),
+    _only_folds("routing", verb="%s"),
+    _SIZE_ONLY_GROWS,
+    _fixed_while_in_use("existingClaim"),
+    _fixed_while_in_use("storageClassName"),
+)
+
+STORAGE = validations(
+    {
+        "rule": "has(self.size) || has(self.existingClaim)",
+        "message": "give a size, or name an existingClaim",
+    },
+    {
+        "rule": "!has(self.storageClassName) || !has(self.existingClaim)",
+        "message": "an existingClaim has its own storage class: remove storageClassName",
+    },
+)
+
+# Without this, a block holding only an approval would ask for the top level's topology.
+RESHARD = validations(
+    {
+        "rule": "has(self.dbInstanceNum) || has(self.routing)",
+        "message": "give the target: dbInstanceNum, routing or both",
+    }
+)
+
+SWITCH_WINDOW = validations(
+    {
+        "rule": "self.start != self.end",
+        "message": "start and end must differ; to switch at any time, remove switchWindow",
+    }
+)
+
+ADOPT_PATH = validations(
+    {
+        "rule": "!self.matches('^/|(^|/)[.][.](/|$)')",
+        "message": "must be relative to the claim's root and stay inside it, such as kiwi_data/db",
+    }
+)
+
+_SETTINGS = json.dumps(sorted(USER_SETTINGS))
+CONFIG = validations(
+    {
+        "rule": f"self.all(key, key in {_SETTINGS})",
+        "messageExpression": (
+            "'%s is not a Kiwi setting that a store may set; "
+            "kubectl explain kiwistore.spec.config lists them'"
+            f".format([self.filter(key, !(key in {_SETTINGS}))[0]])"
+        ),
+    }
+)
+
+EXTRA_LABELS = validations(
+    {
+        "rule": f"!('{STORE_LABEL}' in self) && !('{MANAGER_LABEL}' in self)",
+        "message": f"the operator sets {STORE_LABEL} and {MANAGER_LABEL}: remove them",
+    }
+)

@@ -1,0 +1,180 @@
+"""What a user writes. Large Kubernetes types are passed through, which keeps the CRD small."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from kiwi_operator.resource import rules
+from kiwi_operator.resource.base import Json, ResourceModel
+from kiwi_sidecar.kiwi.settings import USER_SETTINGS
+from kiwi_sidecar.topology.model import InstanceCount, Routing, Topology
+from kiwi_sidecar.topology.request import Approval
+
+# A unit is required: `10` and `10m` are valid quantities, and never what was meant.
+ByteSize = Annotated[
+    str, Field(max_length=16, pattern=r"^[1-9][0-9]*(\.[0-9]+)?([KMGTP]i|[kMGTP])$")
+]
+ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
+Image = Annotated[str, Field(max_length=1024, pattern=r"^\S+$")]
+TimeOfDay = Annotated[str, Field(max_length=5, pattern=r"^([01][0-9]|2[0-3]):[0-5][0-9]$")]
+PullPolicy = Literal["Always", "IfNotPresent", "Never"]
+ExtraLabels = Annotated[dict[str, str], Field(json_schema_extra=rules.EXTRA_LABELS)]
+
+
+class Storage(ResourceModel):
+    """The volume. Its claim is kept when the store is deleted."""
+
+    size: ByteSize | None = None
+    """Such as 10Gi. It only grows. A reshard needs room for a second copy of the data."""
+    storage_class_name: Annotated[str, Field(max_length=253)] | None = None
+    """The class of the claim that the operator creates. The default is the cluster's."""
+    existing_claim: ObjectName | None = None
+    """Use this claim and create none. It is changed only to grow it to size, if that is given."""
+
+
+class SwitchWindow(ResourceModel):
+    """A daily span in which the engine may be restarted for the switch. It may cross midnight."""
+
+    start: TimeOfDay
+    """Such as "02:00"."""
+    end: TimeOfDay
+    """Such as "04:30"."""
+    time_zone: str = "UTC"
+    """Such as Europe/Paris."""
+
+
+class Reshard(ResourceModel):
+    """The only way to change the topology. Removing it aborts a reshard that has not committed."""
+
+    db_instance_num: InstanceCount | None = None
+    """The count to move to. The default is spec.dbInstanceNum."""
+    routing: Routing | None = None
+    """The routing to move to. The default is spec.routing."""
+    approval: Approval = Approval.AUTOMATIC
+    """Manual waits for approvedPlan. So does any plan that changes what commands do."""
+    approved_plan: str | None = None
+    """The digest in status.reshard.plan, to approve that plan."""
+    switch_window: Annotated[SwitchWindow, Field(json_schema_extra=rules.SWITCH_WINDOW)] | None = (
+        None
+    )
+    rate_limit: ByteSize | None = None
+    """Bytes of rows to copy each second, such as 50Mi. The default is no limit."""
+
+
+class Adopt(ResourceModel):
+    """Take over a plain Kiwi data directory that is already on the claim."""
+
+    path: Annotated[str, Field(min_length=1, max_length=1024, json_schema_extra=rules.ADOPT_PATH)]
+    """Kiwi's data-dir, relative to the claim's root."""
+
+
+class Bootstrap(ResourceModel):
+    """Where the first data comes from. It acts only on a store that has never had data."""
+
+    adopt: Adopt | None = None
+
+
+class SecretKeyRef(ResourceModel):
+    """One key of a Secret in the store's namespace."""
+
+    name: ObjectName
+    key: str = "password"
+
+
+class Auth(ResourceModel):
+    """How clients log in. By default a password is generated."""
+
+    password_secret_ref: SecretKeyRef | None = None
+
+
+class Resources(ResourceModel):
+    """A container's requests and limits."""
+
+    requests: dict[str, int | str] = Field(default={})
+    limits: dict[str, int | str] = Field(default={})
+
+
+class Sidecar(ResourceModel):
+    """The container that checks the volume and moves data."""
+
+    image: Image | None = None
+    """The default is the operator's choice when the pod's settings were last edited."""
+    image_pull_policy: PullPolicy | None = None
+    resources: Resources | None = None
+
+
+class Service(ResourceModel):
+    """The Service that clients connect to."""
+
+    type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
+    labels: ExtraLabels = Field(default={})
+    annotations: dict[str, str] = Field(default={})
+    load_balancer_source_ranges: list[str] = Field(default=[])
+
+
+class PullSecret(ResourceModel):
+    name: ObjectName
+
+
+class PodSettings(ResourceModel):
+    """The fields that shape the pod. An edit to one of these, and to no other, replaces it."""
+
+    image: Image
+    """Any image with kiwi on its PATH and a POSIX sh."""
+    image_pull_policy: PullPolicy | None = None
+    image_pull_secrets: list[PullSecret] = Field(default=[])
+    resources: Resources | None = None
+    """For the Kiwi container."""
+    sidecar: Sidecar = Sidecar()
+    pod_labels: ExtraLabels = Field(default={})
+    pod_annotations: dict[str, str] = Field(default={})
+    pod_security_context: Json = Field(default={})
+    """A pod's securityContext, laid over defaults that pass the restricted level."""
+    service_account_name: ObjectName | None = None
+    priority_class_name: ObjectName | None = None
+    node_selector: dict[str, str] = Field(default={})
+    affinity: Json = Field(default={})
+    """As in a pod."""
+    tolerations: list[Json] = Field(default=[])
+    """As in a pod."""
+    topology_spread_constraints: list[Json] = Field(default=[])
+    """As in a pod."""
+
+
+class Spec(PodSettings):
+    """The store as it should be."""
+
+    db_instance_num: InstanceCount
+    """How many RocksDB instances Kiwi spreads keys over; not replicas. Change it with reshard."""
+    routing: Routing = Routing.KIWI
+    """How a key finds its instance. This release serves only Kiwi routing."""
+    storage: Storage = Field(json_schema_extra=rules.STORAGE)
+    reshard: Annotated[Reshard, Field(json_schema_extra=rules.RESHARD)] | None = None
+    bootstrap: Bootstrap = Bootstrap()
+    auth: Auth = Auth()
+    config: dict[str, int | str] = Field(
+        default={},
+        max_length=64,
+        description=f'Kiwi settings. Quote "yes" and "no". {", ".join(sorted(USER_SETTINGS))}.',
+        json_schema_extra=rules.CONFIG,
+    )
+    service: Service = Service()
+    paused: bool = False
+    """Change nothing, and only report. A reshard in progress goes on."""
+    stopped: bool = False
+    """Stop the engine, and keep the pod so that the volume can be inspected."""
+    deletion_protection: bool = True
+    """Refuse to delete this resource, because a forced apply answers a refused edit that way."""
+
+    @property
+    def topology(self) -> Topology:
+        return Topology(db_instance_num=self.db_instance_num, routing=self.routing)
+
+    @property
+    def reshard_topology(self) -> Topology | None:
+        if self.reshard is None:
+            return None
+        return Topology(
+            db_instance_num=self.reshard.db_instance_num or self.db_instance_num,
+            routing=self.reshard.routing or self.routing,
+        )

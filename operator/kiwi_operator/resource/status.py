@@ -1,0 +1,124 @@
+"""What the operator reports. It mirrors the volume, and no action is ever based on it."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from kiwi_operator.resource.base import ResourceModel
+from kiwi_sidecar.topology.model import Routing
+from kiwi_sidecar.topology.state import Phase, Result
+
+
+class ConditionType(StrEnum):
+    READY = "Ready"
+    RECONCILING = "Reconciling"
+    STALLED = "Stalled"
+    RESHARDING = "Resharding"
+
+
+class Condition(ResourceModel):
+    type: ConditionType
+    status: Literal["True", "False", "Unknown"]
+    reason: str
+    message: str
+    last_transition_time: AwareDatetime
+    observed_generation: int
+
+    @property
+    def holds(self) -> bool:
+        return self.status == "True"
+
+
+class FindingStatus(ResourceModel):
+    reason: str
+    expected: str
+    found: str
+    next_step: str
+
+
+class TopologyStatus(ResourceModel):
+    db_instance_num: int
+    routing: Routing
+
+
+class ManifestStatus(TopologyStatus):
+    """The manifest on the disk, also when the volume is refused."""
+
+    slot_count: int | None = None
+    slot_hash_algorithm: str | None = None
+    slot_hash_version: int | None = None
+    hashtag_rule_version: int | None = None
+    slot_map_version: int | None = None
+    slot_to_instance_checksum: str | None = None
+
+
+class PlanStatus(ResourceModel):
+    source: TopologyStatus
+    target: TopologyStatus
+    digest: str
+    """Put this in spec.reshard.approvedPlan to approve the plan."""
+    moving_slots: int
+    moving_bytes: int
+    copied_bytes: int
+    disk_bytes_needed: int
+    memory_bytes_needed: int
+    estimated_seconds: float
+    behaviour_changes: list[str]
+
+
+class ReshardStatus(ResourceModel):
+    """The reshard in progress."""
+
+    plan: PlanStatus
+    committed: bool
+    """Once true, removing spec.reshard no longer aborts."""
+    percent: int
+    progress: str
+    """The percentage as text, for kubectl get."""
+    step: str
+    rows_copied: int
+    bytes_per_second: int | None = None
+    seconds_left: int | None = None
+    lag_bytes: int | None = None
+    """Writes that the new instances have yet to catch up with."""
+    waiting_for: FindingStatus | None = None
+
+
+class OutcomeStatus(ResourceModel):
+    """How the last reshard ended."""
+
+    source: TopologyStatus
+    target: TopologyStatus
+    result: Result
+    cause: FindingStatus | None = None
+    started_at: AwareDatetime
+    ended_at: AwareDatetime
+    pause_seconds: float | None = None
+    """How long the engine was stopped for the switch."""
+
+
+class Status(ResourceModel):
+    """A copy of what the pod and its volume report."""
+
+    # The default keeps GitOps tools from taking a store that nobody has looked at as healthy.
+    observed_generation: int = -1
+    conditions: list[Condition] = Field(
+        default=[],
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    phase: Phase | None = None
+    endpoint: str | None = None
+    connection_secret: str | None = None
+    """The Secret with the password and the URL."""
+    store_id: str | None = None
+    """Set once the store has had data."""
+    claim_size: str | None = None
+    """The size that the claim asks for, or 0 if there is no claim."""
+    manifest: ManifestStatus | None = None
+    reshard: ReshardStatus | None = None
+    last_reshard: OutcomeStatus | None = None
+    warnings: list[FindingStatus] = Field(default=[])
+
+    def condition(self, kind: ConditionType) -> Condition | None:
+        return next((one for one in self.conditions if one.type is kind), None)
