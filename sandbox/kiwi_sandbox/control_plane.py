@@ -5,6 +5,7 @@ etcd listens only on sockets inside a private directory, and the API server take
 
 import contextlib
 import http.client
+import json
 import secrets
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
@@ -61,6 +62,10 @@ class ControlPlane:
     def check_running(self) -> None:
         for daemon in self._daemons:
             daemon.check_running()
+
+    def read(self, path: str) -> Object:
+        """For polling, since it costs far less than kubectl. Empty if there is no such object."""
+        return dict(json.loads(self._get(path) or "{}"))
 
     def start_api_server(self) -> None:
         key = credentials.write_key(self.private / "server.key")
@@ -122,7 +127,7 @@ class ControlPlane:
     def wait_for_controller_manager(self) -> None:
         """Until the default ServiceAccount is there, the API server refuses pods."""
         path = "/api/v1/namespaces/default/serviceaccounts/default"
-        wait_for("the controller manager to start", lambda: self._answers(path))
+        wait_for("the controller manager to start", lambda: self.read(path))
 
     def start(self, name: str, command: Sequence[str | Path], env: Mapping[str, str]) -> Daemon:
         """Runs a program for as long as the control plane does."""
@@ -139,18 +144,19 @@ class ControlPlane:
         self.start(program, [self._bin / program, *arguments], {})
 
     def _is_ready(self) -> bool:
-        return self._answers("/readyz") and self._answers("/api/v1/namespaces/default")
+        return bool(self._get("/readyz") and self._get("/api/v1/namespaces/default"))
 
     def _has_established_crds(self) -> bool:
-        return all(
+        crds = self.read("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
+        return bool(crds) and all(
             any(
                 (condition["type"], condition["status"]) == ("Established", "True")
                 for condition in crd["status"].get("conditions") or ()
             )
-            for crd in self.kubectl.get("crds")["items"]
+            for crd in crds["items"]
         )
 
-    def _answers(self, path: str) -> bool:
+    def _get(self, path: str) -> bytes | None:
         self.check_running()
         trust = ssl.create_default_context(cafile=self.certificate)
         connection = http.client.HTTPSConnection(
@@ -158,8 +164,9 @@ class ControlPlane:
         )
         with contextlib.closing(connection), contextlib.suppress(ConnectionError, TimeoutError):
             connection.request("GET", path, headers={"Authorization": f"Bearer {self.admin_token}"})
-            return connection.getresponse().status == http.HTTPStatus.OK
-        return False
+            if (response := connection.getresponse()).status == http.HTTPStatus.OK:
+                return response.read()
+        return None
 
 
 @contextlib.contextmanager

@@ -1,0 +1,157 @@
+"""The demo's steps. Each checks what it shows, and refuses if the store does something else."""
+
+import shlex
+import time
+from collections import Counter
+from pathlib import Path
+
+import redis
+import yaml
+
+from kiwi_operator.resource.status import ConditionType, Status
+from kiwi_sandbox.demo import sample
+from kiwi_sandbox.demo.progress import ReshardProgress
+from kiwi_sandbox.demo.writers import CLIENTS, writing
+from kiwi_sandbox.readback import Entry, differences, read_server
+from kiwi_sandbox.reasons import Reason
+from kiwi_sandbox.sandbox import sandbox
+from kiwi_sandbox.screen import busy, download_tools, heading, say, show_command
+from kiwi_sandbox.store import Store, data_directory, is_ready
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.topology.state import Phase, Result
+
+CLAIM = "orders-volume"
+TARGET_INSTANCES = 4
+RATE_LIMIT = "500Ki"
+PROBLEMS_SHOWN = 10
+
+
+def run_demo(directory: Path) -> None:
+    started = time.monotonic()
+    heading("1. Start a local cluster")
+    download_tools()
+    with sandbox(directory) as running:
+        say("A real etcd, API server and controller manager run on loopback, with the operator.")
+        say(f"Engine: {running.engine.description}.")
+        store = Store(running, "orders")
+        volume = store.create_claim(CLAIM)
+        expected = sample.unpack_sample(volume)
+        apply_store(store, expected)
+        refuse_an_edit(store)
+        refuse_a_damaged_volume(store, volume)
+        try:
+            written = reshard_under_writes(store)
+            read_every_key(store, expected, written)
+        except redis.RedisError as error:
+            raise failure("the store to answer its clients", repr(error)) from error
+    heading(f"Done in {time.monotonic() - started:.0f} s, with {running.engine.description}.")
+    say("The cluster is stopped. For one to play with, run: kiwi-sandbox up DIR")
+
+
+def apply_store(store: Store, expected: list[Entry]) -> None:
+    heading("2. Apply a store that adopts existing data")
+    say(
+        f"The claim {CLAIM} holds {len(live(expected)):,} keys that real Kiwi wrote "
+        f"with {sample.INSTANCES} instances."
+    )
+    manifest = store.manifest(
+        dbInstanceNum=sample.INSTANCES,
+        storage={"existingClaim": CLAIM},
+        bootstrap={"adopt": {"path": sample.DATA_PATH}},
+    )
+    text = yaml.safe_dump(manifest, sort_keys=False)
+    show_command("kubectl apply -f -")
+    say(text, "dim")
+    say(store.kubectl("apply", "-f", "-", stdin=text))
+    with busy("adopting the data"):
+        store.wait_until_ready()
+    kubectl(store, "get", "kiwistores")
+
+
+def refuse_an_edit(store: Store) -> None:
+    heading("3. Try to edit the instance count")
+    say("Kiwi finds a key by its hash modulo this count, so the edit would hide most keys.")
+    command = store.edit_command(dbInstanceNum=TARGET_INSTANCES)
+    show_command(shlex.join(["kubectl", *command]))
+    result = store.kubectl.attempt(*command)
+    if result.returncode == 0 or "spec.reshard" not in result.stderr:
+        raise failure("the edit to be refused", (result.stdout + result.stderr).strip())
+    say(result.stderr, "yellow")
+
+
+def refuse_a_damaged_volume(store: Store, volume: Path) -> None:
+    heading("4. Damage the volume")
+    say("Stop the engine, take one instance's directory away, and ask for the engine again.")
+    kubectl(store, *store.edit_command(stopped=True))
+    with busy("stopping the engine"):
+        store.wait_until("to stop", lambda status: not is_ready(status))
+    instance, aside = data_directory(volume) / "1", volume.with_name("set-aside")
+    show_command(f"mv VOLUME/{instance.relative_to(volume)} /elsewhere")
+    instance.rename(aside)
+    kubectl(store, *store.edit_command(stopped=False))
+    with busy("checking the volume"):
+        status = store.wait_until("to be refused", lambda status: status.phase is Phase.REFUSED)
+    kubectl(store, "get", "kiwistores")
+    if stalled := status.condition(ConditionType.STALLED):
+        say(stalled.message, "yellow")
+    say("The gate starts no engine on such a volume. Put the directory back, and it does.")
+    show_command(f"mv /elsewhere VOLUME/{instance.relative_to(volume)}")
+    aside.rename(instance)
+    with busy("checking the volume again"):
+        store.wait_until_ready()
+    kubectl(store, "get", "kiwistores")
+
+
+def reshard_under_writes(store: Store) -> list[Entry]:
+    heading(f"5. Reshard to {TARGET_INSTANCES} instances while {CLIENTS} clients write")
+    say("The rate limit is there to make so small a copy slow enough to watch.")
+    with writing(store.address(), store.password()) as writers:
+        reshard = {"dbInstanceNum": TARGET_INSTANCES, "rateLimit": RATE_LIMIT}
+        kubectl(store, *store.edit_command(reshard=reshard))
+        with ReshardProgress(writers) as progress:
+
+            def has_ended(status: Status) -> bool:
+                progress.show(status)
+                return status.last_reshard is not None and status.reshard is None
+
+            outcome = store.wait_until("to end its reshard", has_ended).last_reshard
+        if outcome is None or outcome.result is not Result.FINISHED:
+            raise failure("the reshard to finish", str(outcome))
+        manifest = store.wait_until_ready().manifest
+        if manifest is None or manifest.db_instance_num != TARGET_INSTANCES:
+            raise failure(f"{TARGET_INSTANCES} instances on the volume", str(manifest))
+    kubectl(store, "get", "kiwistores")
+    say(
+        f"{sum(writer.acknowledged for writer in writers):,} writes were acknowledged. "
+        f"The slowest took {max(writer.longest_wait_seconds for writer in writers):.2f} s."
+    )
+    return [entry for writer in writers for entry in writer.expected.values()]
+
+
+def read_every_key(store: Store, expected: list[Entry], written: list[Entry]) -> None:
+    heading("6. Read every key back")
+    with busy("reading"):
+        found = read_server(store.address(), password=store.password())
+    if problems := differences(expected + written, found):
+        for problem in problems[:PROBLEMS_SHOWN]:
+            say(problem, "red")
+        raise failure("every key to be right", f"{len(problems):,} wrong")
+    types = Counter(entry["type"] for entry in live(expected)).most_common()
+    say(f"{len(live(expected)):,} adopted keys: {', '.join(f'{n:,} {kind}' for kind, n in types)}.")
+    say(f"{len(expected) - len(live(expected)):,} deleted or expired keys are still absent.")
+    say(f"{len(written):,} keys hold every write that was acknowledged during the reshard.")
+    say(f"All {len(found):,} keys are right.", "bold green")
+
+
+def kubectl(store: Store, *arguments: str) -> None:
+    show_command(shlex.join(["kubectl", *arguments]))
+    say(store.kubectl(*arguments))
+
+
+def live(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry["type"] != "none"]
+
+
+def failure(expected: str, found: str) -> Refusal:
+    next_step = "This is a fault in kiwi-operator: please report it, with the logs."
+    return Refusal(Reason.DEMO_FAILED, expected=expected, found=found, next_step=next_step)

@@ -1,0 +1,109 @@
+"""The whole local cluster: control plane, node, CRD, admission policy and operator."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from kiwi_operator.manifests import cluster_objects, operator_rules
+from kiwi_sandbox.control_plane import ControlPlane, control_plane
+from kiwi_sandbox.engine import Engine, find_engine, stand_in_engine
+from kiwi_sandbox.kubectl import Object
+from kiwi_sandbox.network import usable_port
+from kiwi_sandbox.node.launch import start_node
+from kiwi_sandbox.node.storage_class import STORAGE_CLASS
+from kiwi_sandbox.processes import Daemon
+from kiwi_sandbox.reasons import Reason
+from kiwi_sidecar.protocol import API_PORT
+from kiwi_sidecar.refusal import Refusal
+
+OPERATOR = "kiwi-operator"
+OPERATOR_NAMESPACE = "kiwi-system"
+
+
+class Sandbox:
+    def __init__(self, plane: ControlPlane, engine: Engine) -> None:
+        self.plane = plane
+        self.engine = engine
+        self.kubectl = plane.kubectl
+        self.kubeconfig = plane.directory / "kubeconfig"  # there only while the sandbox is ready
+        self.operator = self.start_operator()
+
+    def start_operator(self) -> Daemon:
+        """With no rights but those of the chart's ClusterRole."""
+        token = self.kubectl(
+            "create", "token", OPERATOR, "-n", OPERATOR_NAMESPACE, "--duration=8760h"
+        )
+        kubeconfig = self.plane.private / "operator-kubeconfig"
+        self.plane.write_kubeconfig(kubeconfig, token=token.strip())
+        command = [scripts_directory() / OPERATOR, "run"]
+        return self.plane.start(OPERATOR, command, {"KUBECONFIG": str(kubeconfig)})
+
+
+@contextlib.contextmanager
+def sandbox(directory: Path) -> Iterator[Sandbox]:
+    """Nothing is started unless `directory` is new or empty."""
+    engine = find_engine()
+    _take_over(directory)
+    objects = [*cluster_objects(), STORAGE_CLASS, *_operator_identity()]
+    with control_plane(directory, objects=objects) as plane:
+        _check_sidecar_port(plane.network.node)
+        programs = plane.directory / "bin"
+        programs.mkdir()
+        (programs / "kiwi").symlink_to(engine.path)
+        (programs / "kubectl").symlink_to(plane.kubectl.program)
+        start_node(plane, programs=[programs, scripts_directory()])
+        running = Sandbox(plane, engine)
+        plane.wait_for_controller_manager()
+        plane.write_kubeconfig(running.kubeconfig)
+        try:
+            yield running
+        finally:
+            running.kubeconfig.unlink(missing_ok=True)
+
+
+def scripts_directory() -> Path:
+    """Where this installation's commands are, whether or not that is on PATH."""
+    return stand_in_engine().path.parent
+
+
+def _take_over(directory: Path) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        if any(directory.iterdir()):
+            raise FileExistsError(0, "It is not empty")
+        directory.chmod(0o700)  # pods' Secrets are files in it
+    except OSError as error:
+        raise Refusal(
+            Reason.DIRECTORY_UNUSABLE,
+            expected="a new or empty directory of your own",
+            found=f"{directory} ({error.strerror})",
+            next_step="Name another directory. A sandbox cannot be started twice.",
+        ) from error
+
+
+def _check_sidecar_port(address: str) -> None:
+    """The node moves a taken port, but the operator would call the program that has it."""
+    if usable_port(address, API_PORT) != API_PORT:
+        raise Refusal(
+            Reason.PORT_IN_USE,
+            expected=f"port {API_PORT} to be free for sidecars",
+            found="a program that has it on every address",
+            next_step="Stop that program, or have it listen on one address.",
+        )
+
+
+def _operator_identity() -> list[Object]:
+    rbac = "rbac.authorization.k8s.io"
+    account = {"name": OPERATOR, "namespace": OPERATOR_NAMESPACE}
+    named = {"apiVersion": f"{rbac}/v1", "metadata": {"name": OPERATOR}}
+    return [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": OPERATOR_NAMESPACE}},
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account},
+        {**named, "kind": "ClusterRole", "rules": operator_rules()},
+        {
+            **named,
+            "kind": "ClusterRoleBinding",
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": OPERATOR},
+            "subjects": [{"kind": "ServiceAccount", **account}],
+        },
+    ]

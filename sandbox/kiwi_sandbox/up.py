@@ -1,0 +1,41 @@
+"""A sandbox to play with, and how to reach it."""
+
+import shlex
+import time
+from pathlib import Path
+
+from kiwi_sandbox.network import ADDRESS_ANNOTATION
+from kiwi_sandbox.sandbox import Sandbox, sandbox
+from kiwi_sandbox.screen import download_tools, heading, say, show_command
+from kiwi_sidecar.protocol import ENGINE_PORT
+
+
+def serve(directory: Path) -> None:
+    download_tools()
+    with sandbox(directory) as running:
+        explain(running)
+        while True:
+            running.plane.check_running()
+            time.sleep(1)
+
+
+def explain(running: Sandbox) -> None:
+    directory = running.plane.directory
+    kubeconfig, programs = shlex.quote(str(running.kubeconfig)), shlex.quote(f"{directory}/bin")
+    annotation = ADDRESS_ANNOTATION.format(port=ENGINE_PORT).replace(".", r"\.")
+    heading("The sandbox is ready. Ctrl-C stops it.")
+    say(f"Engine: {running.engine.description}.")
+    say(f"Logs are in {running.plane.logs}, and claims in {directory / 'claims'}.")
+    heading("In another terminal:")
+    show_command(f'export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"')
+    show_command("kubectl get kiwistores")
+    heading("A Service answers at its cluster IP. For a store named orders:")
+    show_command(
+        f"ADDRESS=$(kubectl get service orders "
+        f"-o jsonpath='{{.metadata.annotations.{annotation}}}')"
+    )
+    show_command(
+        "export REDISCLI_AUTH=$(kubectl get secret orders-connection "
+        "-o jsonpath='{.data.password}' | base64 -d)"
+    )
+    show_command('redis-cli -u "redis://$ADDRESS"')
