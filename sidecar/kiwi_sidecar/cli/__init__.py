@@ -19,8 +19,8 @@ COMMANDS = {
     "check": "Refuse unless a store is whole and has the given topology.",
     "reshard": "Change the topology, or resume or abort a change.",
     "audit": "Find keys that are stored in the wrong instance.",
-    "quarantine": "Show the rows that were set aside.",
-    "accept": "Accept a loss, so that a refused store may start.",
+    "quarantine": "List or export the keys in a store's quarantine.",
+    "accept": "Accept a loss or a deliberate restore, so that a refused store may start.",
     "dump": "Print every live key.",
 }
 HIDDEN_COMMANDS = ("sidecar", "precompile")

@@ -1,18 +1,19 @@
-"""The WALs and the lock of a database directory."""
+"""The logs and the lock of a database directory."""
 
 import fcntl
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kiwi_sidecar.rocks import RocksError
+from kiwi_sidecar.rocks import RocksError, log
 
 _WAL_NAME = re.compile(r"(\d+)\.log")
 _FLOCK = struct.Struct("hhqqi4x")
 _WHOLE_FILE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+_WHOLE_FILE_SHARED = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
 
 
 class LockedError(RocksError):
@@ -39,9 +40,79 @@ def is_locked(directory: Path) -> bool:
 def hold_lock(directory: Path) -> Iterator[None]:
     """Keeps every RocksDB from opening the directory for writing."""
     with (directory / "LOCK").open("ab") as file:
-        try:
-            # Unlike RocksDB's own kind of lock, this one survives closing another descriptor.
-            fcntl.fcntl(file, fcntl.F_OFD_SETLK, _WHOLE_FILE)
-        except (BlockingIOError, PermissionError):
-            raise LockedError(f"another process has {directory} open") from None
+        _lock(file.fileno(), _WHOLE_FILE, directory)
         yield
+
+
+@contextmanager
+def hold_lock_as_reader(directory: Path) -> Iterator[None]:
+    """The same, for a directory that is not ours to write. Without a `LOCK` it holds nothing."""
+    if not (directory / "LOCK").exists():
+        yield
+        return
+    with (directory / "LOCK").open("rb") as file:
+        _lock(file.fileno(), _WHOLE_FILE_SHARED, directory)
+        yield
+
+
+def _lock(descriptor: int, request: bytes, directory: Path) -> None:
+    try:
+        # Unlike RocksDB's own kind of lock, this one survives closing another descriptor.
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+    except (BlockingIOError, PermissionError):
+        raise LockedError(f"another process has {directory} open") from None
+
+
+def first_record(path: Path) -> bytes | None:
+    """Of a WAL or a MANIFEST, if it is whole."""
+    with path.open("rb", buffering=0) as file:
+        return _record_at(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+
+
+def records_backward(path: Path, size: int | None = None) -> Generator[bytes, None, None]:
+    """The whole records in the first `size` bytes of a log, last first. Passes over damage."""
+    with path.open("rb", buffering=0) as file:
+        if size is None:
+            size = os.fstat(file.fileno()).st_size
+        for offset in reversed(range(0, size, log.BLOCK_SIZE)):
+            block = os.pread(file.fileno(), min(log.BLOCK_SIZE, size - offset), offset)
+            for start in reversed(_record_starts(block)):
+                record = _record_at(file.fileno(), offset + start, size)
+                if record is not None:
+                    yield record
+
+
+def _record_starts(block: bytes) -> list[int]:
+    starts, position, last = [], 0, len(block) - log.HEADER_SIZE
+    while position <= last and (kind := block[position + 6]):
+        if kind <= log.FIRST:
+            starts.append(position)
+        position += log.HEADER_SIZE + block[position + 4] + 256 * block[position + 5]
+    return starts
+
+
+def _record_at(descriptor: int, offset: int, file_size: int) -> bytes | None:
+    wanted = 1024
+    while True:
+        data, payload = os.pread(descriptor, min(wanted, file_size - offset), offset), bytearray()
+        after, size, damaged = log.next_record(data, 0, offset, payload, 0)
+        if after:
+            return bytes(payload[:size])
+        if damaged or len(data) < wanted:
+            return None
+        wanted *= 8
+
+
+def append_record(content: bytearray, record: bytes) -> None:
+    kinds, rest = (log.FIRST, log.FULL), record
+    while rest:
+        room = log.BLOCK_SIZE - len(content) % log.BLOCK_SIZE - log.HEADER_SIZE
+        if room < 0:
+            content += bytes(room + log.HEADER_SIZE)
+            continue
+        piece, rest = rest[:room], rest[room:]
+        body = bytes([kinds[not rest]]) + piece
+        crc = log.checksum(body, 0, len(body))
+        masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+        content += struct.pack("<IH", masked, len(piece)) + body
+        kinds = (log.MIDDLE, log.LAST)

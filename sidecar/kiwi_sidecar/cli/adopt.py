@@ -1,0 +1,41 @@
+from kiwi_sidecar.volume.adoption import adopt  # isort: skip
+
+from pathlib import Path
+
+import click
+
+from kiwi_sidecar.cli import options, output
+from kiwi_sidecar.cli.audit import describe_audit
+from kiwi_sidecar.cli.check import describe_store
+
+
+@click.command()
+@options.volume_argument
+@click.option(
+    "--from",
+    "source",
+    metavar="DIR",
+    type=options.PATH,
+    required=True,
+    help="The `data-dir` of a stopped Kiwi.",
+)
+@click.option(
+    "--instances",
+    type=options.INSTANCE_COUNT,
+    help="The count that Kiwi last ran with. Needed only if a legacy Kiwi's count was cut.",
+)
+def command(volume: Path, source: Path, instances: int | None) -> None:
+    """Make a store in VOLUME from a plain Kiwi data directory, and audit it.
+
+    The directory may be current, upgraded, legacy or stuck in an upgrade. It is left as it was.
+    """
+    with output.progress_bar("Adopting") as advance:
+        adoption = adopt(volume, source, instances=instances, advance=advance)
+    state = adoption.state
+    document = {"source_kind": adoption.kind, "audit": adoption.audit, "warnings": state.warnings}
+    output.emit(
+        describe_store(volume, state) | document,
+        f"Adopted {source} ({adoption.kind}) as a store of {state.topology} in {volume}.\n"
+        + describe_audit(adoption.audit),
+    )
+    output.show_warnings(state.warnings)

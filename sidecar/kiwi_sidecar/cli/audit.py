@@ -1,0 +1,52 @@
+from kiwi_sidecar.volume.audit import REPAIR_CAVEAT, Audit, audit  # isort: skip
+
+from pathlib import Path
+
+import click
+
+from kiwi_sidecar.cli import options, output
+from kiwi_sidecar.topology.request import Origin, ReshardRequest
+from kiwi_sidecar.volume.current import on_sound_store
+
+
+def describe_audit(report: Audit) -> str:
+    lines = [f"{report.reachable_keys} keys are reachable and {report.hidden_keys} are hidden."]
+    places = {f"instance {one.instance}": one.misplaced_by_type for one in report.instances}
+    for place, by_type in (places | {"quarantine": report.quarantined_by_type}).items():
+        if by_type:
+            kinds = ", ".join(f"{count} {kind}" for kind, count in by_type.items())
+            lines.append(f"  {place}: {sum(by_type.values())} ({kinds})")
+    return "\n".join(lines)
+
+
+@click.command()
+@options.volume_argument
+@click.option(
+    "--repair",
+    is_flag=True,
+    help="Make them reachable. A reachable key wins over a hidden copy, which is quarantined. "
+    + REPAIR_CAVEAT,
+)
+def command(volume: Path, repair: bool) -> None:
+    """Find keys that are stored in the wrong instance, where Kiwi never looks for them.
+
+    It is safe while the store is serving.
+    """
+    with output.progress_bar("Auditing") as advance:
+        state, report = on_sound_store(volume, lambda state: (state, audit(volume, state, advance)))
+    # A repair that was killed after its commit has nothing left to find, but is not finished.
+    is_resuming = state.reshard is not None and state.reshard.request.repair
+    if repair and (report.hidden_keys or state.warnings or is_resuming):
+        from kiwi_sidecar.cli.reshard import run_reshard
+
+        click.echo(f"{describe_audit(report)}\nRepairing. {REPAIR_CAVEAT}", err=True)
+        run_reshard(
+            volume, ReshardRequest(target=state.topology, origin=Origin.COMMAND, repair=True)
+        )
+        return
+    document = report.model_dump() | {
+        "hidden_keys": report.hidden_keys,
+        "warnings": report.warnings,
+    }
+    output.emit(document, describe_audit(report))
+    output.show_warnings(report.warnings)

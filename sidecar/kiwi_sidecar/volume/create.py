@@ -1,0 +1,129 @@
+"""Creates a store, whole or not at all.
+
+It is built and synced in a directory of its own. Its data is then moved into place and its
+metadata last, which is the commit. Until then the volume counts as empty, and the next attempt
+clears it.
+"""
+
+from kiwi_sidecar.kiwi.creation import create_data_root  # isort: skip
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+from kiwi_sidecar import durable
+from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.rocks import RocksError
+from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.topology.placement import Placement
+from kiwi_sidecar.topology.state import Layout, StoreState
+from kiwi_sidecar.volume import errors, fence, gate, layout
+from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_sidecar.volume.records import describe_instance
+from kiwi_sidecar.volume.store import write_first_state
+
+FIRST_EPOCH = 1
+
+
+def init(volume: Path, topology: Topology) -> StoreState:
+    placement = Placement.generate(topology, slot_map_version=1)
+
+    def build(staging: Path) -> StoreState:
+        create_data_root(staging / layout.generation_path(FIRST_EPOCH), topology.db_instance_num)
+        return first_state(staging, placement)
+
+    return create(volume, build)
+
+
+def first_state(staging: Path, placement: Placement) -> StoreState:
+    instances = tuple(
+        describe_instance(staging, layout.instance_path(FIRST_EPOCH, index))
+        for index in range(placement.manifest.db_instance_num)
+    )
+    first = Layout(placement=placement, instances=instances)
+    return StoreState(store_id=uuid4(), epoch=FIRST_EPOCH, layout=first)
+
+
+def create(volume: Path, build: Callable[[Path], StoreState]) -> StoreState:
+    """`build` writes the data into a directory laid out as a volume, and describes it."""
+    try:
+        with _claim(volume):
+            _clear(volume)
+            try:
+                state = _stage(volume / layout.UNFINISHED, build)
+                _install(volume)
+            finally:
+                _clear(volume)
+    except (OSError, RocksError) as error:
+        raise errors.unwritable(volume, error) from error
+    return state
+
+
+def _stage(staging: Path, build: Callable[[Path], StoreState]) -> StoreState:
+    staging.mkdir()
+    state = build(staging)
+    fence.raise_to(staging, state.epoch)
+    failpoint("create-built")
+    write_first_state(staging, state)
+    gate.check(staging, state, topologies=[state.topology], accept_former=False)
+    durable.sync_tree(staging)
+    failpoint("create-staged")
+    return state
+
+
+def _install(volume: Path) -> None:
+    staging = volume / layout.UNFINISHED
+    for name in (*layout.DATA, layout.META):
+        if (staging / name).exists():
+            (staging / name).rename(volume / name)
+            durable.sync(volume)
+            durable.sync(staging)
+            failpoint(f"create-moved-{name}")
+
+
+def _clear(volume: Path) -> None:
+    if layout.is_half_installed(volume):
+        for name in layout.DATA:
+            with suppress(FileNotFoundError):
+                shutil.rmtree(volume / name)
+        durable.sync(volume)
+    with suppress(FileNotFoundError):
+        shutil.rmtree(volume / layout.UNFINISHED)
+
+
+@contextmanager
+def _claim(volume: Path) -> Iterator[None]:
+    """Locks an empty volume, and removes any directory that it made if that stays empty."""
+    _require_empty(volume)
+    made = [one for one in (volume, *volume.parents) if not one.exists()]
+    durable.make_directory(volume)
+    descriptor = os.open(volume, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            made.clear()
+            raise errors.in_use(volume, "another process creating a store there") from None
+        _require_empty(volume)
+        yield
+    finally:
+        with suppress(OSError):
+            for directory in made:
+                directory.rmdir()
+        os.close(descriptor)
+
+
+def _require_empty(volume: Path) -> None:
+    if names := layout.contents(volume):
+        is_store = {layout.META, layout.GENERATIONS} <= names
+        raise Refusal(
+            VolumeReason.VOLUME_NOT_EMPTY,
+            expected=f"an empty or new directory at {volume}",
+            found="a store" if is_store else errors.some_of(names),
+            next_step="Name another directory. Nothing is ever overwritten.",
+        )

@@ -1,0 +1,39 @@
+"""A store's keys, and those in its quarantine, as the lines of `kiwi-store dump`."""
+
+from kiwi_sidecar.kiwi.entries import entries  # isort: skip
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from kiwi_sidecar.topology.hashing import kiwi_slot
+from kiwi_sidecar.topology.state import QUARANTINE_INCARNATION, StoreState
+from kiwi_sidecar.volume.reading import View, views
+
+Entries = Iterator[dict[str, Any]]
+
+
+def dump(volume: Path, state: StoreState) -> Entries:
+    """Every live key that Kiwi can reach. On a serving volume, each instance is of one moment."""
+    owners, records = state.layout.placement.slot_map(), state.layout.instances
+
+    def owned_by(index: int) -> Callable[[bytes], bool]:
+        return lambda key: owners[kiwi_slot(key)] == index
+
+    with views(volume, [record.path for record in records]) as taken:
+        for index, view in enumerate(taken):
+            yield from _live(view, records[index].storage_incarnation, owned_by(index))
+
+
+def dump_quarantine(volume: Path, paths: Sequence[str]) -> Entries:
+    """A key that was quarantined more than once has a line for each value."""
+    with views(volume, paths) as taken:
+        for view in taken:
+            yield from _live(view, QUARANTINE_INCARNATION, None)
+
+
+def _live(view: View, incarnation: int, keep: Callable[[bytes], bool] | None) -> Entries:
+    with view.open() as database:
+        now = time.time_ns() // 1000
+        yield from entries(database, incarnation=incarnation, now_microseconds=now, keep=keep)

@@ -1,0 +1,141 @@
+"""The gate: whether an engine may start on this volume.
+
+It changes nothing and reads no row, so its time depends on the number of files alone. The checks
+go from the whole store to single files, so that a refusal names the cause and not a symptom.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from uuid import UUID
+
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.rocks import RocksError
+from kiwi_sidecar.rocks.files import is_locked
+from kiwi_sidecar.rocks.manifest import current_manifest
+from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.topology.state import InstanceRecord, Layout, StoreState
+from kiwi_sidecar.volume import database_check, errors, fence, identity_check, layout
+from kiwi_sidecar.volume.reasons import VolumeReason
+
+_ATTEMPTS_WHILE_SERVING = 5
+
+
+def check(
+    volume: Path,
+    state: StoreState,
+    *,
+    topologies: Collection[Topology],
+    accept_former: bool,
+    store_id: UUID | None = None,
+    serving: bool = False,
+) -> tuple[Finding, ...]:
+    """Returns warnings, or raises `Refusal`. `serving` says that our own engine is running."""
+    with errors.reading(volume):
+        _check_store_id(state, store_id)
+        state.layout.placement.slot_map()
+        fence.check(volume, state)
+        _check_topology(state, topologies, accept_former=accept_former)
+        if not serving:
+            check_not_served(volume, state.layout)
+        roots = {
+            root: identity_check.instances_in(state.layout, root)
+            for root in state.layout.data_roots
+        }
+        for root, records in roots.items():
+            identity_check.check_no_strangers(volume / root, len(records))
+        for record in state.layout.instances:
+            identity_check.check_present(volume / record.path)
+        for record in state.layout.instances:
+            (_check_moving_database if serving else _check_database)(volume, state.layout, record)
+        for root, records in roots.items():
+            identity_check.check_kiwi_manifests(volume, root, records)
+        return _warnings(volume, state)
+
+
+def check_not_served(volume: Path, current: Layout) -> None:
+    for record in current.instances:
+        if (volume / record.path).is_dir() and is_locked(volume / record.path):
+            raise errors.in_use(volume, f"that another process is serving {record.path}")
+
+
+def _check_store_id(state: StoreState, store_id: UUID | None) -> None:
+    if store_id not in (None, state.store_id):
+        raise Refusal(
+            VolumeReason.STORE_MISMATCH,
+            expected=f"the volume of store {store_id}",
+            found=f"that of store {state.store_id}",
+            next_step="Attach this store's own volume, or serve this volume under another name.",
+        )
+
+
+def _check_topology(
+    state: StoreState, topologies: Collection[Topology], *, accept_former: bool
+) -> None:
+    actual = state.topology
+    if any(
+        one == actual or (accept_former and one in state.former_topologies) for one in topologies
+    ):
+        return
+    same_routing = any(one.routing is actual.routing for one in topologies)
+    raise Refusal(
+        VolumeReason.INSTANCE_COUNT_MISMATCH if same_routing else VolumeReason.ROUTING_MISMATCH,
+        expected=" or ".join(dict.fromkeys(map(str, topologies))),
+        found=f"a volume of {actual}",
+        next_step=f"Declare {actual}, since any other topology would hide keys. "
+        "To change it, use `spec.reshard` or `kiwi-store reshard`.",
+    )
+
+
+def _check_database(volume: Path, current: Layout, record: InstanceRecord) -> None:
+    directory = volume / record.path
+    database = database_check.read_database(directory)
+    identity_check.check_database_id(volume, current, record, database.database_id)
+    database_check.check_families(directory, database)
+    database_check.check_tables(directory, database)
+    database_check.check_wals(directory, database, durable_sequence=record.durable_sequence)
+
+
+def _check_moving_database(volume: Path, current: Layout, record: InstanceRecord) -> None:
+    """RocksDB removes a file only after writing to its MANIFEST, so a fault counts only if that
+    stood still. One that never does belongs to an engine that is plainly at work."""
+    for _ in range(_ATTEMPTS_WHILE_SERVING):
+        before = _manifest_position(volume / record.path)
+        try:
+            _check_database(volume, current, record)
+        except (Refusal, FileNotFoundError):
+            if _manifest_position(volume / record.path) == before:
+                raise
+        else:
+            return
+
+
+def _manifest_position(directory: Path) -> tuple[Path, int] | None:
+    with suppress(FileNotFoundError, RocksError):
+        manifest = current_manifest(directory)
+        return manifest, manifest.stat().st_size
+    return None
+
+
+def _warnings(volume: Path, state: StoreState) -> tuple[Finding, ...]:
+    warnings = []
+    unused = layout.generations(volume) - set(state.layout.data_roots)
+    if unused and not state.reshard:
+        warnings.append(
+            Finding(
+                reason=VolumeReason.GENERATION_UNUSED,
+                expected="one generation while no reshard is in progress",
+                found=f"also {errors.some_of(unused)}",
+                next_step="It is never served. Move it off the volume to free the space.",
+            )
+        )
+    if lost := [one for one in state.hidden + state.superseded if not (volume / one).is_dir()]:
+        warnings.append(
+            Finding(
+                reason=VolumeReason.QUARANTINE_MISSING,
+                expected="every set of quarantined rows that the metadata lists",
+                found=f"no {errors.some_of(lost)}",
+                next_step=errors.RESTORE_OR_ACCEPT,
+            )
+        )
+    return tuple(warnings)

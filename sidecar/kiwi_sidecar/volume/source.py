@@ -1,0 +1,205 @@
+"""Recognises a plain Kiwi data directory, and finds its instances. It only reads.
+
+Kiwi has had three layouts: six column families and no manifest; seven, with a short manifest in
+each instance; and today's, with a root manifest. An upgrade that stopped part-way mixes them.
+"""
+
+import kiwi_sidecar.rocks.library  # noqa: F401  # isort: skip
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal
+
+from pydantic import PositiveInt, ValidationError
+from rocksdict import Rdict
+
+from kiwi_sidecar.kiwi.families import FAMILIES, VECTOR_DATA
+from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.rocks.files import LockedError, hold_lock_as_reader
+from kiwi_sidecar.topology.model import MAX_INSTANCES, Frozen
+from kiwi_sidecar.topology.reasons import TopologyReason
+from kiwi_sidecar.volume import database_check, errors, identity_check, layout
+from kiwi_sidecar.volume.reasons import VolumeReason
+
+_COPY_AGAIN = "Stop Kiwi and copy its data directory again, with every file."
+ACCEPT_LOST_WRITES = (
+    f"{_COPY_AGAIN} If the writes are gone for good, start and stop Kiwi on it once, which gives "
+    "them up, and adopt it then."
+)
+# From here on Kiwi may have served the upgraded copies, so the originals are out of date.
+_SERVED_PHASES = ("committed", "rollback_window_closed")
+
+
+class Kind(StrEnum):
+    CURRENT = "current"
+    UPGRADED = "upgraded"
+    UNFINISHED_UPGRADE = "unfinished upgrade"
+    LEGACY = "legacy"
+
+
+class VectorIdentity(Frozen):
+    """What an instance's vector rows depend on. It is also the whole legacy manifest."""
+
+    version: Literal[1] = 1
+    storage_incarnation: PositiveInt
+    next_generation: PositiveInt
+
+
+@dataclass(frozen=True)
+class SourceInstance:
+    directory: Path
+    vectors: VectorIdentity | None  # None where there is no vector family
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Kind
+    instances: list[SourceInstance]
+
+
+@contextmanager
+def hold_source(root: Path) -> Iterator[Source]:
+    """Keeps Kiwi from starting on the directory until the block ends."""
+    with ExitStack() as locks:
+        with _refusals(root):
+            manifest = _root_manifest(root)
+            kind = _kind_of(manifest)
+            directories = _directories(root, manifest, kind)
+            for directory in directories:
+                locks.enter_context(hold_lock_as_reader(directory))
+            instances = [_inspect(directory, manifest, kind) for directory in directories]
+        yield Source(kind, instances)
+
+
+@contextmanager
+def _refusals(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except LockedError as error:
+        raise Refusal(
+            VolumeReason.SOURCE_IN_USE,
+            expected=f"no Kiwi to be running on {root}",
+            found=f"that {error}",
+            next_step="Stop that Kiwi, and adopt again.",
+        ) from None
+    except OSError as error:
+        raise Refusal(
+            VolumeReason.SOURCE_UNREADABLE,
+            expected=f"to read every file of {root}",
+            found=str(error),
+            next_step=f"Let user {os.geteuid()} read it: `chmod -R a+rX`, or a pod's `fsGroup`.",
+        ) from None
+    except Refusal as refusal:
+        if refusal.reason in (VolumeReason.SOURCE_NOT_KIWI, TopologyReason.FORMAT_UNKNOWN):
+            raise
+        # The gate's own next steps are for a store, and this is not one yet.
+        finding, is_wal = refusal.finding, refusal.reason == VolumeReason.WAL_MISSING
+        raise Refusal(
+            finding.reason,
+            expected=finding.expected,
+            found=finding.found,
+            next_step=ACCEPT_LOST_WRITES if is_wal else _COPY_AGAIN,
+        ) from None
+
+
+def _not_kiwi(root: Path, found: str, next_step: str = "") -> Refusal:
+    return Refusal(
+        VolumeReason.SOURCE_NOT_KIWI,
+        expected=f"Kiwi's data directory at {root}, with instances named 0, 1 and so on",
+        found=found,
+        next_step=next_step or "Name the directory that Kiwi's `data-dir` setting names.",
+    )
+
+
+def _incomplete(expected: str, found: str) -> Refusal:
+    return Refusal(
+        VolumeReason.SOURCE_INCOMPLETE, expected=expected, found=found, next_step=_COPY_AGAIN
+    )
+
+
+def _root_manifest(root: Path) -> RootManifest | None:
+    if not root.is_dir():
+        raise _not_kiwi(root, "a file" if root.exists() else "no such directory")
+    marker = (
+        root.with_name(f".{root.name}.snapshot-install-in-progress.json") if root.name else None
+    )
+    if marker and marker.exists():
+        raise _incomplete(f"{root} to be at rest", f"a Raft snapshot half installed ({marker})")
+    if not (root / RootManifest.FILE_NAME).exists():
+        return None
+    manifest = identity_check.read_kiwi_manifest(RootManifest, root)
+    identity_check.check_root_manifest(
+        root, manifest.model_copy(update={"migration": None}), manifest.db_instance_num
+    )
+    return manifest
+
+
+def _kind_of(manifest: RootManifest | None) -> Kind:
+    if manifest is None:
+        return Kind.LEGACY
+    if manifest.migration is None:
+        return Kind.CURRENT
+    served = manifest.migration.get("phase") in _SERVED_PHASES
+    return Kind.UPGRADED if served else Kind.UNFINISHED_UPGRADE
+
+
+def _directories(root: Path, manifest: RootManifest | None, kind: Kind) -> list[Path]:
+    names = {entry.name for entry in root.iterdir()}
+    numbered = {name for name in names if name.isdecimal()}
+    if not manifest and not any((root / name / "CURRENT").exists() for name in numbered):
+        if {layout.META, layout.GENERATIONS} <= names:
+            raise _not_kiwi(root, "a store", "Serve it as it is, or copy it while it is stopped.")
+        raise _not_kiwi(root, errors.some_of(names) or "an empty directory")
+    count = manifest.db_instance_num if manifest else len(numbered)
+    if not 1 <= count <= MAX_INSTANCES:
+        raise _not_kiwi(root, f"{count} instances", f"A store has at most {MAX_INSTANCES}.")
+    directories = [root / str(index) for index in range(count)]
+    if manifest and manifest.migration and kind is Kind.UNFINISHED_UPGRADE:
+        # Between two renames an instance is only in the backup. A shadow may be half copied.
+        backup = root / Path(str(manifest.migration.get("backup_name"))).name
+        directories = [one if one.exists() else backup / one.name for one in directories]
+    for directory in directories:
+        identity_check.check_present(directory.resolve())
+    if extra := numbered - {one.name for one in directories}:
+        raise _incomplete(f"{count} instances in {root}", f"also {errors.some_of(extra)}")
+    return directories
+
+
+def _inspect(directory: Path, root: RootManifest | None, kind: Kind) -> SourceInstance:
+    database = database_check.read_database(directory)
+    may_be_legacy = kind in (Kind.LEGACY, Kind.UNFINISHED_UPGRADE)
+    required = FAMILIES[:VECTOR_DATA] if may_be_legacy else FAMILIES
+    database_check.check_families(directory, database, required)
+    database_check.check_tables(directory, database)
+    database_check.check_wals(directory, database, durable_sequence=0)
+    for table in database.tables:
+        (directory / table.file_name).open("rb").close()
+    if FAMILIES[VECTOR_DATA].name not in Rdict.list_cf(str(directory)):
+        return SourceInstance(directory, None)
+    legacy = _legacy_identity(directory) if may_be_legacy else None
+    return SourceInstance(directory, legacy or _current_identity(directory, root))
+
+
+def _legacy_identity(directory: Path) -> VectorIdentity | None:
+    try:
+        content = (directory / InstanceManifest.FILE_NAME).read_bytes()
+        return VectorIdentity.model_validate_json(content)
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
+def _current_identity(directory: Path, root: RootManifest | None) -> VectorIdentity:
+    manifest = identity_check.read_kiwi_manifest(InstanceManifest, directory)
+    if root is None:
+        raise _incomplete(f"{RootManifest.FILE_NAME} beside {directory}", "no such file")
+    # Not the root's digest: an upgrade that stopped may not have brought it up to date.
+    wanted = {"instance_id": int(directory.name), "root_manifest_id": root.manifest_id}
+    identity_check.compare(directory / manifest.FILE_NAME, wanted, manifest.model_dump())
+    return VectorIdentity(
+        storage_incarnation=manifest.storage_incarnation, next_generation=manifest.next_generation
+    )

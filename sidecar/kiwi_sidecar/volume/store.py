@@ -1,0 +1,196 @@
+"""Reads and writes a volume's one versioned value.
+
+There is one writer, and any number of readers that take no lock. `Store.state` is always a state
+that is on the disk.
+"""
+
+import json
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from kiwi_sidecar import metadata
+from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.kiwi.manifests import RootManifest
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.topology.state import FORMAT_VERSION, StoreState
+from kiwi_sidecar.volume import errors, fence, layout
+from kiwi_sidecar.volume.reasons import VolumeReason
+
+logger = logging.getLogger(__name__)
+
+Change = Callable[[StoreState], StoreState]
+
+_MAX_STATE_BYTES = 4 << 20
+
+
+def read_state(volume: Path) -> StoreState:
+    """Changes nothing, and works beside a writer."""
+    with _opening(volume), open_value(volume, read_only=True) as value:
+        return _decode(volume, value.read())
+
+
+def open_value(volume: Path, **options: Any) -> metadata.VersionedValue:
+    return metadata.VersionedValue(
+        volume / layout.META, "state", max_size=_MAX_STATE_BYTES, **options
+    )
+
+
+def write_first_state(volume: Path, state: StoreState) -> None:
+    with open_value(volume) as value:
+        value.write(_encode(state), persist=True)
+
+
+class Store:
+    """The writer. A write that fails raises `Refusal`, changes nothing, and can be tried again."""
+
+    def __init__(self, volume: Path, value: metadata.VersionedValue) -> None:
+        self.volume = volume
+        self._value = value
+        self._state = _decode(volume, value.read())
+        self._mutex = threading.RLock()
+
+    @classmethod
+    def open(cls, volume: Path) -> Self:
+        volume = volume.absolute()
+        read_state(volume)  # so that a volume we refuse is not even given a lock file
+        with _opening(volume):
+            try:
+                value = open_value(volume, create=False).open()
+            except OSError as error:
+                raise errors.unwritable(volume, error) from error
+            try:
+                return cls(volume, value)
+            except BaseException:
+                value.close()
+                raise
+
+    def close(self) -> None:
+        with self._mutex:
+            self._value.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def state(self) -> StoreState:
+        return self._state
+
+    def update(self, change: Change) -> StoreState:
+        """Durable on return. `change` runs under the lock, on the newest state."""
+        with self._mutex:
+            state = change(self._state)
+            with self._writing():
+                if state != self._state:
+                    self._value.write(_encode(state), persist=True)
+                    self._state = state
+            try:
+                self._value.reclaim()
+            except OSError as error:
+                logger.warning("Could not free old versions of the metadata: %s", error)
+            return state
+
+    def commit(self, change: Change) -> StoreState:
+        """Switches to another layout. It has happened if and only if this returns."""
+        with self._mutex:
+            state = change(self._state)
+            with self._writing():
+                sequence = self._value.last_committed + 1
+                try:
+                    self._value.prepare(sequence, _encode(state))
+                    failpoint("commit-prepared")
+                    self._value.confirm_committed(sequence)
+                except OSError:
+                    with suppress(OSError):  # then every later write tries it first
+                        self._value.abort(sequence)
+                    raise
+            self._state = state
+            failpoint("commit-confirmed")
+            try:
+                self.fence_former_epochs()
+            except Refusal as refusal:  # no engine starts until a later call succeeds
+                logger.warning("%s", refusal)
+            failpoint("commit-fenced")
+            return state
+
+    def fence_former_epochs(self) -> None:
+        """Call it before every engine start. Once it returns, a restart finds this same layout."""
+        with self._mutex, self._writing():
+            fence.raise_to(self.volume, self._state.epoch)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            # Takes back whatever a failed write may have left on the disk.
+            self._value.abort(self._value.last_committed + 1)
+            yield
+        except OSError as error:
+            raise errors.unwritable(self.volume, error) from error
+
+
+def _encode(state: StoreState) -> bytes:
+    content = state.model_dump_json().encode()
+    # `model_copy` validates nothing, and a state that cannot be read back would end the store.
+    StoreState.model_validate_json(content)
+    return content
+
+
+def _decode(volume: Path, content: bytes) -> StoreState:
+    try:
+        return StoreState.model_validate_json(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        found = f"{'.'.join(map(str, problem['loc'])) or 'its content'}: {problem['msg']}"
+    with suppress(ValueError, LookupError, TypeError):
+        if (version := json.loads(content)["format_version"]) != FORMAT_VERSION:
+            raise errors.unknown_format(f"volume format {version}, not {FORMAT_VERSION}")
+    raise errors.metadata_damaged(volume, found)
+
+
+@contextmanager
+def _opening(volume: Path) -> Iterator[None]:
+    with errors.reading(volume):
+        try:
+            if not (volume / layout.META).is_dir():
+                raise _no_state(volume)
+            yield
+        except metadata.NoValueError:
+            raise _no_state(volume) from None
+        except metadata.LockedError:
+            raise errors.in_use(volume, "another process writing its metadata") from None
+        except metadata.UnknownFormatError as error:
+            raise errors.unknown_format(str(error).rstrip(".")) from None
+        except (metadata.DamagedError, metadata.ScanLimitError) as error:
+            raise errors.metadata_damaged(volume, str(error).rstrip(".")) from None
+
+
+def _no_state(volume: Path) -> Refusal:
+    expected = f"a store at {volume}"
+    names = layout.contents(volume)
+    if not names:
+        return Refusal(
+            VolumeReason.VOLUME_EMPTY,
+            expected=expected,
+            found="an empty volume",
+            next_step="If the store has had data, attach its volume or restore a copy of it. "
+            "`kiwi-store init` makes a new, empty store.",
+        )
+    if layout.GENERATIONS in names:
+        return errors.metadata_damaged(volume, "data with no metadata")
+    is_kiwi = RootManifest.FILE_NAME in names or (volume / "0" / "CURRENT").exists()
+    return Refusal(
+        VolumeReason.VOLUME_FOREIGN,
+        expected=expected,
+        found="a plain Kiwi data directory" if is_kiwi else errors.some_of(names),
+        next_step=f"Take it over with `kiwi-store adopt NEW_VOLUME --from {volume}`."
+        if is_kiwi
+        else "Check the path, and which volume is mounted there.",
+    )
