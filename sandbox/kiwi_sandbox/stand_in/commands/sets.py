@@ -1,0 +1,54 @@
+"""Sets. They are stored exactly, but replies lose bytes that are not UTF-8."""
+
+from kiwi_sidecar.kiwi import rows  # isort: skip
+
+from kiwi_sandbox.stand_in.commands.table import command
+from kiwi_sandbox.stand_in.records import Draft
+from kiwi_sandbox.stand_in.resp import CommandError, lossy
+from kiwi_sandbox.stand_in.session import Session
+from kiwi_sidecar.kiwi.families import SET_DATA
+from kiwi_sidecar.topology.hashing import kiwi_slot
+
+
+def _set(session: Session, name: bytes) -> Draft:
+    return Draft(session.key(name), rows.SET)
+
+
+@command()
+def sadd(session: Session, name: bytes, first: bytes, *others: bytes) -> object:
+    draft = _set(session, name)
+    added = sum(draft.add(SET_DATA, member) for member in (first, *others))
+    draft.commit()
+    return added
+
+
+@command()
+def srem(session: Session, name: bytes, first: bytes, *others: bytes) -> object:
+    return _set(session, name).commit_without(SET_DATA, (first, *others))
+
+
+@command()
+def scard(session: Session, name: bytes) -> object:
+    if count := _set(session, name).meta.count:
+        return count
+    raise CommandError(f"ERR Key not found: {lossy(name).decode()}")
+
+
+@command()
+def sismember(session: Session, name: bytes, member: bytes) -> object:
+    return int(_set(session, name).row(SET_DATA, member) is not None)
+
+
+@command()
+def smembers(session: Session, name: bytes) -> list[bytes]:
+    return [lossy(member) for member in _set(session, name).stored.members()]
+
+
+@command()
+def sunion(session: Session, first: bytes, *others: bytes) -> object:
+    names = (first, *others)
+    if len(set(map(kiwi_slot, names))) > 1:
+        raise CommandError(
+            "ERR Invalid argument: CROSSSLOT Keys in request don't hash to the same slot"
+        )
+    return sorted({member for name in names for member in smembers(session, name)})

@@ -1,0 +1,69 @@
+"""Finds and runs a command. Its function's name and parameters are its name and arity."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from kiwi_sandbox.stand_in.arguments import wrong_arity
+from kiwi_sandbox.stand_in.records import WrongTypeError
+from kiwi_sandbox.stand_in.resp import CommandError
+from kiwi_sandbox.stand_in.session import Session
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.rocks import RocksError
+
+Handler = TypeVar("Handler", bound=Callable[..., object])
+
+WRONG_TYPE = "WRONGTYPE Operation against a key holding the wrong kind of value"
+
+
+@dataclass(frozen=True)
+class Command:
+    run: Callable[..., object]
+    fewest: int
+    most: float
+    wrong_type: str
+    needs_login: bool
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(
+    *, bare_wrong_type: bool = False, needs_login: bool = True
+) -> Callable[[Handler], Handler]:
+    """Kiwi puts `ERR` before `WRONGTYPE` in most commands, but not in all."""
+
+    def register(run: Handler) -> Handler:
+        signature = inspect.getfullargspec(run)
+        named = len(signature.args) - 1
+        COMMANDS[run.__name__.rstrip("_")] = Command(
+            run,
+            fewest=named - len(signature.defaults or ()),
+            most=math.inf if signature.varargs else named,
+            wrong_type=WRONG_TYPE if bare_wrong_type else f"ERR {WRONG_TYPE}",
+            needs_login=needs_login,
+        )
+        return run
+
+    return register
+
+
+def execute(session: Session, request: list[bytes]) -> object:
+    name, arguments = request[0].decode(errors="replace").lower(), request[1:]
+    found = COMMANDS.get(name)
+    if not session.is_admitted and (found is None or found.needs_login):
+        return CommandError("NOAUTH Authentication required.")
+    if found is None:
+        return CommandError(f"ERR unknown command `{name}`")
+    if not found.fewest <= len(arguments) <= found.most:
+        return wrong_arity(name)
+    try:
+        return found.run(session, *arguments)
+    except CommandError as error:
+        return error
+    except WrongTypeError:
+        return CommandError(found.wrong_type)
+    except (OSError, Refusal, RocksError) as error:
+        return CommandError(f"ERR {error}")

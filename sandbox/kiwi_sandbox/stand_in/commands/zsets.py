@@ -1,0 +1,93 @@
+"""Sorted sets. A member has one row with its score as text, and one that is ordered by score."""
+
+from kiwi_sidecar.kiwi import rows  # isort: skip
+
+import math
+
+from kiwi_sandbox.stand_in.arguments import SYNTAX_ERROR, finite, integer, pairs
+from kiwi_sandbox.stand_in.commands.table import command
+from kiwi_sandbox.stand_in.records import Draft
+from kiwi_sandbox.stand_in.resp import CommandError, number_text
+from kiwi_sandbox.stand_in.session import Session
+from kiwi_sidecar.kiwi.families import ZSET_DATA, ZSET_SCORE
+from kiwi_sidecar.kiwi.values import SCORE
+
+
+class SortedSet(Draft):
+    def __init__(self, session: Session, name: bytes) -> None:
+        super().__init__(session.key(name), rows.ZSET)
+
+    def score_of(self, member: bytes) -> float | None:
+        text = self.element(ZSET_DATA, member)
+        return None if text is None else float(text)
+
+    def set_score(self, member: bytes, score: float | None) -> int:
+        """None removes the member. Returns by how much the set grew."""
+        old = self.score_of(member)
+        if old == score:  # so 0 does not replace -0, whose row RocksDB takes for the same one
+            return 0
+        if old is not None:
+            self.set_row(ZSET_SCORE, SCORE.pack(old) + member, None)
+        if score is None:
+            return -self.remove(ZSET_DATA, member)
+        self.set_row(ZSET_SCORE, SCORE.pack(score) + member, b"")
+        return self.add(ZSET_DATA, member, number_text(score))
+
+
+@command()
+def zadd(session: Session, name: bytes, *arguments: bytes) -> object:
+    scores = {member: finite(score) for score, member in pairs("zadd", arguments)}
+    draft = SortedSet(session, name)
+    added = sum(draft.set_score(member, score) for member, score in scores.items())
+    draft.commit()
+    return added
+
+
+@command()
+def zincrby(session: Session, name: bytes, amount: bytes, member: bytes) -> object:
+    score, draft = finite(amount), SortedSet(session, name)
+    if (old := draft.score_of(member)) is not None:
+        score += old
+    if math.isinf(score):
+        raise CommandError("ERR ERR increment would produce NaN or Infinity")
+    draft.set_score(member, score)
+    draft.commit()
+    return number_text(score)
+
+
+@command()
+def zrem(session: Session, name: bytes, first: bytes, *others: bytes) -> object:
+    draft = SortedSet(session, name)
+    removed = -sum(draft.set_score(member, None) for member in (first, *others))
+    draft.commit()
+    return removed
+
+
+@command()
+def zcard(session: Session, name: bytes) -> object:
+    return SortedSet(session, name).meta.count
+
+
+@command()
+def zscore(session: Session, name: bytes, member: bytes) -> object:
+    return SortedSet(session, name).element(ZSET_DATA, member)
+
+
+@command()
+def zrank(session: Session, name: bytes, member: bytes) -> object:
+    members = [one for one, _ in SortedSet(session, name).stored.ranking()]
+    return members.index(member) if member in members else None
+
+
+@command()
+def zrange(session: Session, name: bytes, start: bytes, stop: bytes, *options: bytes) -> object:
+    first, last = integer(start), integer(stop)
+    if options and options[0].upper() != b"WITHSCORES":
+        raise CommandError(SYNTAX_ERROR)
+    ranking = SortedSet(session, name).stored.ranking()
+    if last < 0:
+        last = max(len(ranking) + last, 0)  # unlike in Redis, never before the first member
+    chosen = ranking[first : last + 1]
+    if options:
+        return [part for member, score in chosen for part in (member, number_text(score))]
+    return [member for member, _ in chosen]
