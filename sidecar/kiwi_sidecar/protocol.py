@@ -2,7 +2,8 @@
 
 Every call carries `Authorization: Bearer TOKEN`. `GET /v1/report` returns a `Report`.
 `PUT /v1/declaration` takes a `Declaration` and `PUT /v1/intent` an `Intent`; both can be repeated,
-and return the `Report` that follows, or 409 with a `Finding`.
+and return the `Report` that follows, or 409 with a `Finding`. So does `POST /v1/abort`, which ends
+any reshard that has not switched. A wrong token gets 401, and a malformed body 400.
 """
 
 from uuid import UUID
@@ -14,10 +15,11 @@ from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.topology.placement import Manifest
 from kiwi_sidecar.topology.progress import Progress
 from kiwi_sidecar.topology.request import ReshardRequest
-from kiwi_sidecar.topology.state import Outcome, Phase, Plan
+from kiwi_sidecar.topology.state import Outcome, Phase, Plan, StoreState
 
 API_PORT = 9379
 ENGINE_PORT = 6379
+STORE_DIRECTORY = "kiwistore"  # at the root of the claim
 
 
 class Message(BaseModel):
@@ -59,7 +61,7 @@ class Report(Message):
     phase: Phase | None  # None until the volume has been judged
     serving: bool = False  # the engine answers
     declaration: Declaration | None = None  # the one in force
-    refusal: Finding | None = None
+    refusal: Finding | None = None  # why no engine serves
     warnings: tuple[Finding, ...] = ()
     # From the disk, also when refused, as far as it can be read.
     store_id: UUID | None = None
@@ -69,3 +71,26 @@ class Report(Message):
     former_topologies: tuple[Topology, ...] = ()
     reshard: ReshardReport | None = None
     last_reshard: Outcome | None = None
+
+
+def report_of(state: StoreState, progress: Progress | None = None) -> Report:
+    """What the state alone can tell."""
+    reshard = None
+    if state.reshard:
+        reshard = ReshardReport(
+            request=state.reshard.request,
+            plan=state.reshard.plan,
+            committed=state.reshard.is_committed,
+            progress=progress or Progress(),
+        )
+    return Report(
+        phase=state.phase,
+        warnings=state.warnings,
+        store_id=state.store_id,
+        epoch=state.epoch,
+        topology=state.topology,
+        manifest=state.layout.placement.manifest,
+        former_topologies=state.former_topologies,
+        reshard=reshard,
+        last_reshard=state.last_reshard,
+    )

@@ -8,6 +8,7 @@ import click
 from kiwi_sidecar.topology.model import MAX_INSTANCES, Routing
 
 INSTANCE_COUNT = click.IntRange(1, MAX_INSTANCES)
+PORT = click.IntRange(1024, 65535)  # Kiwi takes no lower one
 PATH = click.Path(path_type=Path, resolve_path=True, readable=False)
 
 
@@ -44,4 +45,12 @@ routing_option = click.option(
     default=Routing.KIWI,
     show_default="kiwi",
     help="How a key finds its instance.",
+)
+start_timeout_option = click.option(
+    "--start-timeout",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    default=120,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long the engine may take to answer. It doubles after each failure.",
 )

@@ -6,6 +6,7 @@
 # RUN_DIR/starts          a line for each start of this script: TOKEN PID
 # RUN_DIR/launch-TOKEN-NAME/, made by the sidecar for one engine process:
 #     kiwi.conf           its config
+#     author              a FIFO that has a reader for as long as that sidecar lives
 #     alive               a FIFO that has a reader for as long as the process lives
 #     taken               created once, by us to obey the order or by the sidecar to revoke it
 #     pid, status, log    its process id, exit status and latest output
@@ -31,6 +32,10 @@ start() {
     set -C
     { true >"$1/taken"; } 2>/dev/null || exit
     set +C
+    # An order dies with its sidecar, whose gate pass may no longer hold: this write then fails.
+    exec 5<>"$1/author" 6>"$1/author" 5<&-
+    echo >&6 || exit
+    exec 6>&-
     {
         kiwi -c "$1/kiwi.conf" &
         echo "$!" >"$1/pid"

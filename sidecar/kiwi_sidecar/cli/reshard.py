@@ -1,0 +1,183 @@
+import shlex
+import time
+from pathlib import Path
+
+import click
+
+from kiwi_sidecar.cli import options, output
+from kiwi_sidecar.protocol import Report, report_of
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.reshard.planning import make_plan
+from kiwi_sidecar.service.drivers import Driver, driver_for
+from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.topology.model import Routing, Topology
+from kiwi_sidecar.topology.progress import Progress
+from kiwi_sidecar.topology.request import Origin, ReshardRequest
+from kiwi_sidecar.topology.state import Outcome, Result, StoreState
+from kiwi_sidecar.volume.store import read_state
+
+EXIT_INTERRUPTED = 130
+_POLL_SECONDS = 0.1
+
+
+@click.command()
+@options.volume_argument
+@click.option("--to", type=options.INSTANCE_COUNT, help="The new number of instances.")
+@click.option("--routing", type=options.RoutingName(), help="The new routing.")
+@click.option("--rate-limit", type=options.ByteSize(), help="Bytes to read a second, like 50Mi.")
+@click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
+@click.option("--abort", is_flag=True, help="Drop a reshard that has not switched yet.")
+def command(
+    volume: Path,
+    to: int | None,
+    routing: Routing | None,
+    rate_limit: int | None,
+    dry_run: bool,
+    abort: bool,
+) -> None:
+    """Reshard the store in VOLUME, and wait for the end. With no target, resume.
+
+    If a sidecar is serving the store, it does the work while the store goes on serving.
+    """
+    if abort:
+        if to or routing or rate_limit or dry_run:
+            raise click.UsageError("--abort goes with no other option but --json.")
+        _abort(volume)
+        return
+    state = read_state(volume)
+    request = _request(state, to, routing, rate_limit)
+    if dry_run:
+        _show_plan(volume, state, request)
+    else:
+        run_reshard(volume, request, resuming=to is None and routing is None)
+
+
+def run_reshard(volume: Path, request: ReshardRequest, *, resuming: bool = False) -> None:
+    """Waits for the end and prints the result. Raises `Refusal` unless the target is reached."""
+    earlier = read_state(volume).last_reshard
+    is_online = False
+    try:
+        with driver_for(volume) as driver:
+            is_online = driver.is_online
+            if not resuming or driver.report().reshard:
+                driver.submit(request)
+            report = _await_end(driver, request)
+    except KeyboardInterrupt:
+        again = f"kiwi-store reshard {shlex.quote(str(volume))}"
+        fate = "goes on in the sidecar" if is_online else "is paused"
+        click.echo(
+            f"\nThe reshard {fate}. To see it to its end: {again}\nTo drop it: {again} --abort",
+            err=True,
+        )
+        raise click.exceptions.Exit(EXIT_INTERRUPTED) from None
+    outcome = report.last_reshard
+    if outcome and earlier and outcome.started_at == earlier.started_at:
+        outcome = None
+    _show_result(report, request, outcome)
+
+
+def _request(
+    state: StoreState, to: int | None, routing: Routing | None, rate_limit: int | None
+) -> ReshardRequest:
+    """What is not given stays as the running reshard has it, or else as the store has it."""
+    running = state.reshard.request if state.reshard else None
+    basis = running.target if running else state.topology
+    target = Topology(db_instance_num=to or basis.db_instance_num, routing=routing or basis.routing)
+    resumed = running if running and running.target == target else None
+    return ReshardRequest(
+        target=target,
+        origin=Origin.COMMAND,
+        repair=bool(resumed and resumed.repair),
+        rate_limit_bytes=rate_limit or (resumed.rate_limit_bytes if resumed else None),
+    )
+
+
+def _await_end(driver: Driver, request: ReshardRequest) -> Report:
+    waited_for = None
+    with output.progress_bar(f"To {request.target}") as advance:
+        while (report := driver.report()).reshard:
+            if report.reshard.request.target != request.target:
+                break  # ours has ended, and somebody has begun another
+            progress = report.reshard.progress
+            advance(progress.share, f"{report.phase}  {_describe_progress(progress)}")
+            if progress.waiting_for and progress.waiting_for.reason != waited_for:
+                output.show_warnings([progress.waiting_for])
+                waited_for = progress.waiting_for.reason
+            time.sleep(_POLL_SECONDS)
+    return report
+
+
+def _describe_progress(progress: Progress) -> str:
+    parts = [progress.step]
+    if progress.bytes_per_second:
+        parts.append(f"{output.format_bytes(progress.bytes_per_second)}/s")
+    if progress.seconds_left:
+        parts.append(f"{progress.seconds_left:.0f} s left")
+    return ", ".join(filter(None, parts))
+
+
+def _show_result(report: Report, request: ReshardRequest, outcome: Outcome | None) -> None:
+    has_arrived = report.topology == request.target
+    has_stopped = outcome is not None and outcome.result is not Result.FINISHED
+    if not has_arrived or (request.repair and has_stopped):
+        if outcome and outcome.cause:
+            raise Refusal(**outcome.cause.model_dump())
+        raise Refusal(
+            ServiceReason.RESHARD_ABORTED,
+            expected=f"the reshard to {request.target} to finish",
+            found=f"that it was aborted, so the store has {report.topology}",
+            next_step="Repeat the command to start it again.",
+        )
+    if outcome is None or has_stopped:
+        _emit(report, outcome, f"The store has {report.topology}. There is nothing to move.")
+        return
+    seconds = (outcome.ended_at - outcome.started_at).total_seconds()
+    text = f"The store now has {report.topology}. That took {seconds:.1f} s"
+    if outcome.pause_seconds is not None:
+        text += f", of which clients waited {outcome.pause_seconds:.2f} s"
+    _emit(report, outcome, f"{text}.")
+
+
+def _abort(volume: Path) -> None:
+    was_running = read_state(volume).reshard is not None
+    with driver_for(volume) as driver:
+        driver.abort()
+        report = driver.report()
+    text = "Aborted the reshard." if was_running else "No reshard is in progress."
+    outcome = report.last_reshard if was_running else None
+    _emit(report, outcome, f"{text} The store has {report.topology}.")
+
+
+def _emit(report: Report, outcome: Outcome | None, text: str) -> None:
+    assert report.manifest and report.topology
+    document = {
+        "result": outcome.result if outcome else None,
+        "routing": report.topology.routing,
+        **report.manifest.model_dump(),
+        "phase": report.phase,
+        "epoch": report.epoch,
+        "last_reshard": report.last_reshard,
+    }
+    output.emit(document, text)
+
+
+def _show_plan(volume: Path, state: StoreState, request: ReshardRequest) -> None:
+    if state.reshard and state.reshard.request.target == request.target:
+        plan = state.reshard.plan
+    elif request.target == state.topology:
+        _emit(report_of(state), None, f"The store has {state.topology}. There is nothing to move.")
+        return
+    else:
+        plan = make_plan(volume, state, request)
+    rows = {
+        "From": plan.source,
+        "To": plan.target,
+        "Slots that move": f"{plan.moving_slots:,}",
+        "Data that moves": output.format_bytes(plan.moving_bytes),
+        "Data to copy": output.format_bytes(plan.copied_bytes),
+        "Disk needed": output.format_bytes(plan.disk_bytes_needed),
+        "Memory needed": output.format_bytes(plan.memory_bytes_needed),
+        "Estimated time": f"{plan.estimated_seconds:.0f} s",
+        "Digest": plan.digest,
+    }
+    output.emit(plan, "\n".join([output.table(rows), *plan.behaviour_changes]))

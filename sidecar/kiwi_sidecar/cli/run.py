@@ -1,0 +1,101 @@
+import shutil
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from kiwi_sidecar.cli import options, output
+from kiwi_sidecar.kiwi.settings import MAX_PASSWORD_BYTES, check_settings, parse_password
+from kiwi_sidecar.protocol import Report
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.service.local import ADDRESS, serve_locally
+from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.topology.model import Routing, Topology
+
+
+def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for pair in pairs:
+        key, separator, value = pair.partition("=")
+        if not separator or " " in key:
+            raise click.BadParameter("write each setting as KEY=VALUE.")
+        if settings.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key!r} is given two values.")
+    return settings
+
+
+@click.command()
+@options.volume_argument
+@options.instances_option
+@click.option("--port", type=options.PORT, required=True, help="On 127.0.0.1.")
+@options.routing_option
+@click.option("--engine", default="kiwi", metavar="PATH", help="Default: kiwi from PATH.")
+@click.option("--password-file", type=click.File("rb"), help="Require this file's password.")
+@click.option(
+    "--config",
+    multiple=True,
+    callback=_parse_settings,
+    metavar="KEY=VALUE",
+    help="A Kiwi setting. May be repeated.",
+)
+@options.start_timeout_option
+def command(
+    volume: Path,
+    instances: int,
+    port: int,
+    routing: Routing,
+    engine: str,
+    password_file: BinaryIO | None,
+    config: dict[str, str],
+    start_timeout: float,
+) -> None:
+    """Serve the store in VOLUME until interrupted, with the gate and online resharding."""
+    check_settings(config)
+    password = parse_password(password_file.read(2 * MAX_PASSWORD_BYTES)) if password_file else None
+    declared = Topology(db_instance_num=instances, routing=routing)
+    context = click.get_current_context()
+
+    def announce(report: Report) -> None:
+        warnings = (*_outdated(declared, report.topology), *report.warnings)
+        with context.scope(cleanup=False):
+            output.show_warnings(warnings)
+            output.emit(
+                {"serving": True, "address": ADDRESS, "port": port, "warnings": warnings},
+                f"Serving {report.topology} on {ADDRESS}:{port}. Ctrl-C stops it.",
+            )
+
+    serve_locally(
+        volume,
+        declared,
+        port=port,
+        engine=_find_engine(engine),
+        password=password,
+        settings=config,
+        start_timeout_seconds=start_timeout,
+        announce=announce,
+    )
+
+
+def _find_engine(name: str) -> Path:
+    if found := shutil.which(name):
+        return Path(found).absolute()
+    raise Refusal(
+        ServiceReason.ENGINE_MISSING,
+        expected=f"the program {name}" + ("" if "/" in name else " on PATH"),
+        found="none that can be run",
+        next_step="Install Kiwi, or name it with --engine. To try things without Kiwi, "
+        "use `--engine kiwi-stand-in`.",
+    )
+
+
+def _outdated(declared: Topology, actual: Topology | None) -> list[Finding]:
+    if actual is None or actual == declared:
+        return []
+    return [
+        Finding(
+            reason=ServiceReason.TOPOLOGY_OUTDATED,
+            expected=str(declared),
+            found=f"that a reshard has taken the store to {actual}",
+            next_step=f"It is served as it is. Next time use --instances {actual.db_instance_num}.",
+        )
+    ]

@@ -1,0 +1,50 @@
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from pathlib import Path
+
+import click
+
+from kiwi_sidecar.cli import options
+from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT
+from kiwi_sidecar.service.restarts import fork_and_keep_restarting
+
+# Left unresolved: the kubelet updates a mounted file by swapping the link that leads to it.
+_MOUNTED_FILE = click.Path(path_type=Path, readable=False)
+_DIRECTORY = click.Path(path_type=Path, exists=True, file_okay=False, resolve_path=True)
+
+
+@click.command()
+@click.option("--claim", type=_DIRECTORY, required=True, help="Where the claim is mounted.")
+@click.option("--run-dir", type=_DIRECTORY, required=True, help="Shared with the launcher.")
+@click.option("--declaration", type=_MOUNTED_FILE, required=True, help="What the store should be.")
+@click.option("--token-file", type=_MOUNTED_FILE, required=True, help="The API's bearer token.")
+@click.option("--password-file", type=_MOUNTED_FILE, required=True, help="The engine's password.")
+@click.option("--bind", type=ip_address, required=True, help="The API's and the engine's address.")
+@click.option("--port", type=options.PORT, default=ENGINE_PORT, help="The engine's port.")
+@click.option("--api-port", type=options.PORT, default=API_PORT, help="The API's port.")
+@options.start_timeout_option
+def command(
+    claim: Path,
+    run_dir: Path,
+    declaration: Path,
+    token_file: Path,
+    password_file: Path,
+    bind: IPv4Address | IPv6Address,
+    port: int,
+    api_port: int,
+    start_timeout: float,
+) -> None:
+    """Supervise the store of a pod."""
+    fork_and_keep_restarting()
+    from kiwi_sidecar.service.pod import serve_pod  # the waiting parent stays small
+
+    serve_pod(
+        claim=claim,
+        run_dir=run_dir,
+        declaration=declaration,
+        token_file=token_file,
+        password_file=password_file,
+        address=str(bind),
+        port=port,
+        api_port=api_port,
+        start_timeout_seconds=start_timeout,
+    )

@@ -1,0 +1,104 @@
+"""The two ways in which a command runs a reshard: through the volume's sidecar, or by itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+import tenacity
+
+from kiwi_sidecar.protocol import Intent, Report, report_of
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.reshard.resharder import Resharder
+from kiwi_sidecar.service import control_socket
+from kiwi_sidecar.service.client import ControlClient, SidecarAway
+from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.topology.request import ReshardRequest
+from kiwi_sidecar.volume import gate
+from kiwi_sidecar.volume.store import Store
+
+_PATIENCE_SECONDS = 15  # a pod's control process is back within this after a crash
+
+
+class Driver(Protocol):
+    is_online: bool
+
+    def report(self) -> Report: ...
+
+    def submit(self, request: ReshardRequest) -> None: ...
+
+    def abort(self) -> None: ...
+
+
+@contextmanager
+def driver_for(volume: Path) -> Iterator[Driver]:
+    if stream := control_socket.connect(volume, _PATIENCE_SECONDS):
+        stream.close()
+        try:
+            yield _Online(ControlClient(volume))
+        except SidecarAway:
+            raise Refusal(
+                ServiceReason.SIDECAR_GONE,
+                expected=f"an answer from the sidecar of {volume}",
+                found=f"none in {_PATIENCE_SECONDS} s",
+                next_step="Start it again, and it resumes any reshard. Then repeat this command.",
+            ) from None
+        return
+    with Store.open(volume) as store:
+        gate.check(volume, store.state, topologies=[store.state.topology], accept_former=False)
+        with Resharder(store, None) as resharder:
+            yield _Offline(store, resharder)
+
+
+def _is_passing(error: BaseException) -> bool:
+    reason = error.reason if isinstance(error, Refusal) else None
+    return isinstance(error, SidecarAway) or reason == ServiceReason.NOT_READY
+
+
+_patiently = tenacity.retry(
+    retry=tenacity.retry_if_exception(_is_passing),
+    wait=tenacity.wait_fixed(0.1),
+    stop=tenacity.stop_after_delay(_PATIENCE_SECONDS),
+    reraise=True,
+)
+
+
+class _Online:
+    is_online = True
+
+    def __init__(self, client: ControlClient) -> None:
+        self._client = client
+
+    @_patiently
+    def report(self) -> Report:
+        report = self._client.report()
+        # A reshard outlives an engine that fails, but not a volume that the gate refuses.
+        if report.refusal and report.refusal.reason != ServiceReason.ENGINE_FAILED:
+            raise Refusal(**report.refusal.model_dump())
+        if report.epoch is None:
+            raise SidecarAway
+        return report
+
+    @_patiently
+    def submit(self, request: ReshardRequest) -> None:
+        self._client.intend(Intent(epoch=self.report().epoch or 0, request=request))
+
+    @_patiently
+    def abort(self) -> None:
+        self._client.abort()
+
+
+class _Offline:
+    is_online = False
+
+    def __init__(self, store: Store, resharder: Resharder) -> None:
+        self._store, self._resharder = store, resharder
+
+    def report(self) -> Report:
+        return report_of(self._store.state, self._resharder.progress)
+
+    def submit(self, request: ReshardRequest) -> None:
+        self._resharder.submit(request)
+
+    def abort(self) -> None:
+        self._resharder.abort()

@@ -1,0 +1,69 @@
+"""The control process of `kiwi-store run`. Unlike a pod's, it ends on a refusal."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+from kiwi_sidecar.protocol import Declaration, Report
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.service import api, control_socket, process
+from kiwi_sidecar.service.declarations import Declared
+from kiwi_sidecar.service.engine import LAUNCHER_ABSENT
+from kiwi_sidecar.service.local_launcher import running_launcher
+from kiwi_sidecar.service.supervisor import Supervisor
+from kiwi_sidecar.service.terms import Site
+from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.volume.store import read_state
+
+ADDRESS = "127.0.0.1"
+
+
+def serve_locally(
+    volume: Path,
+    topology: Topology,
+    *,
+    port: int,
+    engine: Path,
+    password: str | None,
+    settings: Mapping[str, str],
+    start_timeout_seconds: float,
+    announce: Callable[[Report], None],
+) -> None:
+    """Calls `announce` when the engine first serves."""
+    process.start_logging()
+    store_id = read_state(volume).store_id
+    declared = Declared(Declaration(topology=topology, store_id=store_id, config=dict(settings)))
+    with control_socket.listen(volume) as listener, running_launcher(volume, engine) as launcher:
+        supervisor = Supervisor(
+            Site(volume, ADDRESS, port, lambda: password),
+            launcher,
+            lambda: declared,
+            start_timeout_seconds=start_timeout_seconds,
+        )
+        process.serve(
+            supervisor,
+            partial(_supervise, supervisor, announce),
+            [partial(api.serve_socket, supervisor, listener)],
+        )
+
+
+def _supervise(supervisor: Supervisor, announce: Callable[[Report], None]) -> None:
+    engine, has_served = supervisor.engine, False
+    engine.take_over()
+    try:
+        while not supervisor.closing.is_set():
+            supervisor.step()
+            report, refusal = supervisor.report(), supervisor.verdict.refusal
+            if refusal and not (has_served and engine.terms):
+                raise Refusal(**refusal.model_dump())
+            # A reshard whose new generation does not start needs the time to go back.
+            if engine.failure and not (has_served or report.reshard or engine.is_held):
+                raise engine.failure
+            if engine.misses_launcher and not has_served:
+                raise Refusal(**LAUNCHER_ABSENT.model_dump())
+            if report.serving and report.phase and not has_served:
+                has_served = True
+                announce(report)
+    finally:
+        # An engine that an earlier run left serving is not stopped by a mistyped command.
+        supervisor.end_session(stop_engine=supervisor.closing.is_set())

@@ -1,0 +1,61 @@
+"""The control process of a pod. It never stops the engine on its way out: the launcher does."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from kiwi_sidecar.kiwi.settings import parse_password
+from kiwi_sidecar.protocol import STORE_DIRECTORY
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.service import api, control_socket, process
+from kiwi_sidecar.service.declarations import PodDeclarations
+from kiwi_sidecar.service.orders import Launcher
+from kiwi_sidecar.service.supervisor import Supervisor
+from kiwi_sidecar.service.terms import Site
+
+
+def serve_pod(
+    *,
+    claim: Path,
+    run_dir: Path,
+    declaration: Path,
+    token_file: Path,
+    password_file: Path,
+    address: str,
+    port: int,
+    api_port: int,
+    start_timeout_seconds: float,
+) -> None:
+    process.start_logging()
+    volume = claim / STORE_DIRECTORY
+    declarations = PodDeclarations(declaration, run_dir)
+    supervisor = Supervisor(
+        Site(volume, address, port, lambda: parse_password(password_file.read_bytes())),
+        Launcher(run_dir),
+        declarations.current,
+        start_timeout_seconds=start_timeout_seconds,
+    )
+
+    def supervise() -> None:
+        supervisor.engine.take_over()
+        while not supervisor.closing.is_set():
+            supervisor.step()
+        supervisor.end_session()
+
+    async def serve_commands() -> None:
+        # Whoever else has the socket also has the volume, which the gate reports.
+        while True:
+            with suppress(Refusal), control_socket.listen(volume) as listener:
+                await api.serve_socket(supervisor, listener)
+            await asyncio.sleep(1)
+
+    serve_operator = partial(
+        api.serve_operator,
+        supervisor,
+        declarations,
+        address=address,
+        port=api_port,
+        token_file=token_file,
+    )
+    process.serve(supervisor, supervise, [serve_operator, serve_commands])

@@ -1,0 +1,56 @@
+"""Has the user's own Kiwi open a clone of a new generation, while the real one still serves."""
+
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.service import probe
+from kiwi_sidecar.service.orders import Terms
+from kiwi_sidecar.service.reasons import ServiceReason
+
+_LOOPBACK = "127.0.0.1"
+_REPLY_SECONDS = 30
+# It shares the container's memory limit and processors with the engine that serves.
+_FRUGAL = {
+    "memory": "8MB",
+    "share-block-cache": "yes",
+    "rocksdb-write-buffer-size": str(4 << 20),
+    "rocksdb-max-background-jobs": "1",
+    "runtime-network-threads": "1",
+    "runtime-storage-threads": "2",
+}
+
+
+def rehearsal_terms(data_dir: Path, db_instance_num: int, settings: Mapping[str, str]) -> Terms:
+    return Terms(
+        store_id=None,
+        data_dir=data_dir,
+        db_instance_num=db_instance_num,
+        address=_LOOPBACK,
+        port=probe.free_port(_LOOPBACK),
+        password=secrets.token_hex(16),
+        settings={**settings, **_FRUGAL},
+    )
+
+
+def check_types(terms: Terms, types: Mapping[bytes, str]) -> None:
+    """Names no key: keys are the user's data, and a refusal reaches Events."""
+    try:
+        with probe.logged_in(terms, _REPLY_SECONDS) as connection:
+            for key, expected in types.items():
+                reply = connection.call(b"TYPE", key)
+                if reply != expected.encode():
+                    found = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
+                    raise failed(f"one that answers TYPE with '{found}' for a {expected} key")
+    except (OSError, probe.WrongAnswer) as error:
+        raise failed(f"one that stopped answering ({error})") from None
+
+
+def failed(found: str) -> Refusal:
+    return Refusal(
+        ServiceReason.REHEARSAL_FAILED,
+        expected="an engine that serves a clone of the new generation",
+        found=found,
+        next_step="The store is as it was. Check Kiwi's version and memory limit, then try again.",
+    )

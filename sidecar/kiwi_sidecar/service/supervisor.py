@@ -1,0 +1,292 @@
+"""Keeps one store serving, or says why it will not.
+
+Each pass reads the declaration, judges the volume if that is due, and takes one step. No engine
+starts without a gate pass made for that start. What would be refused at a start is only a warning
+while an engine serves. A refused volume is left unlocked, and judged again until it is mended.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.protocol import Declaration, Intent, Report
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.service.bootstrap import bootstrap, store_lost
+from kiwi_sidecar.service.declarations import Declared
+from kiwi_sidecar.service.engine import SupervisedEngine
+from kiwi_sidecar.service.failures import as_refusals
+from kiwi_sidecar.service.orders import Launcher, Terms
+from kiwi_sidecar.service.probe import check_port_is_free
+from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.service.reports import Verdict, report_of_service
+from kiwi_sidecar.service.session import Session
+from kiwi_sidecar.service.terms import Site, choose_terms
+from kiwi_sidecar.topology.state import StoreState
+from kiwi_sidecar.volume import gate
+from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_sidecar.volume.store import read_state
+
+log = logging.getLogger(__name__)
+
+_PASS_SECONDS = 0.1
+_REJUDGE_SECONDS = 1
+_REJUDGE_COST_FACTOR = 20  # a slow judgement, such as a failed adoption, is made less often
+_LONGEST_REJUDGE_SECONDS = 60
+
+
+class Supervisor:
+    def __init__(
+        self,
+        site: Site,
+        launcher: Launcher,
+        read_declaration: Callable[[], Declared],
+        *,
+        start_timeout_seconds: float,
+    ) -> None:
+        self.closing = threading.Event()
+        self.engine = SupervisedEngine(
+            launcher,
+            admit=self._admit_switch,
+            start_timeout_seconds=start_timeout_seconds,
+            closing=self.closing,
+        )
+        self.verdict = Verdict()
+        self._site = site
+        self._read_declaration = read_declaration
+        self._session: Session | None = None
+        self._session_lock = threading.Lock()  # a request must not meet a store that is closing
+        self._accepted: Declaration | None = None  # the latest that passed the gate
+        self._state: StoreState | None = None  # as last read, for the report of a refusal
+        self._judged: object = None
+        self._rejudge_at = 0.0
+        self._synced_stops = 0
+        self._terms_warnings: list[Finding] = []
+        self._wake = threading.Event()
+
+    # From any thread.
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def close(self) -> None:
+        self.closing.set()
+        self.wake()
+
+    def report(self) -> Report:
+        return report_of_service(self.verdict, self._session, self.engine, self._terms_warnings)
+
+    def intend(self, intent: Intent) -> None:
+        with self._session_lock:
+            session = self._open_session()
+            if (epoch := session.store.state.epoch) != intent.epoch:
+                raise Refusal(
+                    ServiceReason.EPOCH_MOVED,
+                    expected=f"epoch {intent.epoch}, at which the request was made",
+                    found=f"epoch {epoch}",
+                    next_step="Look at the store again, and repeat the request if it still holds.",
+                )
+            if intent.request is None:
+                session.resharder.withdraw()
+            elif objection := self.verdict.refusal:
+                raise Refusal(**objection.model_dump())
+            else:
+                session.resharder.submit(intent.request)
+
+    def abort(self) -> None:
+        with self._session_lock:
+            self._open_session().resharder.abort()
+
+    # From the one thread that supervises.
+
+    def step(self) -> None:
+        """One pass, and the wait for the next."""
+        self._wake.clear()
+        self.engine.watch()
+        with self.engine.turn:
+            keeps_session = self.engine.is_held or self._act()
+        if not keeps_session:
+            self.end_session()
+        if not self.engine.is_starting:  # or else `watch` does the waiting
+            self._wake.wait(_PASS_SECONDS)
+
+    def end_session(self, *, stop_engine: bool = False) -> None:
+        def stop() -> None:
+            if stop_engine:
+                with self.engine.turn:
+                    self.engine.halt()
+                    self._sync_after_stop()
+
+        with self._session_lock:
+            if self._session:
+                self._session.end(stop)
+            else:
+                stop()
+            self._session = self._accepted = None
+
+    def _act(self) -> bool:
+        """Returns whether the store may stay open."""
+        began, declared = time.monotonic(), None
+        try:
+            with as_refusals():
+                declared = self._read_declaration()
+                if declared != self.verdict.declared:
+                    self.engine.forgive()
+                if declared.declaration.stopped:
+                    self.engine.halt()
+                    self.engine.stopped_for_switch = False
+                self._sync_after_stop()
+                if self.engine.terms is None:
+                    return self._tend_stopped(declared)
+                if not self.engine.is_starting:  # its recovery is rewriting what the gate reads
+                    self._tend_running(declared)
+                return True
+        except Refusal as refusal:
+            if refusal.finding != self.verdict.refusal:
+                log.warning("%s", refusal)
+            self.verdict = Verdict(declared, self._state, refusal.finding)
+            self._judge_again(began)
+            return self.engine.terms is not None
+
+    def _tend_running(self, declared: Declared) -> None:
+        declaration, began = declared.declaration, time.monotonic()
+        if self._is_judgement_due(declared):
+            state = self._state = self._session.store.state if self._session else self._read_state()
+            if state is None:
+                raise store_lost(declaration)
+            warnings = self._pass_gate(declaration, state, serving=True)
+            self._accept(declaration)
+            self.verdict = Verdict(declared, state, None, warnings)
+            if warnings:
+                self._judge_again(began)
+        if self._session and self.engine.is_serving and not self.verdict.refusal:
+            terms = self._choose_terms(self._session.store.state, declaration)
+            if terms != self.engine.terms and declaration.store_id:
+                if self.engine.terms and terms.port != self.engine.terms.port:
+                    check_port_is_free(terms)
+                log.info("Restarting the engine, whose settings or password have changed")
+                self.engine.halt()
+                self.wake()
+
+    def _tend_stopped(self, declared: Declared) -> bool:
+        declaration, began = declared.declaration, time.monotonic()
+        # A reshard that took the engine away owes it back, whatever has been declared since.
+        judged = (self.engine.stopped_for_switch and self._accepted) or declaration
+        token = self.engine.token_if_due() if judged.store_id and not declaration.stopped else None
+        if not self._is_judgement_due(declared) and (token is None or self.verdict.refusal):
+            return True
+        state = self._read_state() or self._fill_volume(declared)
+        if state is None:
+            self.verdict = Verdict(declared)
+            self._judge_again(began)
+            return False
+        warnings = self._pass_gate(judged, state, serving=False)
+        self._choose_terms(state, declaration)
+        self._accept(judged)
+        if self._session and not self._session.agrees_with(state):
+            self._judged = None
+            return False
+        if token:
+            self.engine.launch(token, self._fenced_terms(declaration))
+        self.verdict = Verdict(declared, state, None, warnings)
+        if token and self.engine.terms and not warnings:
+            self._judged = self._subject(declared)
+        else:
+            self._judge_again(began)
+        return True
+
+    def _subject(self, declared: Declared) -> object:
+        epoch = self._session.store.state.epoch if self._session else None
+        return declared, self.engine.terms is None, epoch
+
+    def _is_judgement_due(self, declared: Declared) -> bool:
+        subject = self._subject(declared)
+        if subject == self._judged and time.monotonic() < self._rejudge_at:
+            return False
+        self._judged, self._rejudge_at = subject, float("inf")
+        return True
+
+    def _judge_again(self, began: float) -> None:
+        now = time.monotonic()
+        delay = max(_REJUDGE_SECONDS, (now - began) * _REJUDGE_COST_FACTOR)
+        self._rejudge_at = now + min(delay, _LONGEST_REJUDGE_SECONDS)
+
+    def _read_state(self) -> StoreState | None:
+        """None if the volume is empty."""
+        self._state = None
+        try:
+            self._state = read_state(self._site.volume)
+        except Refusal as refusal:
+            if refusal.reason != VolumeReason.VOLUME_EMPTY:
+                raise
+        return self._state
+
+    def _fill_volume(self, declared: Declared) -> StoreState | None:
+        if declared.declaration.store_id:
+            raise store_lost(declared.declaration)
+        if not declared.was_sent:
+            return None
+        if self.verdict.declared != declared:
+            self.verdict = Verdict(declared)
+        bootstrap(self._site.volume, declared.declaration, self.closing)
+        return self._read_state()
+
+    def _pass_gate(
+        self, declaration: Declaration, state: StoreState, *, serving: bool
+    ) -> tuple[Finding, ...]:
+        return gate.check(
+            self._site.volume,
+            state,
+            topologies=[one for one in (declaration.topology, declaration.reshard_topology) if one],
+            accept_former=True,
+            store_id=declaration.store_id,
+            serving=serving,
+        )
+
+    def _accept(self, declaration: Declaration) -> None:
+        if declaration.store_id is None:
+            return
+        self._accepted = declaration
+        if self._session is None:
+            self._session = Session(self._site.volume, self.engine)
+            self._session.begin()
+
+    def _admit_switch(self) -> Terms | None:
+        """Goes by the accepted declaration, so that a bad edit cannot strand a switch."""
+        assert self._session and self._accepted
+        declared = self.verdict.declared
+        if declared and declared.declaration.stopped:
+            return None
+        self._pass_gate(self._accepted, self._session.store.state, serving=False)
+        return self._fenced_terms(self._accepted)
+
+    def _fenced_terms(self, declaration: Declaration) -> Terms:
+        assert self._session
+        terms = self._choose_terms(self._session.store.state, declaration)
+        self._session.store.fence_former_epochs()
+        failpoint("engine-admitted")
+        return terms
+
+    def _choose_terms(self, state: StoreState, declaration: Declaration) -> Terms:
+        terms, self._terms_warnings = choose_terms(
+            self._site, state, declaration.config, self.engine
+        )
+        return terms
+
+    def _sync_after_stop(self) -> None:
+        if self._session and self.engine.terms is None and self._synced_stops != self.engine.stops:
+            self._session.sync()
+        self._synced_stops = self.engine.stops
+
+    def _open_session(self) -> Session:
+        if self._session:
+            return self._session
+        if refusal := self.verdict.refusal:
+            raise Refusal(**refusal.model_dump())
+        raise Refusal(
+            ServiceReason.NOT_READY,
+            expected="a store that has passed the gate",
+            found="one that is still being created or judged",
+            next_step="Try again in a moment.",
+        )
