@@ -452,6 +452,7 @@ spec:
                   - lastTransitionTime
                   - observedGeneration
                   type: object
+                maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -721,15 +722,18 @@ spec:
           rule: '!has(self.spec.storage.size) || !has(oldSelf.spec.storage.size) || [oldSelf.spec.storage.size,
             oldSelf.?status.?claimSize.orValue(oldSelf.spec.storage.size)].exists(least, !quantity(self.spec.storage.size).isLessThan(quantity(least)))'
         - fieldPath: .spec.storage.existingClaim
-          message: 'cannot change existingClaim: the store''s data is on its present claim'
+          message: 'cannot change existingClaim while the store is serving: its data is on its present
+            claim. To move it, set spec.stopped, copy the volume, and name the copy in existingClaim'
           rule: '(has(oldSelf.spec.storage.existingClaim) ? has(self.spec.storage.existingClaim) && self.spec.storage.existingClaim
-            == oldSelf.spec.storage.existingClaim : !has(self.spec.storage.existingClaim)) || !oldSelf.?status.?storeId.hasValue()
-            || oldSelf.?status.?phase.orValue('''') == ''Refused'''
+            == oldSelf.spec.storage.existingClaim : !has(self.spec.storage.existingClaim)) || !oldSelf.?status.?conditions.hasValue()
+            || !oldSelf.status.conditions.exists(c, c.type == ''Ready'' && c.status != ''False'')'
         - fieldPath: .spec.storage.storageClassName
-          message: 'cannot change storageClassName: the store''s data is on its present claim'
+          message: 'cannot change storageClassName while the store is serving: its data is on its present
+            claim. To move it, set spec.stopped, copy the volume, and name the copy in existingClaim'
           rule: '(has(oldSelf.spec.storage.storageClassName) ? has(self.spec.storage.storageClassName)
             && self.spec.storage.storageClassName == oldSelf.spec.storage.storageClassName : !has(self.spec.storage.storageClassName))
-            || !oldSelf.?status.?storeId.hasValue() || oldSelf.?status.?phase.orValue('''') == ''Refused'''
+            || !oldSelf.?status.?conditions.hasValue() || !oldSelf.status.conditions.exists(c, c.type
+            == ''Ready'' && c.status != ''False'')'
     served: true
     storage: true
     subresources:

@@ -79,6 +79,8 @@ async def _resync_forever(feed: Feed) -> None:
             await feed.resync()
         except ApiError as error:
             logger.warning("The resync failed, and will be tried again: %s", error)
+        except Exception:
+            logger.exception("The resync failed, and will be tried again")
 
 
 def _settings() -> kopf.OperatorSettings:

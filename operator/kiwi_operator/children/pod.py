@@ -108,6 +108,7 @@ def _sidecar(settings: PodSettings, defaults: PodDefaults) -> Json:
         "--token-file": f"{MOUNTS['token']}/{keys.TOKEN_KEY}",
         "--password-file": f"{MOUNTS['connection']}/{keys.PASSWORD_KEY}",
         "--bind": "0.0.0.0",
+        "--port": str(ENGINE_PORT),
     }
     # No probe: a sidecar that is down must not take a serving engine out of its Service.
     fields = {

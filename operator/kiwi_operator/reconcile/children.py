@@ -132,12 +132,14 @@ class Children:
         if (kind, name) == (kinds.CLAIM, self._blueprint.spec.storage.existing_claim):
             return True
         if store_of(live) != self._names.store:
-            way_in = ", name it in spec.storage.existingClaim" if kind is kinds.CLAIM else ""
+            way_out = "Give the store another name, or remove that object."
+            if kind is kinds.CLAIM:
+                way_out = "Give the store another name, or use it as spec.storage.existingClaim."
             raise Refusal(
                 Problem.NAME_TAKEN,
                 expected=f"the name {name} to be free for this store's {kind.name}",
                 found=f"a {kind.name} that was not made for this store",
-                next_step=f"Remove that {kind.name}{way_in}, or give the store another name.",
+                next_step=way_out,
             )
         is_deleted = "deletionTimestamp" in live["metadata"]
         is_left_over = _controller_uid(live) not in (None, self._blueprint.store_uid)

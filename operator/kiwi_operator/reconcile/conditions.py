@@ -79,10 +79,10 @@ def _disagreement(spec: Spec, report: Report) -> Finding | None:
         return Finding(
             reason=Problem.SPEC_OUT_OF_DATE,
             expected=f"{spec.topology}, as the spec says",
-            found=f"{actual}, after a reshard that has committed",
+            found=f"{actual} on the disk",
             next_step=(
                 f"To keep that, set {_fields(actual, unlike=spec.topology)} in the spec. "
-                f"To move back, add reshard: {{{_fields(spec.topology, unlike=actual)}}}."
+                f"To move the data, add reshard: {{{_fields(spec.topology, unlike=actual)}}}."
             ),
         )
     stopped = intent.stopped_reshard(report)
@@ -92,7 +92,7 @@ def _disagreement(spec: Spec, report: Report) -> Finding | None:
     return Finding(
         reason=Problem.RESHARD_STOPPED,
         expected=f"a reshard to {stopped.plan.target}",
-        found=f"that it ended as {stopped.result}{cause}",
+        found=f"that it has {stopped.result.lower()}{cause}",
         next_step="To try again, remove spec.reshard and add it back.",
     )
 
@@ -124,7 +124,7 @@ def _move(source: TopologyStatus, target: TopologyStatus) -> str:
 
 
 def outcome_note(outcome: OutcomeStatus) -> Note:
-    message = f"The reshard {_move(outcome.source, outcome.target)} ended as {outcome.result}."
+    message = f"{outcome.result}: the reshard {_move(outcome.source, outcome.target)}."
     if outcome.pause_seconds is not None:
         message += f" The engine was stopped for {outcome.pause_seconds:.2f} s."
     if outcome.cause:

@@ -69,7 +69,7 @@ class Sidecar:
                 timeout=_WRITE_TIMEOUT if message else _READ_TIMEOUT,
                 allow_redirects=False,
             ) as response:
-                if response.status == HTTPStatus.CONFLICT:
+                if message and response.status == HTTPStatus.CONFLICT:
                     raise Refusal(**Finding.model_validate_json(await response.read()).model_dump())
                 if response.status != HTTPStatus.OK:
                     raise Unreachable(f"answers {response.status} {response.reason}")

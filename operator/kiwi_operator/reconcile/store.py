@@ -99,12 +99,15 @@ class _Pass:
             return
         sidecar = Sidecar(session, url, self._children.token)
         try:
+            report = facts.report = await sidecar.report()
+            is_declared = False
             with noting_problems(facts):
-                report = facts.report = await sidecar.report()
                 if declaration:
                     report = await self._declare(sidecar, declaration, report)
+                    is_declared = True
+            with noting_problems(facts):
                 # An abort goes through whatever else is wrong with the spec.
-                if declaration or (spec.reshard is None and not spec.paused):
+                if is_declared or (spec.reshard is None and not spec.paused):
                     await self._submit(sidecar, request, report)
         except Unreachable as error:
             message = f"The sidecar at {url.raw_authority} {error}."

@@ -29,15 +29,18 @@ def _only_folds(field: str, *, verb: str) -> Json:
     }
 
 
-def _fixed_while_in_use(field: str) -> Json:
+def _fixed_while_serving(field: str) -> Json:
     old, new = f"oldSelf.spec.storage.{field}", f"self.spec.storage.{field}"
     return {
         "rule": (
             f"(has({old}) ? has({new}) && {new} == {old} : !has({new}))"
-            " || !oldSelf.?status.?storeId.hasValue()"
-            " || oldSelf.?status.?phase.orValue('') == 'Refused'"
+            " || !oldSelf.?status.?conditions.hasValue()"
+            " || !oldSelf.status.conditions.exists(c, c.type == 'Ready' && c.status != 'False')"
         ),
-        "message": f"cannot change {field}: the store's data is on its present claim",
+        "message": (
+            f"cannot change {field} while the store is serving: its data is on its present claim. "
+            "To move it, set spec.stopped, copy the volume, and name the copy in existingClaim"
+        ),
         "fieldPath": f".spec.storage.{field}",
     }
 
@@ -73,8 +76,8 @@ ROOT = validations(
     _only_folds("dbInstanceNum", verb="%d"),
     _only_folds("routing", verb="%s"),
     _SIZE_ONLY_GROWS,
-    _fixed_while_in_use("existingClaim"),
-    _fixed_while_in_use("storageClassName"),
+    _fixed_while_serving("existingClaim"),
+    _fixed_while_serving("storageClassName"),
 )
 
 STORAGE = validations(

@@ -105,6 +105,7 @@ class Status(ResourceModel):
     observed_generation: int = -1
     conditions: list[Condition] = Field(
         default=[],
+        max_length=16,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     phase: Phase | None = None

@@ -1,0 +1,77 @@
+"""The work queue and the cache that feeds it."""
+
+import asyncio
+
+from kiwi_operator.kube import kinds
+from kiwi_operator.kube.cache import Cache, Key
+from kiwi_operator.queue import Pace, WorkQueue
+
+STUCK, OTHER = Key("shop", "stuck"), Key("shop", "other")
+
+
+def version(number):
+    return {"metadata": {"namespace": "shop", "name": "other", "resourceVersion": str(number)}}
+
+
+def test_a_stuck_store_holds_up_no_other_and_its_wakes_become_one_pass():
+    async def scenario():
+        passes, release = asyncio.Queue(), asyncio.Event()
+
+        async def reconcile(key):
+            passes.put_nowait(key)
+            if key == STUCK:
+                await release.wait()
+
+        queue = WorkQueue(reconcile)
+        queue.wake(STUCK)
+        assert await passes.get() == STUCK
+        for key in (STUCK, STUCK, STUCK, OTHER):
+            queue.wake(key)
+        assert await passes.get() == OTHER
+        assert queue.longest_pass_seconds > 0
+        release.set()
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+        assert (passes.get_nowait(), passes.empty()) == (STUCK, True)
+
+    asyncio.run(scenario())
+
+
+def test_a_pass_that_fails_is_tried_again_unasked():
+    async def scenario():
+        outcomes = [RuntimeError("a fault"), Pace.WAITING, None]
+
+        async def reconcile(key):
+            if isinstance(outcome := outcomes.pop(0), Exception):
+                raise outcome
+            return outcome
+
+        WorkQueue(reconcile).wake(OTHER)
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+        assert outcomes == []
+
+    asyncio.run(scenario())
+
+
+def test_late_news_neither_rolls_an_object_back_nor_revives_it():
+    cache = Cache()
+    assert cache.note(kinds.POD, version(10))
+    assert not cache.note(kinds.POD, version(9))
+    assert not cache.note(kinds.POD, version(9), deleted=True)
+    assert cache.get(kinds.POD, OTHER)["metadata"]["resourceVersion"] == "10"
+    assert cache.note(kinds.POD, version(11), deleted=True)
+    assert not cache.note(kinds.POD, version(10))
+    assert cache.get(kinds.POD, OTHER) is None
+
+
+def test_a_list_does_not_undo_what_was_noted_while_it_was_read():
+    cache = Cache()
+
+    async def listing():
+        cache.note(kinds.POD, version(11), deleted=True)
+        yield version(10)
+
+    async def changes():
+        return [body async for body in cache.refresh(kinds.POD, listing())]
+
+    assert asyncio.run(changes()) == []
+    assert cache.get(kinds.POD, OTHER) is None

@@ -1,0 +1,189 @@
+"""Conditions and Events, computed from what a pass found."""
+
+import re
+from datetime import timedelta
+from uuid import uuid4
+
+import pytest
+
+from kiwi_operator import reasons
+from kiwi_operator.children.names import Names
+from kiwi_operator.reconcile import events
+from kiwi_operator.reconcile.facts import Facts, Note
+from kiwi_operator.reconcile.status import describe
+from kiwi_operator.resource.spec import Spec
+from kiwi_operator.resource.status import Status
+from kiwi_sidecar.protocol import Report
+from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.topology.request import Origin
+from kiwi_sidecar.topology.state import Phase, Result
+from tests.support.operator import (
+    CHECKOUT,
+    MISMATCH,
+    NOON,
+    ended,
+    report,
+    request,
+    running,
+    store,
+)
+
+STORE_ID = uuid4()
+APPROVAL = Finding(reason="AwaitingApproval", expected="a", found="b", next_step="Approve.")
+DISK_FULL = Finding(reason="DiskFull", expected="room", found="none", next_step="Grow it.")
+TO_FOUR = {"reshard": {"dbInstanceNum": 4}}
+SILENCE = [Note("SidecarUnreachable", "It does not answer.")]
+
+
+def pod(*, ready=True, revision="new", waiting=None, **metadata):
+    kiwi = {"name": "kiwi", "image": "kiwi:1", "state": {"waiting": {"reason": waiting}}}
+    return {
+        "metadata": {"name": "orders-0", "labels": {"controller-revision-hash": revision}}
+        | metadata,
+        "status": {
+            "podIP": "192.0.2.1",
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "containerStatuses": [kiwi],
+        },
+    }
+
+
+def status_of(spec=None, previous=None, now=NOON, **found):
+    rollout = {"observedGeneration": 1, "updateRevision": "new"}
+    usual = {
+        "store_id": STORE_ID,
+        "stateful_set": {"metadata": {"generation": 1}, "status": rollout},
+        "pod": pod(),
+        "report": report(),
+    }
+    parsed = Spec.model_validate(store(**spec or {})["spec"])
+    facts = Facts(**usual | found)
+    return describe(Names("shop", "orders"), 1, parsed, facts, previous or Status(), now)
+
+
+def holding(status):
+    return {one.type.value: one.reason for one in status.conditions if one.holds}
+
+
+def resharding(phase, *, serving=True, **progress):
+    return report(phase=phase, serving=serving, reshard=running(request(4), **progress))
+
+
+READY = {"Ready": "Serving"}
+CASES = {
+    "settled": ({}, READY),
+    "no pod": ({"pod": None, "report": None}, {"Reconciling": "WaitingForPod"}),
+    "pod being deleted": (
+        {"pod": pod(deletionTimestamp="now"), "report": None},
+        {"Reconciling": "WaitingForPod"},
+    ),
+    "old pod still serving": ({"pod": pod(revision="old")}, READY | {"Reconciling": "UpdatingPod"}),
+    "volume not judged": (
+        {"pod": pod(ready=False), "report": Report(phase=None)},
+        {"Reconciling": "CheckingVolume"},
+    ),
+    "not yet in the Service": ({"pod": pod(ready=False)}, {"Reconciling": "EngineStarting"}),
+    "engine down before the probe notices": (
+        {"report": report(serving=False)},
+        {"Reconciling": "EngineStarting"},
+    ),
+    "bad image": (
+        {"pod": pod(ready=False, waiting="ImagePullBackOff"), "report": report(serving=False)},
+        {"Stalled": "ContainerFailing"},
+    ),
+    "refused": (
+        {"report": report(phase=Phase.REFUSED, serving=False, refusal=MISMATCH)},
+        {"Stalled": "TopologyMismatch"},
+    ),
+    "sidecar down": (
+        {"report": None, "waits": SILENCE},
+        READY | {"Reconciling": "SidecarUnreachable"},
+    ),
+    "stopping": ({"spec": {"stopped": True}}, READY | {"Reconciling": "EngineStopping"}),
+    "stopped": (
+        {"spec": {"stopped": True}, "pod": pod(ready=False), "report": report(serving=False)},
+        {},
+    ),
+    "awaiting approval": (
+        {"spec": TO_FOUR, "report": resharding(Phase.PREPARING, waiting_for=APPROVAL)},
+        READY | {"Resharding": "AwaitingApproval"},
+    ),
+    "switching": (
+        {"spec": TO_FOUR, "report": resharding(Phase.SWITCHING, serving=False)},
+        READY | {"Resharding": "Switching"},
+    ),
+    "finished and not folded": ({"spec": TO_FOUR, "report": report(4)}, READY),
+    "reverted late": ({"report": report(4)}, READY | {"Stalled": "SpecOutOfDate"}),
+    "failed": (
+        {"spec": TO_FOUR, "report": report(last_reshard=ended(request(4), Result.FAILED))},
+        READY | {"Stalled": "ReshardStopped"},
+    ),
+    "a command's failure": (
+        {"report": report(last_reshard=ended(request(4, Origin.COMMAND), Result.FAILED))},
+        READY,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_conditions_that_hold(case):
+    found, expected = CASES[case]
+    assert holding(status_of(**found)) == expected
+
+
+def test_a_failed_reshard_shows_its_cause_and_how_to_try_again():
+    failed = report(last_reshard=ended(request(4), Result.FAILED, cause=DISK_FULL))
+    status = status_of(TO_FOUR, report=failed)
+    warnings = list(events.between(status_of(), status))
+    assert [(event.type, event.note.reason) for event in warnings] == [
+        ("Warning", "ReshardFailed"),
+        ("Warning", "ReshardStopped"),
+    ]
+    assert all("Grow it" in event.note.message for event in warnings)
+    assert "remove spec.reshard and add it back" in warnings[1].note.message
+
+
+def test_the_manifest_has_the_seven_fields_and_the_routing():
+    manifest = status_of().to_json()["manifest"]
+    assert manifest.pop("slotToInstanceChecksum").startswith("sha256:")
+    assert manifest == {
+        "dbInstanceNum": 3,
+        "routing": "Kiwi",
+        "slotCount": 65536,
+        "slotHashAlgorithm": "crc16-arc",
+        "slotHashVersion": 1,
+        "hashtagRuleVersion": 0,
+        "slotMapVersion": 1,
+    }
+
+
+def test_only_a_change_moves_a_conditions_time_or_causes_an_event():
+    warned = report(warnings=(DISK_FULL,))
+    first, later = status_of(report=warned), NOON + timedelta(hours=1)
+    assert [event.note.reason for event in events.between(Status(), first)] == [
+        "Serving",
+        "DiskFull",
+    ]
+    assert status_of(previous=Status(**first.to_json()), now=later, report=warned) == first
+
+    silent = status_of(previous=first, now=later, report=None, waits=SILENCE)
+    moved = [one.type for one in silent.conditions if one.last_transition_time == later]
+    assert moved == ["Reconciling"]
+    assert not list(events.between(silent, status_of(previous=silent, report=warned)))
+
+
+def test_a_silent_sidecar_leaves_a_reshard_unknown_and_ends_a_refusal():
+    copying = status_of(TO_FOUR, report=resharding(Phase.COPYING, share=0.999))
+    silent = status_of(TO_FOUR, previous=copying, report=None, waits=SILENCE)
+    assert (silent.reshard.progress, silent.conditions[-1].status) == ("99%", "Unknown")
+    refused = status_of(**CASES["refused"][0])
+    replaced = status_of(previous=refused, pod=None, report=None)
+    assert (replaced.phase, replaced.manifest) == (None, refused.manifest)
+
+
+def test_every_reason_and_field_is_documented():
+    page = (CHECKOUT / "docs" / "kubernetes.md").read_text()
+    words = set(re.findall(r"`(\w+)", page))
+    names = [*reasons.Problem, *reasons.Wait, *reasons.State, *reasons.StartupReason]
+    names += [field.alias for model in (Spec, Status) for field in model.model_fields.values()]
+    assert set(names) - words == set()
