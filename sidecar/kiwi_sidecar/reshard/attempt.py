@@ -76,18 +76,18 @@ class Attempt:
             journal.check()
             reshard = journal.reshard
             if not is_approved(reshard):
-                obstacle: Finding | None = _awaiting_approval(reshard.plan.digest)
+                obstacle = _awaiting_approval(reshard.plan.digest)
             else:
                 if time.monotonic() - planned_at > _SECONDS_BETWEEN_PLANS:
                     plan = make_plan(volume, journal.store.state, reshard.request)
                     planned_at = time.monotonic()
-                obstacle = resources.shortage(volume, plan)
-                if obstacle is None:
+                if (shortage := resources.shortage(volume, plan)) is None:
                     self._tracker.wait_for(None)
                     journal.amend(moment="plan-recorded", plan=plan)
                     return
                 if reshard.request.origin is Origin.COMMAND:
-                    raise Refusal(**obstacle.model_dump())
+                    raise Refusal(**shortage.model_dump())
+                obstacle = shortage
             current = self._tracker.progress.waiting_for
             if current is None or current.reason != obstacle.reason:  # figures move all the time
                 self._tracker.wait_for(obstacle)

@@ -30,5 +30,6 @@ def _widen(byte: Any) -> Any:
     return lambda byte: np.int64(byte)
 
 
+_NO_RUNTIME: Any = {"_nrt": False}
 for _plain, _fast in ((log.checksum, _checksum), (log.copy_bytes, _copy_bytes), (widen, _widen)):
-    overload(_plain, strict=False, jit_options={"_nrt": False})(_fast)
+    overload(_plain, strict=False, jit_options=_NO_RUNTIME)(_fast)

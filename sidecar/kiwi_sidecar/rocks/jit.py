@@ -37,7 +37,7 @@ class InPackage(caching.InTreeCacheLocator):
     """numba's own key ignores a change to a callee in another file, and would run stale code."""
 
     def get_cache_path(self) -> str:
-        return str(Path(super().get_cache_path(), _cache_name(self._py_file)))
+        return str(Path(self._cache_path, _cache_name(self._py_file)))
 
 
 class Precompiled(InPackage):
@@ -52,7 +52,7 @@ class Precompiled(InPackage):
 
 class InUserCache(caching.UserWideCacheLocator):
     def get_cache_path(self) -> str:
-        return str(Path(super().get_cache_path(), _cache_name(self._py_file)))
+        return str(Path(self._cache_path, _cache_name(self._py_file)))
 
 
 vars(config).update(
@@ -73,7 +73,7 @@ def compiled(function: Function) -> Function:
 def shared(function: Function) -> Function:
     """Plain Python to Python, and compiled into any loop that calls it. It cannot allocate."""
     # Without numba's runtime, passing an array costs no atomic reference count.
-    return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))
+    return register_jitable(_nrt=False, error_model="numpy")(function)
 
 
 def callback(argument_count: int, function: Callable[..., Any]) -> Any:

@@ -96,7 +96,8 @@ class Mover:
             take_snapshot(source, cut, place_wal=os.link)
         # After the snapshots: whatever Kiwi's compaction dropped from them has expired by now.
         now = time.time_ns() // 1000
-        expected, types, sequences = verification.empty_tally(), {}, []
+        expected, sequences = verification.empty_tally(), []
+        types: dict[bytes, str] = {}
         for number, (cut, record) in enumerate(zip(cuts, self._job.source.instances, strict=True)):
             # One at a time, since each takes as much memory as its unflushed data.
             with open_instance(cut, Mode.READ_ONLY) as database:

@@ -36,7 +36,7 @@ def _decode_batch(
     batch: Buffer, start: int, end: int, families: Numbers, operations: Numbers, count: int
 ) -> int:
     """Returns the new count of operations, or -1."""
-    address = np.int64(batch.ctypes.data)
+    address = int(np.int64(batch.ctypes.data))
     at = start + _BATCH_HEADER
     for _ in range(little_endian(batch, start + 8, 4)):
         if at >= end:
