@@ -8,6 +8,7 @@ from kiwi_sidecar.kiwi import rows, values  # isort: skip
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any
 
 from kiwi_sidecar.kiwi import families
@@ -22,21 +23,23 @@ def entries(
     keep: Callable[[bytes], bool] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Those whose key `keep` accepts. Exhaust or close it before closing the database."""
-    for row_key, meta in database.rows(families.META):
-        if rows.slot_of_row(families.META, row_key, len(row_key)) == rows.MALFORMED:
-            raise values.unknown_format(f"the row key {row_key!r} in {database.path}")
-        user_key = rows.user_key_of(families.META, row_key)
-        if keep and not keep(user_key):
-            continue
-        values.require_known_meta(user_key, meta)
-        if rows.is_live(meta, len(meta), now_microseconds):
-            expiry = rows.expiry_of(meta, len(meta))
-            yield {
-                "key": _text(user_key),
-                "type": rows.TYPE_NAMES[meta[0]],
-                "expire_at": expiry // 1_000_000 if expiry else None,
-                "value": _value(values.Collection(database, user_key, meta, incarnation)),
-            }
+    # A refusal's traceback would keep RocksDB's iterator open until after the database has closed.
+    with closing(database.rows(families.META)) as metas:
+        for row_key, meta in metas:
+            if rows.slot_of_row(families.META, row_key, len(row_key)) == rows.MALFORMED:
+                raise values.unknown_format(f"the row key {row_key!r} in {database.path}")
+            user_key = rows.user_key_of(families.META, row_key)
+            if keep and not keep(user_key):
+                continue
+            values.require_known_meta(user_key, meta)
+            if rows.is_live(meta, len(meta), now_microseconds):
+                expiry = rows.expiry_of(meta, len(meta))
+                yield {
+                    "key": _text(user_key),
+                    "type": rows.TYPE_NAMES[meta[0]],
+                    "expire_at": expiry // 1_000_000 if expiry else None,
+                    "value": _value(values.Collection(database, user_key, meta, incarnation)),
+                }
 
 
 def _text(raw: bytes) -> str:

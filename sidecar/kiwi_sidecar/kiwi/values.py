@@ -3,7 +3,7 @@
 from kiwi_sidecar.kiwi import rows  # isort: skip
 
 import struct
-from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,11 +95,11 @@ class Collection:
     def row_key(self, family: int, name: bytes) -> bytes:
         return self.prefix(family) + name + _padding(family)
 
-    def named_rows(self, family: int) -> Iterator[tuple[bytes, bytes]]:
+    def named_rows(self, family: int) -> list[tuple[bytes, bytes]]:
         """Each row's value, after the part of its key that is its own."""
         prefix, padding = self.prefix(family), len(_padding(family))
-        for key, value in self.database.rows(family, prefix=prefix):
-            yield key[len(prefix) : len(key) - padding], value
+        with closing(self.database.rows(family, prefix=prefix)) as found:
+            return [(key[len(prefix) : len(key) - padding], value) for key, value in found]
 
     def fields(self) -> dict[bytes, bytes]:
         return {name: element_of(value) for name, value in self.named_rows(families.HASH_DATA)}
