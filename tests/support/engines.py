@@ -81,11 +81,14 @@ class Server:
         try:
             self.start()
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         if self.process:
             self.stop(signal.SIGKILL)
         self._folder.cleanup()

@@ -128,7 +128,8 @@ def scan(session: Session, cursor: bytes, *arguments: bytes) -> object:
     options = dict(zip(map(bytes.upper, arguments[::2]), arguments[1::2], strict=False))
     if len(arguments) % 2 or options.keys() - {b"MATCH", b"COUNT", b"TYPE"}:
         raise CommandError(SYNTAX_ERROR)
-    count = integer(options.get(b"COUNT", b"10"), least=1)
+    if (count := integer(options.get(b"COUNT", b"10"))) < 1:
+        raise CommandError(SYNTAX_ERROR)
     if start is None:
         raise CommandError(INVALID_CURSOR)
     metas = _walk(session, start)

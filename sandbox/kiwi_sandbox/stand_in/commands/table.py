@@ -53,10 +53,10 @@ def command(
 def execute(session: Session, request: list[bytes]) -> object:
     name, arguments = request[0].decode(errors="replace").lower(), request[1:]
     found = COMMANDS.get(name)
-    if not session.is_admitted and (found is None or found.needs_login):
-        return CommandError("NOAUTH Authentication required.")
     if found is None:
         return CommandError(f"ERR unknown command `{name}`")
+    if found.needs_login and not session.is_admitted:
+        return CommandError("NOAUTH Authentication required.")
     if not found.fewest <= len(arguments) <= found.most:
         return wrong_arity(name)
     try:

@@ -36,7 +36,8 @@ class SortedSet(Draft):
 
 @command()
 def zadd(session: Session, name: bytes, *arguments: bytes) -> object:
-    scores = {member: finite(score) for score, member in pairs("zadd", arguments)}
+    # Of a member given twice, Kiwi takes the first score.
+    scores = {member: finite(score) for score, member in reversed(pairs("zadd", arguments))}
     draft = SortedSet(session, name)
     added = sum(draft.set_score(member, score) for member, score in scores.items())
     draft.commit()
