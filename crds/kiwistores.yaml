@@ -707,15 +707,17 @@ spec:
             Use spec.reshard to move the data: keep dbInstanceNum: %d and add reshard: {dbInstanceNum:
             %d}. The only edit allowed is to the value in status.manifest.dbInstanceNum''.format([oldSelf.spec.dbInstanceNum,
             self.spec.dbInstanceNum, oldSelf.spec.dbInstanceNum, self.spec.dbInstanceNum])'
-          rule: self.spec.dbInstanceNum == oldSelf.spec.dbInstanceNum || oldSelf.?status.?manifest.hasValue()
-            && self.spec.dbInstanceNum == oldSelf.status.manifest.dbInstanceNum
+          rule: 'self.spec.dbInstanceNum == oldSelf.spec.dbInstanceNum || (oldSelf.?status.?manifest.hasValue()
+            ? self.spec.dbInstanceNum == oldSelf.status.manifest.dbInstanceNum : oldSelf.?status.?phase.orValue('''')
+            == ''Refused'' && !oldSelf.?status.?storeId.hasValue())'
         - fieldPath: .spec.routing
           messageExpression: '''cannot change routing from %s to %s: stored keys would become unreachable.
             Use spec.reshard to move the data: keep routing: %s and add reshard: {routing: %s}. The only
             edit allowed is to the value in status.manifest.routing''.format([oldSelf.spec.routing, self.spec.routing,
             oldSelf.spec.routing, self.spec.routing])'
-          rule: self.spec.routing == oldSelf.spec.routing || oldSelf.?status.?manifest.hasValue() && self.spec.routing
-            == oldSelf.status.manifest.routing
+          rule: 'self.spec.routing == oldSelf.spec.routing || (oldSelf.?status.?manifest.hasValue() ?
+            self.spec.routing == oldSelf.status.manifest.routing : oldSelf.?status.?phase.orValue('''')
+            == ''Refused'' && !oldSelf.?status.?storeId.hasValue())'
         - fieldPath: .spec.storage.size
           messageExpression: '''cannot shrink the volume from %s to %s: the size only grows''.format([oldSelf.spec.storage.size,
             self.spec.storage.size])'

@@ -72,6 +72,16 @@ def test_a_finished_reshard_can_be_folded_and_the_fold_cannot_be_reverted(kubect
     assert "from 4 to 3" in refusal(kubectl, store(routing="Redis"), "--server-side")
 
 
+def test_only_a_store_refused_before_it_had_data_can_be_given_any_topology(kubectl):
+    kubectl.apply(store(routing="Redis"))
+    report(kubectl, phase="Refused")
+    kubectl.apply(store(dbInstanceNum=2))
+    report(kubectl, storeId="some-id")
+    assert "from 2 to 5" in refusal(kubectl, store(dbInstanceNum=5))
+    report(kubectl, storeId=None, manifest=on_disk(4))
+    assert "from 2 to 5" in refusal(kubectl, store(dbInstanceNum=5))
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

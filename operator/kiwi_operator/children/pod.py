@@ -109,6 +109,7 @@ def _sidecar(settings: PodSettings, defaults: PodDefaults) -> Json:
         "--password-file": f"{MOUNTS['connection']}/{keys.PASSWORD_KEY}",
         "--bind": "0.0.0.0",
         "--port": str(ENGINE_PORT),
+        "--api-port": str(API_PORT),
     }
     # No probe: a sidecar that is down must not take a serving engine out of its Service.
     fields = {

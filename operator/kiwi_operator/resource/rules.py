@@ -8,6 +8,11 @@ from kiwi_sidecar.kiwi.settings import USER_SETTINGS
 # A pod's revision label is the StatefulSet's name plus 11 characters, and may have 63.
 MAX_NAME_LENGTH = 52
 
+# Such as an adoption with the wrong count: there is no manifest to correct the spec to.
+_REFUSED_BEFORE_ANY_DATA = (
+    "oldSelf.?status.?phase.orValue('') == 'Refused' && !oldSelf.?status.?storeId.hasValue()"
+)
+
 
 def validations(*rules: Json) -> Json:
     return {"x-kubernetes-validations": list(rules)}
@@ -23,7 +28,10 @@ def _only_folds(field: str, *, verb: str) -> Json:
         f"status.manifest.{field}"
     )
     return {
-        "rule": f"{new} == {old} || oldSelf.?status.?manifest.hasValue() && {new} == {on_disk}",
+        "rule": (
+            f"{new} == {old} || (oldSelf.?status.?manifest.hasValue()"
+            f" ? {new} == {on_disk} : {_REFUSED_BEFORE_ANY_DATA})"
+        ),
         "messageExpression": f"'{message}'.format([{old}, {new}, {old}, {new}])",
         "fieldPath": f".spec.{field}",
     }
