@@ -8,13 +8,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from kiwi_sandbox import tools
 from kiwi_sandbox.engine import find_engine
-from kiwi_sandbox.readback import Client
+from kiwi_sandbox.readback import Client, differences, read_server
 from kiwi_sidecar.reshard.resharder import MOST_ATTEMPTS
 from kiwi_sidecar.topology.request import SwitchWindow
 from tests.support import moments
 from tests.support.engines import Server, real_kiwi
-from tests.support.serving import Service, SidecarExited, wait_until
+from tests.support.serving import Service, wait_until
 from tests.support.trial import VICTIMS, Trial
 from tests.support.volumes import assert_holds, kiwi_store_json
 
@@ -39,7 +40,7 @@ def engine_that_fails_on(pattern, directory):
 
 
 def test_a_failed_rehearsal_never_stops_the_engine(small, failpoints, tmp_path):
-    with Trial(*small, failpoints, engine=engine_that_fails_on("rehearsal", tmp_path)) as trial:
+    with Trial(*small, failpoints, engine=engine_that_fails_on("/rehearsal$", tmp_path)) as trial:
         engine = trial.engine_pid
         with trial.writers():
             refusal = kiwi_store_json("reshard", trial.volume, "--to", 3, status=3)
@@ -85,12 +86,14 @@ def test_a_wal_that_goes_while_the_sidecar_is_down_starts_the_copy_over(small, f
         with trial.writers() as load:
             moments.bring_to(trial, "verified")
             trial.kill_sidecar()
-            for _ in range(2):  # Kiwi drops its WALs when it recovers, and so does a plain restart
+            for _ in range(2):  # each start flushes the WALs before it, and deletes them
                 trial.kill_engine()
-                with Server(trial.volume / "generations" / "1") as plain:
-                    with contextlib.closing(Client(plain.address)) as client:
-                        client.ask("SET", "while away", "x")
-                        client.ask("DEL", "while away")
+                with (
+                    Server(trial.volume / "generations" / "1") as plain,
+                    contextlib.closing(Client(plain.address)) as client,
+                ):
+                    client.ask("SET", "while away", "x")
+                    client.ask("DEL", "while away")
             failpoints.release_all()
             trial.start()
             load.wait_for_writes(10)
@@ -114,7 +117,8 @@ def test_a_reshard_whose_work_is_lost_starts_over(small, failpoints):
         moments.bring_to(trial, "tables-ingested")
         trial.kill("all")
         shutil.rmtree(trial.volume / "work")
-        trial.strike("all")
+        failpoints.release_all()
+        trial.start()
     assert trial.state.topology.db_instance_num == 3
 
 
@@ -157,10 +161,35 @@ def test_orderly_stops_are_not_failures(small, failpoints):
 def test_a_second_sidecar_on_the_volume_is_refused(moment, small, failpoints):
     with Trial(*small, failpoints) as trial, trial.writers():
         moments.bring_to(trial, moment)
-        with Service(trial.volume, 1) as second, pytest.raises(SidecarExited, match="VolumeInUse"):
+        with Service(trial.volume, 1) as second:
             second.start(wait=False)
-            raise SidecarExited(second.process.wait(60), second.output)
+            assert second.process.wait(60) == 3
+            assert "AlreadyServed" in second.output
         failpoints.release_all()
+
+
+@slow
+@pytest.mark.parametrize("jump", ["+2d", "-2d"])
+@pytest.mark.parametrize("moment", ["range-recorded", "entered-CatchingUp", "engine-stopped"])
+def test_a_clock_that_jumps_loses_nothing(moment, jump, small, failpoints, tmp_path):
+    """The sidecar, its worker and the engine all see the jump. No stored key expires that soon."""
+    (library,) = tools.install("libfaketime").parent.glob("lib/**/libfaketimeMT.so.1")
+    offset = tmp_path / "offset"
+    offset.write_text("+0d")
+    failpoints.environment |= {
+        "LD_PRELOAD": str(library),
+        "FAKETIME_TIMESTAMP_FILE": str(offset),
+        "FAKETIME_NO_CACHE": "1",
+        "DONT_FAKE_MONOTONIC": "1",
+    }
+    with Trial(*small, failpoints) as trial:
+        moments.bring_to(trial, moment)
+        offset.write_text(jump)
+        failpoints.release_all()
+        outcome = trial.await_end()
+        assert outcome.result == "Finished"
+        assert abs(outcome.ended_at - outcome.started_at) > timedelta(days=1)
+        assert differences(trial.expected, read_server(trial.address)) == []
 
 
 def fail_an_attempt(trial):

@@ -68,7 +68,7 @@ class Trial(Service):
             self.client.intend(Intent(epoch=self.state.epoch, request=request))
 
     def await_end(self):
-        self.await_report(lambda report: report.serving and not report.reshard, "the reshard's end")
+        self.await_report(lambda one: one.serving and one.phase == "Stable", "the reshard's end")
         state = self.state
         kept = {self.volume / path for path in (*state.layout.data_roots, *state.hidden)}
         kept |= {self.volume / path for path in state.superseded}
