@@ -20,8 +20,10 @@ class Kubectl:
 
     def attempt(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
         """For a command that may be refused."""
+        # With the flag, kubectl refuses objects that name another namespace.
+        scope = [] if self.namespace == "default" else [f"--namespace={self.namespace}"]
         return subprocess.run(
-            [self.program, f"--namespace={self.namespace}", *arguments],
+            [self.program, *scope, *arguments],
             input=stdin,
             capture_output=True,
             text=True,

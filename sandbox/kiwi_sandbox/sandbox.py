@@ -68,6 +68,9 @@ def scripts_directory() -> Path:
 
 def _take_over(directory: Path) -> None:
     try:
+        # One separates the entries of PATH, and the other starts a comment in Kiwi's config.
+        if {":", "#"} & set(str(directory.resolve())):
+            raise OSError(0, "Its path has a : or a #")
         directory.mkdir(parents=True, exist_ok=True)
         if any(directory.iterdir()):
             raise FileExistsError(0, "It is not empty")
@@ -77,7 +80,7 @@ def _take_over(directory: Path) -> None:
             Reason.DIRECTORY_UNUSABLE,
             expected="a new or empty directory of your own",
             found=f"{directory} ({error.strerror})",
-            next_step="Name another directory. A sandbox cannot be started twice.",
+            next_step="Name another directory.",
         ) from error
 
 

@@ -1,15 +1,18 @@
 """How the sandbox's commands speak. Text is never taken for markup."""
 
 import contextlib
+import textwrap
 from collections.abc import Iterator
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from kiwi_sandbox import tools
 
-console = Console(markup=False, highlight=False, emoji=False)
+INDENT = "   "
+WIDEST_COLUMNS = 100
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def heading(text: str) -> None:
@@ -18,12 +21,20 @@ def heading(text: str) -> None:
 
 
 def say(text: str, style: str = "") -> None:
-    console.print(Padding.indent(Text(text.rstrip(), style=style), 3))
+    wrapper = textwrap.TextWrapper(
+        min(console.width, WIDEST_COLUMNS),
+        initial_indent=INDENT,
+        subsequent_indent=INDENT,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    for line in text.splitlines():
+        console.print(wrapper.fill(line), style=style)
 
 
 def show_command(text: str) -> None:
     """On one line, however long, so that it can be copied."""
-    console.print(f"   $ {text}", style="cyan", soft_wrap=True)
+    console.print(f"{INDENT}$ {text}", style="cyan")
 
 
 @contextlib.contextmanager

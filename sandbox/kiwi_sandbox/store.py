@@ -14,7 +14,7 @@ from kiwi_sandbox.network import ADDRESS_ANNOTATION
 from kiwi_sandbox.readback import Address
 from kiwi_sandbox.sandbox import Sandbox, scripts_directory
 from kiwi_sandbox.waiting import wait_for
-from kiwi_sidecar.protocol import ENGINE_PORT
+from kiwi_sidecar.protocol import ENGINE_PORT, STORE_DIRECTORY
 
 
 class Store:
@@ -81,7 +81,8 @@ def is_ready(status: Status) -> bool:
     return ready is not None and ready.holds
 
 
-def data_directory(volume: Path) -> Path:
+def data_directory(claim: Path) -> Path:
     """Kiwi's `data-dir`, which holds a directory for each instance."""
+    volume = claim / STORE_DIRECTORY
     command = [str(scripts_directory() / "kiwi-store"), "status", str(volume), "--json"]
     return Path(json.loads(subprocess.check_output(command))["data_dirs"][0])

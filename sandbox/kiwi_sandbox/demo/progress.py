@@ -1,4 +1,4 @@
-"""A reshard's status as it changes: a line for each phase, and on a terminal a bar."""
+"""A reshard's status as it changes: a line for each step, and on a terminal a bar."""
 
 from collections.abc import Sequence
 
@@ -22,16 +22,18 @@ class ReshardProgress(Progress):
         )
         self._writers = writers
         self._task = self.add_task("", total=100, figures="")
-        self._phase = ""
+        self._stage = ("", "")
 
     def show(self, status: Status) -> None:
         if status.reshard is None or status.phase is None:
             return
         writes = sum(writer.acknowledged for writer in self._writers)
         figures = f"{status.reshard.rows_copied:,} rows copied, {writes:,} writes"
+        if status.reshard.step:
+            figures += f"; {status.reshard.step}"
         self.update(
             self._task, description=status.phase, completed=status.reshard.percent, figures=figures
         )
-        if status.phase != self._phase:
-            self._phase = status.phase
+        if self._stage != (stage := (status.phase, status.reshard.step)):
+            self._stage = stage
             say(f"{status.phase:<10} {status.reshard.percent:>3}%  {figures}")

@@ -22,7 +22,7 @@ from kiwi_sidecar.topology.state import Phase, Result
 
 CLAIM = "orders-volume"
 TARGET_INSTANCES = 4
-RATE_LIMIT = "500Ki"
+RATE_LIMIT = "1Mi"
 PROBLEMS_SHOWN = 10
 
 
@@ -31,14 +31,14 @@ def run_demo(directory: Path) -> None:
     heading("1. Start a local cluster")
     download_tools()
     with sandbox(directory) as running:
-        say("A real etcd, API server and controller manager run on loopback, with the operator.")
+        say("A real etcd, API server and controller manager, and the operator, are up.")
         say(f"Engine: {running.engine.description}.")
         store = Store(running, "orders")
-        volume = store.create_claim(CLAIM)
-        expected = sample.unpack_sample(volume)
+        claim = store.create_claim(CLAIM)
+        expected = sample.unpack_sample(claim)
         apply_store(store, expected)
         refuse_an_edit(store)
-        refuse_a_damaged_volume(store, volume)
+        refuse_a_damaged_volume(store, claim)
         try:
             written = reshard_under_writes(store)
             read_every_key(store, expected, written)
@@ -64,13 +64,15 @@ def apply_store(store: Store, expected: list[Entry]) -> None:
     say(text, "dim")
     say(store.kubectl("apply", "-f", "-", stdin=text))
     with busy("adopting the data"):
-        store.wait_until_ready()
+        status = store.wait_until("to start", lambda status: is_ready(status) or stall(status))
+    if not is_ready(status):
+        raise failure("the store to start", stall(status))
     kubectl(store, "get", "kiwistores")
 
 
 def refuse_an_edit(store: Store) -> None:
     heading("3. Try to edit the instance count")
-    say("Kiwi finds a key by its hash modulo this count, so the edit would hide most keys.")
+    say("Kiwi finds a key by its hash modulo this count: the edit would hide most.")
     command = store.edit_command(dbInstanceNum=TARGET_INSTANCES)
     show_command(shlex.join(["kubectl", *command]))
     result = store.kubectl.attempt(*command)
@@ -79,23 +81,22 @@ def refuse_an_edit(store: Store) -> None:
     say(result.stderr, "yellow")
 
 
-def refuse_a_damaged_volume(store: Store, volume: Path) -> None:
+def refuse_a_damaged_volume(store: Store, claim: Path) -> None:
     heading("4. Damage the volume")
-    say("Stop the engine, take one instance's directory away, and ask for the engine again.")
+    say("Stop the engine, take an instance's directory away, and start again.")
     kubectl(store, *store.edit_command(stopped=True))
     with busy("stopping the engine"):
         store.wait_until("to stop", lambda status: not is_ready(status))
-    instance, aside = data_directory(volume) / "1", volume.with_name("set-aside")
-    show_command(f"mv VOLUME/{instance.relative_to(volume)} /elsewhere")
+    instance, aside = data_directory(claim) / "1", claim.with_name("set-aside")
+    show_command(f"mv CLAIM/{instance.relative_to(claim)} /elsewhere")
     instance.rename(aside)
     kubectl(store, *store.edit_command(stopped=False))
     with busy("checking the volume"):
         status = store.wait_until("to be refused", lambda status: status.phase is Phase.REFUSED)
     kubectl(store, "get", "kiwistores")
-    if stalled := status.condition(ConditionType.STALLED):
-        say(stalled.message, "yellow")
-    say("The gate starts no engine on such a volume. Put the directory back, and it does.")
-    show_command(f"mv /elsewhere VOLUME/{instance.relative_to(volume)}")
+    say(stall(status), "yellow")
+    say("No engine starts on such a volume. Put the directory back, and one does.")
+    show_command(f"mv /elsewhere CLAIM/{instance.relative_to(claim)}")
     aside.rename(instance)
     with busy("checking the volume again"):
         store.wait_until_ready()
@@ -148,10 +149,16 @@ def kubectl(store: Store, *arguments: str) -> None:
     say(store.kubectl(*arguments))
 
 
+def stall(status: Status) -> str:
+    stalled = status.condition(ConditionType.STALLED)
+    return f"{stalled.reason}: {stalled.message}" if stalled and stalled.holds else ""
+
+
 def live(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry["type"] != "none"]
 
 
 def failure(expected: str, found: str) -> Refusal:
-    next_step = "This is a fault in kiwi-operator: please report it, with the logs."
+    next_step = "Read the files in the demo's logs directory."
+    found = found.rstrip(".")
     return Refusal(Reason.DEMO_FAILED, expected=expected, found=found, next_step=next_step)

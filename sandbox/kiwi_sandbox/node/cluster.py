@@ -18,8 +18,8 @@ CLAIMS = "persistentvolumeclaims"
 VOLUMES = "persistentvolumes"
 RESOURCES = ("configmaps", "pods", "secrets", "services", CLAIMS, VOLUMES)
 LONGEST_OBJECT_BYTES = 4 * 2**20
-# The object went, or was replaced, since we looked. The mirror is about to say so.
-OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+# The object or its namespace is going, or was replaced. The mirror is about to say so.
+OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 def key_of(item: Object) -> tuple[str, str]:
@@ -111,10 +111,9 @@ class Cluster:
         async with self._session.request(
             method, path, data=json.dumps(body), headers={"Content-Type": content_type}
         ) as response:
-            if not response.ok:
+            if not response.ok and response.status != HTTPStatus.CONFLICT:
                 print(method, path, await response.text(), flush=True)
-                # A namespace that is being deleted forbids new objects.
-                if response.status not in (*OVERTAKEN, HTTPStatus.FORBIDDEN):
+                if response.status not in OVERTAKEN:
                     response.raise_for_status()
 
 
