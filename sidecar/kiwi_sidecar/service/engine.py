@@ -272,7 +272,8 @@ class SupervisedEngine:
         now = time.monotonic()
         if served_since is not None and now - served_since > _STEADY_AFTER_SECONDS:
             self._failures = 0
-        delay = _FIRST_DELAY_SECONDS * (2 ** min(self._failures, 10) - 1)
+        is_first_death = served_since is not None and self._failures == 0
+        delay = 0 if is_first_death else _FIRST_DELAY_SECONDS * 2 ** min(self._failures, 10)
         self._retry_at = now + min(delay, _LONGEST_DELAY_SECONDS)
         self._failures += 1
         was_killed = isinstance(failure, EngineFailure) and failure.was_killed

@@ -52,18 +52,21 @@ def _supervise(supervisor: Supervisor, announce: Callable[[Report], None]) -> No
     engine.take_over()
     try:
         while not supervisor.closing.is_set():
-            supervisor.step()
-            report, refusal = supervisor.report(), supervisor.verdict.refusal
-            if refusal and not (has_served and engine.terms):
-                raise Refusal(**refusal.model_dump())
             # A reshard whose new generation does not start needs the time to go back.
-            if engine.failure and not (has_served or report.reshard or engine.is_held):
+            may_go_back = not has_served and supervisor.report().reshard is not None
+            supervisor.step()
+            if (refusal := supervisor.verdict.refusal) and not (has_served and engine.terms):
+                raise Refusal(**refusal.model_dump())
+            if has_served:
+                continue
+            report = supervisor.report()
+            if engine.failure and not (may_go_back or report.reshard):
                 raise engine.failure
-            if engine.misses_launcher and not has_served:
+            if engine.misses_launcher:
                 raise Refusal(**LAUNCHER_ABSENT.model_dump())
-            if report.serving and report.phase and not has_served:
+            if report.serving and report.phase:
                 has_served = True
                 announce(report)
     finally:
         # An engine that an earlier run left serving is not stopped by a mistyped command.
-        supervisor.end_session(stop_engine=supervisor.closing.is_set())
+        supervisor.end_session(stop_engine=supervisor.closing.is_set() or engine.is_starting)

@@ -59,6 +59,7 @@ class Supervisor:
         self._session_lock = threading.Lock()  # a request must not meet a store that is closing
         self._accepted: Declaration | None = None  # the latest that passed the gate
         self._state: StoreState | None = None  # as last read, for the report of a refusal
+        self._attempted: object = None  # what the engine's failures so far are about
         self._judged: object = None
         self._rejudge_at = 0.0
         self._synced_stops = 0
@@ -131,7 +132,8 @@ class Supervisor:
         try:
             with as_refusals():
                 declared = self._read_declaration()
-                if declared != self.verdict.declared:
+                if (attempt := (declared, self._epoch())) != self._attempted:
+                    self._attempted = attempt
                     self.engine.forgive()
                 if declared.declaration.stopped:
                     self.engine.halt()
@@ -197,8 +199,11 @@ class Supervisor:
         return True
 
     def _subject(self, declared: Declared) -> object:
-        epoch = self._session.store.state.epoch if self._session else None
-        return declared, self.engine.terms is None, epoch
+        return declared, self.engine.terms is None, self._epoch()
+
+    def _epoch(self) -> int | None:
+        state = self._session.store.state if self._session else self._state
+        return state.epoch if state else None
 
     def _is_judgement_due(self, declared: Declared) -> bool:
         subject = self._subject(declared)

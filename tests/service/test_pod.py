@@ -1,0 +1,254 @@
+"""`kiwi-store sidecar`, as the operator and the kubelet meet it."""
+
+import json
+import os
+import shutil
+import signal
+import uuid
+from pathlib import Path
+
+import pytest
+import redis
+
+from kiwi_sandbox.readback import differences, read_server
+from tests.service.pod import PASSWORD, declaration, reasons
+from tests.support.fixtures import unpack
+from tests.support.serving import is_listening, kill
+from tests.support.volumes import data_dir, kiwi_store_json
+
+MEBIBYTE = 1 << 20
+
+
+def intent(epoch, count, **terms):
+    target = {"db_instance_num": count}
+    return {"epoch": epoch, "request": {"target": target, "origin": "Spec", **terms}}
+
+
+def test_a_store_is_created_only_on_request_and_served_only_once_it_is_known(pod):
+    wanted = declaration(2, reshard_topology={"db_instance_num": 4})
+    pod.start(wanted)
+    report = pod.await_report(lambda report: report.declaration)
+    assert (report.phase, report.refusal, list(pod.claim.iterdir())) == (None, None, [])
+    assert json.loads(pod.call("PUT", "intent", intent(1, 5))[1])["reason"] == "NotReady"
+
+    pod.put("declaration", wanted)
+    report = pod.await_report(lambda report: report.phase)
+    assert (report.phase, report.manifest.db_instance_num) == ("Stable", 4)
+    assert not list(pod.run.path.glob("launch-*"))
+
+    pod.put("declaration", wanted | {"store_id": str(report.store_id)})
+    pod.await_serving()
+    assert pod.ask("SET", "k", "v") == "OK"
+
+    control = pod.control_process
+    assert control.memory_info().rss < 60 * MEBIBYTE
+    libraries = Path(f"/proc/{control.pid}/maps").read_text()
+    assert "librocksdb" not in libraries
+    assert "llvmlite" not in libraries
+
+
+def test_a_lost_volume_is_refused_until_it_is_back(pod, kiwi_3):
+    store_id = kiwi_store_json("status", kiwi_3.volume)["store_id"]
+    pod.start(declaration(3, store_id=store_id))
+    report = pod.put("declaration", declaration(3, store_id=store_id))
+    assert (report.phase, report.refusal.reason) == ("Refused", "StoreLost")
+    assert list(pod.claim.iterdir()) == []
+
+    shutil.copytree(kiwi_3.volume, pod.folder / "restored").rename(pod.volume)
+    pod.await_serving()
+
+
+def test_adoption_stays_inside_the_claim(pod, kiwi_3):
+    unpack("kiwi-3", pod.claim)
+    (pod.claim / "link").symlink_to(kiwi_3.fixture / "data")
+    pod.start(declaration(3))
+    outside = os.path.relpath(kiwi_3.fixture / "data", pod.claim)
+    for path in (outside, "link", str(pod.claim / "kiwi-3/data"), "a\0b"):
+        report = pod.put("declaration", declaration(3, adopt_path=path))
+        assert report.refusal.reason == "AdoptPathInvalid"
+    pod.put("declaration", declaration(3, adopt_path="kiwi-3"))
+    pod.await_refusal("SourceNotKiwi")
+
+    pod.put("declaration", declaration(3, adopt_path="kiwi-3/data"))
+    pod.await_report(lambda report: report.phase == "Stable")
+    pod.declare()
+    pod.await_serving()
+    assert differences(kiwi_3.expected, read_server(pod.address, password=PASSWORD)) == []
+
+
+def test_a_refused_pod_reports_the_disk_and_recovers_when_it_is_mended(pod, kiwi_3):
+    pod.start_with_store(kiwi_3.volume, count=5)
+    report = pod.await_refusal("InstanceCountMismatch")
+    assert (report.phase, report.manifest.db_instance_num, report.serving) == ("Refused", 3, False)
+    assert kiwi_store_json("status", pod.volume)["phase"] == "Refused"
+    assert pod.call("PUT", "intent", intent(1, 5))[0] == 409
+
+    pod.mount("declaration", json.dumps(pod.declaration(store_id=str(uuid.uuid4()))))
+    pod.await_refusal("StoreMismatch")
+    pod.mount("declaration", "{")
+    pod.await_refusal("DeclarationInvalid")
+    assert pod.declare(config={"bind": "x"}).refusal.reason == "SettingUnknown"
+
+    instance = data_dir(pod.volume) / "1"
+    instance.rename(pod.claim / "aside")
+    assert pod.declare().refusal.reason == "InstanceMissing"
+    assert not list(pod.run.path.glob("launch-*"))
+    (pod.claim / "aside").rename(instance)
+    pod.await_serving()
+    assert pod.report().refusal is None
+
+
+def test_no_declaration_but_stopped_takes_a_serving_engine_away(pod, kiwi_3):
+    pod.start_with_store(kiwi_3.volume)
+    engine = pod.await_serving()
+    for changes, expected in [
+        ({"count": 5}, ["InstanceCountMismatch"]),
+        ({"count": 5, "config": {"memory": "9MB"}}, ["InstanceCountMismatch"]),
+        ({"store_id": str(uuid.uuid4())}, ["StoreMismatch"]),
+        ({"store_id": None}, []),
+        ({"reshard_topology": {"db_instance_num": 7}}, []),
+        ({"config": {"memory": "much"}}, ["SettingInvalid"]),
+    ]:
+        pod.declare(**changes)
+        report = pod.await_report(lambda report, expected=expected: reasons(report) == expected)
+        assert (report.phase, report.serving, report.refusal) == ("Stable", True, None)
+        assert pod.run.engine_pid == engine
+
+    report = pod.declare(stopped=True)
+    assert (report.phase, report.serving, report.refusal) == ("Stable", False, None)
+    assert not is_listening(pod.address)
+    pod.declare()
+    engine = pod.await_serving()
+
+    pod.declare(count=5)
+    kill(engine)
+    pod.await_refusal("InstanceCountMismatch")
+
+
+def test_new_settings_and_passwords_restart_the_engine_and_bad_ones_do_not_lose_it(pod, kiwi_3):
+    pod.use_engine('if grep -q ^timeout=13 "$2"; then echo unlucky; exit 1; fi')
+    pod.start_with_store(kiwi_3.volume)
+    engine = pod.await_serving()
+
+    pod.declare(config={"memory": "9MB"})
+    engine = pod.await_serving(other_than=engine)
+    pod.mount("password", "second\n")
+    engine = pod.await_serving(other_than=engine)
+    with pytest.raises(redis.AuthenticationError):
+        pod.ask("GET", "absent")
+
+    pod.mount("password", "third#")
+    pod.await_warning("PasswordInvalid")
+    assert pod.run.engine_pid == engine
+
+    pod.declare(config={"timeout": "13"})
+    report = pod.await_report(lambda r: r.serving and "SettingsRejected" in reasons(r))
+    assert "unlucky" in report.warnings[0].found
+    assert pod.ask("GET", "absent", password="second") is None
+    (config,) = pod.run.path.glob("launch-*/kiwi.conf")
+    assert "memory=9MB" in config.read_text()
+    assert not any(word in pod.output for word in (PASSWORD, "second\n", "third"))
+
+
+def test_either_container_can_restart(pod, kiwi_3):
+    pod.start_with_store(kiwi_3.volume, config={"memory": "8MB"})
+    engine = pod.await_serving()
+    pod.declare(config={"memory": "9MB"})
+    engine = pod.await_serving(other_than=engine)
+
+    kill(pod.control_process.pid)
+    assert pod.ask("GET", "absent") is None
+    assert pod.await_serving() == engine
+    assert pod.sidecar.poll() is None
+    assert pod.report().declaration.config == {"memory": "9MB"}  # not the stale mounted one
+
+    pod.launcher.terminate()
+    assert pod.launcher.wait(60) == 0
+    pod.await_report(lambda report: not report.serving)
+    pod.start_launcher()
+    engine = pod.await_serving(other_than=engine)
+
+    pod.sidecar.terminate()
+    assert pod.sidecar.wait(60) == 0
+    assert pod.run.engine_pid == engine
+
+
+def test_a_failing_engine_is_reported_in_its_own_words_and_tried_again(pod, kiwi_3):
+    pod.use_engine("echo 'libgcc is missing' >&2; exit 127")
+    pod.start_with_store(kiwi_3.volume)
+    assert (
+        "status 127, saying: libgcc is missing" in pod.await_refusal("EngineFailed").refusal.found
+    )
+    pod.use_engine()
+    pod.await_serving()
+    assert pod.report().refusal is None
+
+
+@pytest.mark.slow
+def test_an_engine_that_stops_answering_is_reported_but_not_killed(pod, kiwi_3):
+    pod.start_with_store(kiwi_3.volume)
+    engine = pod.await_serving()
+    os.kill(engine, signal.SIGSTOP)
+    assert not pod.await_warning("EngineUnresponsive").serving
+    os.kill(engine, signal.SIGCONT)
+    assert pod.await_serving() == engine
+
+
+@pytest.mark.slow
+def test_a_missing_launcher_is_reported(pod, kiwi_3):
+    shutil.copytree(kiwi_3.volume, pod.volume)
+    pod.mount("declaration", json.dumps(pod.declaration()))
+    pod.start_sidecar()
+    assert pod.await_warning("LauncherAbsent").refusal is None
+    pod.start_launcher()
+    pod.await_serving()
+    assert reasons(pod.report()) == []
+
+
+def test_the_api_needs_the_current_token_and_a_sound_body(pod):
+    pod.start(declaration(3))
+    for token in (None, "", "a-toke", "\N{LATIN SMALL LETTER E WITH ACUTE}"):
+        assert pod.call("PUT", "declaration", declaration(3), token=token)[0] == 401
+        assert pod.call("GET", "report", token=token)[0] == 401
+    status, content = pod.call("PUT", "declaration", declaration(257))
+    assert (status, json.loads(content)["reason"]) == (400, "MessageInvalid")
+    assert list(pod.claim.iterdir()) == []
+
+    pod.mount("token", "another")
+    assert pod.call("GET", "report")[0] == 401
+    assert pod.call("GET", "report", token="another")[0] == 200
+    pod.mount("token", "\n")
+    assert pod.call("GET", "report", token="")[0] == 401
+
+
+def test_a_reshard_finishes_whatever_is_declared_meanwhile(pod, kiwi_3, failpoints):
+    pod.env |= failpoints.environment
+    pod.start_with_store(kiwi_3.volume)
+    engine = pod.await_serving()
+    status, content = pod.call("PUT", "intent", intent(7, 4))
+    assert (status, json.loads(content)["reason"]) == (409, "EpochMoved")
+
+    assert pod.put("intent", intent(1, 5, approval="Manual")).phase == "Preparing"
+    assert pod.put("intent", {"epoch": 1, "request": None}).last_reshard.result == "Aborted"
+
+    digest = pod.put("intent", intent(1, 4, approval="Manual")).reshard.plan.digest
+    pod.declare(config={"memory": "9MB"})
+    pod.await_warning("RestartPending")
+    assert pod.run.engine_pid == engine
+
+    failpoints.arm("engine-stopped")
+    pod.put("intent", intent(1, 4, approval="Manual", approved_plan=digest))
+    failpoints.wait("engine-stopped")
+    pod.mount("password", "#")
+    (pod.run.path / "declaration.json").write_text(json.dumps(pod.declaration(9)))  # as if sent
+    assert not pod.report().serving
+    failpoints.release("engine-stopped")
+    report = pod.await_report(lambda report: report.reshard is None and report.serving)
+    assert (report.last_reshard.result, report.topology.db_instance_num) == ("Finished", 4)
+    pod.await_warning("InstanceCountMismatch")
+
+    engine = pod.run.engine_pid
+    pod.declare(config={"memory": "9MB"})
+    pod.await_serving(other_than=engine)
+    assert differences(kiwi_3.expected, read_server(pod.address, password=PASSWORD)) == []
+    assert len(list(pod.run.path.glob("launch-*"))) == 1
