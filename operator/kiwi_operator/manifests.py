@@ -73,7 +73,8 @@ def _definition() -> Json:
             _column("Instances", ".status.manifest.dbInstanceNum", "integer"),
             _column("Phase", ".status.phase"),
             _column("Progress", ".status.reshard.progress"),
-            _column("Reason", '.status.conditions[?(@.type=="Stalled")].reason'),
+            # That condition's reason is the stall's, else the wait's, else Settled.
+            _column("Reason", '.status.conditions[?(@.type=="Reconciling")].reason'),
             _column("Age", ".metadata.creationTimestamp", "date"),
             _column("Target", ".status.reshard.plan.target.dbInstanceNum", "integer", wide=True),
             _column("Routing", ".status.manifest.routing", wide=True),

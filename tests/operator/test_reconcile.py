@@ -72,7 +72,7 @@ def test_a_new_store_gets_its_objects_and_none_of_the_resources_labels(bench):
     assert len(connection["password"]) >= 32
     heading, row = (line.split() for line in bench.kubectl("get", "kiwistores").splitlines())
     assert heading[:5] == ["NAME", "READY", "INSTANCES", "PHASE", "PROGRESS"]
-    assert row[:4] == ["orders", "True", "3", "Stable"]
+    assert row[:5] == ["orders", "True", "3", "Stable", "Settled"]
 
 
 def test_an_id_is_declared_only_once_it_is_accepted_and_recorded(bench):
@@ -84,6 +84,7 @@ def test_an_id_is_declared_only_once_it_is_accepted_and_recorded(bench):
     assert status["Stalled"]["message"] == "Expected 5 instances; found 3. Correct the spec."
     assert (status["phase"], status["manifest"]["dbInstanceNum"]) == ("Refused", 3)
     assert status["Ready"]["status"] == "False"
+    assert "TopologyMismatch" in bench.kubectl("get", "kiwistores")
     bench.full_pass()
     assert [(event["type"], event["reason"]) for event in bench.events()] == [
         ("Warning", "TopologyMismatch")

@@ -34,7 +34,7 @@ spec:
       name: Progress
       priority: 0
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Stalled")].reason
+    - jsonPath: .status.conditions[?(@.type=="Reconciling")].reason
       name: Reason
       priority: 0
       type: string
