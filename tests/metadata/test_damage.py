@@ -51,9 +51,10 @@ def every_flip_in_the_last_two_records(whole):
         yield whole[:index] + bytes([whole[index] ^ (1 << index % 8)]) + whole[index + 1 :]
 
 
-@pytest.fixture(params=["memory", pytest.param("local", marks=pytest.mark.slow)])
-def medium(request):
-    return medium_at(request.getfixturevalue(f"{request.param}_url"))
+@pytest.fixture
+def medium(memory_url):
+    """The gate's tests do the same to real files."""
+    return medium_at(memory_url)
 
 
 def test_a_cut_at_any_byte_gives_a_whole_committed_version_or_an_error(medium, policy):
@@ -89,6 +90,17 @@ def test_a_damaged_last_block_loses_no_watermark_even_after_reclaiming(tmp_path)
     segment.write_bytes(segment.read_bytes()[:-1] + b"\1")
     with opened(tmp_path) as value:
         assert (value.read(), value.last_committed) == (b"8", 8)
+
+
+def test_beside_a_meta_block_damage_to_an_old_version_does_not_block_recovery(tmp_path, policy):
+    write_history(tmp_path, policy, "write")
+    segment = tmp_path / "value.0000000000000000.chain"
+    segment.write_bytes(segment.read_bytes().replace(b"secondsecond", b"second?econd"))
+    with pytest.raises(DamagedError), opened(tmp_path, policy) as value:
+        assert (policy != "disabled", value.version, value.read()) == (True, *LAST)
+        value.history()
+    if policy != "disabled":
+        assert stored(tmp_path, policy) == LAST
 
 
 @pytest.mark.parametrize("content", [b"", b"KVMR", bytes(4096), b"some other file\n"])

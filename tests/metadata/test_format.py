@@ -14,6 +14,7 @@ from kiwi_sidecar.metadata import (
     Record,
     RecordCodec,
     UnknownFormatError,
+    UsageError,
 )
 from tests.metadata.policies import files_in, opened, stored
 
@@ -121,6 +122,21 @@ def test_a_torn_payload_that_holds_old_records_is_still_only_torn(tmp_path):
     torn = record(0x3, at(4096), 3, bytes(4096 - 42) + chain + bytes(9000))[:-100]
     (tmp_path / FIRST).write_bytes(chain + torn)
     assert stored(tmp_path, "disabled") == (2, b"two")
+
+
+def test_a_block_inside_a_torn_payload_is_not_believed(tmp_path):
+    chain = record(0x3, NONE, 1, b"one") + record(0x7, at(0), 0, block(at(0), 1, 1))
+    inner = record(0x7, at(0), 0, block(at(0), 7, 7))
+    torn = record(0x3, at(0), 2, bytes(4096 - 42) + inner + b"lost")[:8192]
+    (tmp_path / FIRST).write_bytes(chain + torn)
+    with pytest.raises(DamagedError, match="later ones follow"):
+        opened(tmp_path)
+
+
+def test_the_last_version_number_is_not_exceeded(tmp_path):
+    (tmp_path / FIRST).write_bytes(record(0x3, NONE, 2**64 - 1, b"last"))
+    with opened(tmp_path) as value, pytest.raises(UsageError, match="last version"):
+        value.write(b"next")
 
 
 def test_the_codec_can_be_replaced(tmp_path):

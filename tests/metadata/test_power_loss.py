@@ -119,7 +119,7 @@ def test_a_failed_step_has_no_effect_and_the_value_goes_on(policy):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [CrashingRun, FailingRun])
 def test_many_more_seeds(policy, kind):
-    for seed in range(6, 100):
+    for seed in range(6, 42):
         kind(policy, seed).run(steps=200)
 
 

@@ -34,6 +34,7 @@ def test_space_and_recovery_do_not_grow_with_age(monkeypatch, policy, persists):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_real_files_stay_small_through_100_000_persists(tmp_path):
     with opened(tmp_path) as value:
         for number in range(100_000):

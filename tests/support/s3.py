@@ -75,7 +75,7 @@ def s3_server(directory):
             f"-ip.bind={ADDRESS}",
             "-master.telemetry=false",
             "-master.peers=none",
-            "-master.volumeSizeLimitMB=64",
+            "-master.volumeSizeLimitMB=1024",
             "-volume.max=32",
             "-volume.minFreeSpace=0",
             "-filer",
@@ -111,7 +111,8 @@ def _takes_writes(client):
     try:
         if not client.list_buckets()["Buckets"]:
             client.create_bucket(Bucket=BUCKET)
-        client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
+        for _ in range(2):  # A new master serves one write, and may then pause for 15 s.
+            client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
     except (BotoCoreError, ClientError):
         return False
     return True

@@ -1,11 +1,13 @@
 """Meta policies: where a value keeps its meta block."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Protocol
 
 from .block import MetaBlock
 from .chain import Chain
-from .record import Kind, Record
+from .errors import DamagedError
+from .record import Address, Kind, Record
 
 
 class MetaTransport(Protocol):
@@ -74,14 +76,29 @@ class _InChainStore(MetaStore):
         self._chain = chain
 
     def load(self) -> MetaBlock | None:
-        # A block follows every change, so a crash leaves at most one new segment without one.
         last = max(self._chain.sizes, default=0)
+        if record := self._in_last_sector(last):
+            return MetaBlock.decode(record.payload)
+        # A block follows every change, so a crash leaves at most one new segment without one.
         for number in (last, last - 1):
             if number in self._chain.sizes:
                 entries, _ = self._chain.scan(number)
                 for _, record in reversed(entries):
                     if record.kind is Kind.META:
                         return MetaBlock.decode(record.payload)
+        return None
+
+    def _in_last_sector(self, number: int) -> Record | None:
+        """Where the block is unless a crash intervened."""
+        offset = self._chain.sizes.get(number, 0) - self._chain.medium.sector_size
+        with suppress(DamagedError):
+            record = self._chain.read(Address(number, offset)) if offset > 0 else None
+            if record and record.kind is Kind.META and record.previous:
+                head = record.previous
+                # Only stepping to it from a known record shows that it is not inside a payload.
+                if head.segment == number and head.offset < offset:
+                    entries, _ = self._chain.scan(*head)
+                    return record if entries[-1].address.offset == offset else None
         return None
 
     def store(self, block: MetaBlock) -> None:

@@ -11,6 +11,7 @@ from .errors import UnknownFormatError
 FORMAT_VERSION = b"\x01\x00"  # Major, minor.
 CRC32C_FLAG = 0x0001
 CRC = struct.Struct("<I")
+MAX_NUMBER = 2**64 - 1  # Of a version or a sequence.
 MAX_PAYLOAD_BYTES = 2**32 - 1
 
 _WIDE_LENGTH_FLAG = 0x0002

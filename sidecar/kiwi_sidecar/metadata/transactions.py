@@ -23,7 +23,7 @@ class TransactionLog:
 
     def __init__(self, medium: str | Path | Medium, name: str = "transactions") -> None:
         self._log = VersionedValue(medium, name, max_size=1 << 20)
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()  # A commit callback may commit again.
 
     def open(self) -> Self:
         self._log.open()

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from . import opening
-from .block import MAX_OPAQUE_BYTES, MAX_SEQUENCE
+from .block import MAX_OPAQUE_BYTES
 from .errors import DamagedError, MetadataError, TooLargeError, UsageError, storage_errors
 from .guard import ReaderGuard
 from .journal import Journal
 from .media import Medium, medium_at
 from .meta import MetaPolicy, TransportMeta
 from .persistence import NoPersistence, Persistence
-from .record import MAX_PAYLOAD_BYTES, Address, RecordCodec
+from .record import MAX_NUMBER, MAX_PAYLOAD_BYTES, Address, RecordCodec
 from .recovery import Hints, Recovery
 
 Payload = bytes | bytearray | memoryview
@@ -308,6 +308,8 @@ class VersionedValue:
             raise _still_prepared(prepared.sequence)
         window = self._window
         number = window[-1].number + 1 if window else 1
+        if number > MAX_NUMBER:
+            raise UsageError(f"{self.name!r} has used its last version number. Make a new value.")
         self._show((*window[1 - self.keep :], Version(number, self._fitted(payload))))
         return number
 
@@ -333,7 +335,7 @@ class VersionedValue:
 
         Under a policy that persists writes, only a payload given here can be taken back.
         """
-        _within("A sequence", sequence, 1, MAX_SEQUENCE)
+        _within("A sequence", sequence, 1, MAX_NUMBER)
         with self._mutex, self._journal_mutex:
             journal = self._writable()
             data = None if payload is None else self._fitted(payload)
@@ -372,7 +374,10 @@ class VersionedValue:
             self._fire(callback)
 
     def abort(self, sequence: int) -> None:
-        """Restores the last durable value. If it raises `StorageError`, repeat it."""
+        """Restores the last durable value. If it raises `StorageError`, repeat it.
+
+        Whatever the sequence, it also takes back what an `InDoubtError` left on the medium.
+        """
         with self._mutex, self._journal_mutex:
             journal = self._writable()
             if sequence and sequence == journal.last_committed:
