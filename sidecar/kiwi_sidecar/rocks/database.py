@@ -35,6 +35,7 @@ class Database:
             else checked("open_column_families", *arguments)
         )
         self.family_handles: list[int] = list(handles)
+        self._iterators: set[int] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -45,6 +46,9 @@ class Database:
     def close(self) -> None:
         """Reports no error, so `flush` first whatever was written without the WAL."""
         if self.handle:
+            # A traceback can keep `rows` suspended, and RocksDB aborts on an iterator left behind.
+            while self._iterators:
+                call("iter_destroy", self._iterators.pop())
             for family in self.family_handles:
                 call("column_family_handle_destroy", family)
             call("close", self.handle)
@@ -78,6 +82,7 @@ class Database:
         if end:
             call("readoptions_set_iterate_upper_bound", reading, end, len(end))
         iterator = call("create_iterator_cf", self.handle, reading, self.family_handles[family])
+        self._iterators.add(iterator)
         try:
             if start:
                 call("iter_seek", iterator, start, len(start))
@@ -86,22 +91,22 @@ class Database:
             yield iterator
             checked("iter_get_error", iterator)
         finally:
-            call("iter_destroy", iterator)
+            if self.handle:
+                self._iterators.remove(iterator)
+                call("iter_destroy", iterator)
             call("readoptions_destroy", reading)
 
     def rows(
         self, family: int, start: bytes = b"", *, prefix: bytes = b""
     ) -> Generator[tuple[bytes, bytes], None, None]:
-        """From `start`, or else `prefix`, while keys have `prefix`. Too slow for bulk work.
-
-        Exhaust or close it before closing the database.
-        """
+        """From `start`, or else `prefix`, while keys have `prefix`. Too slow for bulk work."""
         with self.iterator(family, start or prefix) as iterator:
             while call("iter_valid", iterator) & 0xFF:
                 key = sized_bytes("iter_key", iterator)
                 if not key.startswith(prefix):
                     break
                 yield key, sized_bytes("iter_value", iterator)
+                assert self.handle, "the database has been closed"
                 call("iter_next", iterator)
 
     def write(self, changes: Iterable[Change], *, wal: bool = True) -> None:

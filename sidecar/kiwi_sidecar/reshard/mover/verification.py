@@ -118,10 +118,8 @@ def closed_source(number: int, incarnation: int, owners: Buffer) -> Subject:
 def sample_types(instance: Instance) -> dict[bytes, str]:
     """Some reachable keys that never expire, for a real engine to find."""
     types = {}
-    found = instance.database.rows(META)
-    for key, meta in islice(found, _SAMPLED_ROWS):
+    for key, meta in islice(instance.database.rows(META), _SAMPLED_ROWS):
         is_lasting = rows.expiry_of(meta, len(meta)) == 0 and rows.is_live(meta, len(meta), 0)
         if is_lasting and instance.owners[rows.slot_of_row(META, key, len(key))] == instance.number:
             types[rows.user_key_of(META, key)] = rows.TYPE_NAMES[meta[0]]
-    found.close()
     return types
