@@ -1,5 +1,6 @@
 """How a key becomes a slot."""
 
+from binascii import crc_hqx
 from dataclasses import dataclass
 
 from kiwi_sidecar.refusal import Refusal
@@ -45,3 +46,11 @@ def kiwi_slot(key: bytes) -> int:
     for byte in key:
         crc = (crc >> 8) ^ CRC16_ARC_TABLE[(crc ^ byte) & 0xFF]
     return crc
+
+
+def redis_slot(key: bytes) -> int:
+    """CRC-16/XMODEM of the first `{tag}` if that is not empty, or else of the key, mod 16384."""
+    start = key.find(b"{") + 1
+    if start and (end := key.find(b"}", start)) > start:
+        key = key[start:end]
+    return crc_hqx(key, 0) & 0x3FFF
