@@ -164,7 +164,8 @@ def test_either_container_can_restart(pod, kiwi_3):
 
     pod.launcher.terminate()
     assert pod.launcher.wait(60) == 0
-    pod.await_report(lambda report: not report.serving)
+    assert pod.await_report(lambda report: not report.serving).refusal is None
+    assert "EngineFailed" not in pod.output
     pod.start_launcher()
     engine = pod.await_serving(other_than=engine)
 

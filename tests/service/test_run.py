@@ -37,16 +37,27 @@ def await_new_engine(service, former):
     service.await_serving()
 
 
+def durable_writes(volume):
+    return sum(one.durable_sequence for one in read_state(volume).layout.instances)
+
+
+def test_writes_are_synced_while_the_engine_serves(volume):
+    before = durable_writes(volume)
+    with serving(volume, 3) as service:
+        ask(service.address, "SET", "k", "v")
+        wait_until(lambda: durable_writes(volume) == before + 1, "the write to be synced")
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_everything_and_records_the_last_write(volume, number):
-    before = sum(one.durable_sequence for one in read_state(volume).layout.instances)
+    before = durable_writes(volume)
     with serving(volume, 3) as service:
         assert ask(service.address, "SET", "k", "v") == "OK"
         family = psutil.Process(service.sidecar_pid).children(recursive=True)
         assert service.stop(number) == 0
         wait_until(lambda: not any(map(is_running, family)), "every process to end")
         assert not list(service.folder.glob("kiwi-store-*"))
-    assert sum(one.durable_sequence for one in read_state(volume).layout.instances) == before + 1
+    assert durable_writes(volume) == before + 1
 
 
 def test_the_store_comes_back_whichever_part_is_killed(volume, kiwi_3):
@@ -132,6 +143,17 @@ def test_a_silent_engine_is_given_up_on(volume, tmp_path):
     engine = write_program(tmp_path / "engine", SILENT)
     with Service(volume, 3, engine=engine, options=["--start-timeout", "0.2"]) as service:
         assert "did not answer within 0.2 s" in refusal_from(service)
+
+
+@pytest.mark.slow
+def test_an_engine_that_loses_its_listener_is_replaced(volume, tmp_path):
+    engine = write_program(tmp_path / "engine", f'"{find_engine().path}" "$@"; {SILENT}')
+    with serving(volume, 3, engine=engine) as service:
+        first = service.engine_pid
+        (listener,) = psutil.Process(first).children()
+        listener.kill()
+        wait_until(lambda: "runs with no listener" in service.output, "the loss to be noticed")
+        await_new_engine(service, first)
 
 
 def test_commands_find_the_sidecar_by_any_path_and_never_from_a_copy(kiwi_3, tmp_path):

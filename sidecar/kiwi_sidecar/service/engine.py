@@ -230,7 +230,10 @@ class SupervisedEngine:
         return None
 
     def _assess(self, launch: Launch, miss: Exception | None) -> None:
-        if self._served_since is None:
+        if launch.exit_status() == 0 and self._launcher.token() is None:
+            log.info("The launcher has stopped the engine, as its container is ending")
+            self.halt()
+        elif self._served_since is None:
             # Recovering long WALs can outlast any fixed limit, and a kill throws that work away.
             timeout_seconds = self._start_timeout_seconds * 2 ** min(self._failures, 6)
             if await_serving(
