@@ -154,7 +154,12 @@ class Mover:
         """With the sources stopped and locked: drains them, and makes the generation durable."""
         assert self._is_verified
         for number, source in enumerate(self._sources):
-            self._replay_exactly(number, last_sequence(source), drain=True)
+            # An engine's recovery removes any hole that a power cut left. Without one, look for it.
+            record = self._job.source.instances[number]
+            certain = None if self._job.serving else record.durable_sequence
+            self._replay_exactly(
+                number, last_sequence(source, durable_sequence=certain), drain=True
+            )
         failpoint("drained")
         self._generation.flush(self._next_vector_generation())
         self._generation.close()
