@@ -47,7 +47,8 @@ FORMS = {
         LRANGE key index index; LSET key index value; LTRIM key index index""",
     "zset": """ZADD key score value; ZADD key score value score value; ZINCRBY key score value;
         ZREM key value value value; ZCARD key; ZSCORE key value; ZRANK key value;
-        ZRANGE key index index; ZRANGE key 0 -1 WITHSCORES; ZRANGE key 0 1 value""",
+        ZRANGE key index index; ZRANGE key 0 -1 WITHSCORES; ZRANGE key 0 1 value;
+        ZADD key -0 zero; ZINCRBY key 0 zero""",
     "vectorset": """VADD key VALUES 2 real real value quant; VADD key FP32 blob value quant;
         VADD key VALUES 2 real real value quant; VADD key VALUES 1 real value; VREM key value;
         VCARD key; VDIM key; VEMB key value; VISMEMBER key value; VSIM key VALUES 2 real real;
@@ -66,12 +67,14 @@ SESSION = """GET a; NOPE; GET; PING a b; HELLO 3; HELLO 4; HELLO 3 AUTH other pw
 def commands(seed, client, count):
     luck = random.Random(f"{seed}/{client}")
     keys = {kind: f"{client}:{kind}" + luck.choice(["", "\0", "\xff"]) for kind in list(FORMS)[:6]}
+    # With few values, collections often lose their last member.
+    own_words = WORDS | {"value": luck.sample(WORDS["value"], luck.choice([2, 5, 12]))}
     yield "HELLO", 2 + client % 2
     for _ in range(count):
         kind = luck.choice(list(FORMS))
         form = luck.choice(FORMS[kind].split(";")).split()
         is_own = kind in keys and luck.random() < 0.9
-        words = WORDS | {"key": [keys[kind]] if is_own else [luck.choice([*keys.values()])]}
+        words = own_words | {"key": [keys[kind]] if is_own else [luck.choice([*keys.values()])]}
         words["other"] = [*keys.values()]
         command = [luck.choice(words[word]) if word in words else word for word in form]
         # Kiwi counts a repeated member twice here, and so corrupts the set's size.

@@ -153,7 +153,9 @@ class Draft:
     def commit(self) -> None:
         if self._changes:
             data = [(family, row, value) for (family, row), value in self._changes.items()]
-            meta = self.meta.encode() if self.meta.count else None
+            # Of the collections that lose their last member, only a hash keeps its meta row.
+            is_kept = self.meta.count or self.meta.kind == rows.HASH
+            meta = self.meta.encode() if is_kept else None
             self.key.write(*data, self.key.meta_change(meta))
             self._changes.clear()
 

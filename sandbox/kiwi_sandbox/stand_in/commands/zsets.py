@@ -23,10 +23,7 @@ class SortedSet(Draft):
 
     def set_score(self, member: bytes, score: float | None) -> int:
         """None removes the member. Returns by how much the set grew."""
-        old = self.score_of(member)
-        if old == score:  # so 0 does not replace -0, whose row RocksDB takes for the same one
-            return 0
-        if old is not None:
+        if (old := self.score_of(member)) is not None:
             self.set_row(ZSET_SCORE, SCORE.pack(old) + member, None)
         if score is None:
             return -self.remove(ZSET_DATA, member)
@@ -39,7 +36,8 @@ def zadd(session: Session, name: bytes, *arguments: bytes) -> object:
     # Of a member given twice, Kiwi takes the first score.
     scores = {member: finite(score) for score, member in reversed(pairs("zadd", arguments))}
     draft = SortedSet(session, name)
-    added = sum(draft.set_score(member, score) for member, score in scores.items())
+    changed = [pair for pair in scores.items() if draft.score_of(pair[0]) != pair[1]]
+    added = sum(draft.set_score(*pair) for pair in changed)
     draft.commit()
     return added
 
