@@ -65,12 +65,11 @@ def test_a_power_cut_takes_only_what_kiwi_alone_could_lose(moment, disk, failpoi
                 moments.bring_to(trial, moment)
             # The modelled writes must all survive, so make Kiwi's own WALs as durable as they
             # would be after some seconds. Counting goes on, unsynced.
-            before = trial.state
+            before, synced_at = trial.state, time.monotonic()
             for wal in volume.glob(f"{before.layout.data_roots[0]}/*/*.log"):
                 with contextlib.suppress(FileNotFoundError):
                     durable.sync(wal)
                     durable.sync(wal.parent)
-            synced_at = time.monotonic()
             time.sleep(0.2)
             trial.kill("all")
             trial.kill_launcher()
@@ -133,7 +132,7 @@ FILLS = (
 )
 
 
-@pytest.mark.parametrize(("moment", "leaving"), itertools.product(FILLS, (0, 8 << 20)))
+@pytest.mark.parametrize(("moment", "leaving"), list(itertools.product(FILLS, (0, 8 << 20))))
 def test_a_disk_that_fills_leaves_the_store_serving(moment, leaving, disk, failpoints):
     """With some room left the writers go on. With none, Kiwi alone would refuse them."""
     with Trial(*moments.store_for(moment, disk.path), failpoints) as trial:
