@@ -1,0 +1,119 @@
+"""Commands a router process.
+
+    subprocess.Popen(command_line(socket, "0.0.0.0", 6379), start_new_session=True)
+    router = RouterControl(socket)     # status() is None until the process has its socket
+    router.route(table)                # opens the port
+    router.hold([0, 2])                # now these engines can stop
+    router.route(next_table, release=True)
+
+`socket` is a path of at most 107 bytes, or `@name` for an abstract socket. The process exits with 3
+if another router has it, and with 0 after `stop()`, SIGTERM or SIGINT.
+
+Each call blocks and uses a connection of its own, so threads may share a `RouterControl`. The
+router ties nothing to a connection: its table and holds outlive the caller. Every call can be
+repeated. A failure is a `Refusal` with a `RouterReason`; after `UNREACHABLE` the order may or may
+not have taken effect.
+"""
+
+import os
+import socket
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.router.control_socket import address_of, is_own
+from kiwi_sidecar.router.messages import Answer, Engine, Limits, Order, Status, Table
+from kiwi_sidecar.router.reasons import RouterReason
+
+__all__ = ["Engine", "Limits", "RouterControl", "Status", "Table", "command_line"]
+
+_ANSWER_SECONDS = 10
+
+
+def command_line(control: str | Path, bind: str, port: int) -> list[str]:
+    options = [f"--control={control}", f"--bind={bind}", f"--port={port}"]
+    return [sys.executable, "-m", "kiwi_sidecar.router", *options]
+
+
+class _Absent(Refusal):
+    """No process has the socket."""
+
+
+class RouterControl:
+    def __init__(self, control: str | Path) -> None:
+        self._name = os.fspath(control)
+
+    def route(self, table: Table, *, release: bool = False) -> Status:
+        """Puts `table` in force and, with `release`, ends every hold in the same step.
+
+        Each request that has not been sent is routed by the new table. Those for an instance that
+        is None, or whose engine refuses the connection or the password, wait for up to
+        `Limits.wait_seconds`. Clients that have logged in stay so when the password changes.
+        Before a slot changes its owner, hold the old owner: requests already sent are not recalled.
+
+        The first table opens the port. If that fails (`CANNOT_LISTEN`), nothing has changed.
+        """
+        return self._ask(Order(action="route", table=table, release=release))
+
+    def hold(self, instances: Iterable[int], *, timeout_seconds: float = 5) -> Status:
+        """Stops sending to `instances`, and returns once none of them owes a reply.
+
+        A request that needs any held instance waits whole: no part of it is sent. Holds add up,
+        may name instances that the table lacks, and last until `release` or `route(release=True)`.
+        `NOT_DRAINED` says that replies were still owed at the deadline, **and leaves the hold in
+        force**, or that somebody released it meanwhile.
+        """
+        return self._ask(
+            Order(action="hold", instances=tuple(instances), timeout_seconds=timeout_seconds)
+        )
+
+    def release(self) -> Status:
+        """Ends every hold."""
+        return self._ask(Order(action="release"))
+
+    def status(self) -> Status | None:
+        """None if no router has the socket."""
+        try:
+            return self._ask(Order(action="status"))
+        except _Absent:
+            return None
+
+    def stop(self) -> None:
+        """Returns once the port and the socket are free; at once if there is no router.
+
+        Replies in flight get two seconds to reach their clients. Waiting requests get an error.
+        """
+        try:
+            self._ask(Order(action="stop"))
+        except _Absent:
+            return
+
+    def _ask(self, order: Order) -> Status:
+        try:
+            received = self._exchange(order)
+        except OSError as error:
+            is_absent = isinstance(error, ConnectionRefusedError | FileNotFoundError)
+            raise (_Absent if is_absent else Refusal)(
+                RouterReason.UNREACHABLE,
+                expected=f"an answer from the router at {self._name}",
+                found=str(error),
+                next_step="Start the router again.",
+            ) from None
+        outcome = Answer.model_validate_json(received).outcome
+        if isinstance(outcome, Finding):
+            raise Refusal(**outcome.model_dump())
+        return outcome
+
+    def _exchange(self, order: Order) -> bytes:
+        with socket.socket(socket.AF_UNIX) as stream:
+            stream.settimeout(_ANSWER_SECONDS + order.timeout_seconds)
+            stream.connect(address_of(self._name))
+            if not is_own(stream):
+                raise PermissionError("another user's process")
+            stream.sendall(order.model_dump_json().encode() + b"\n")
+            with stream.makefile("rb") as lines:
+                received = lines.read()
+        if not received.endswith(b"\n"):
+            raise ConnectionResetError("a connection that closed early")
+        return received

@@ -1,0 +1,91 @@
+"""What passes over the control socket: one order and one answer, each a line of JSON."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, model_validator
+
+from kiwi_sidecar.refusal import Finding
+
+SLOT_COUNT = 16384
+_MIB = 1 << 20
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        defer_build=True,
+        hide_input_in_errors=True,
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+    )
+
+
+class Engine(_Message):
+    """One start of an engine, on 127.0.0.1.
+
+    The password must be new at each start. It keeps a stale table from reaching a newer engine,
+    and tells the router that the engine's SCAN cursors are void.
+    """
+
+    port: Annotated[int, Field(gt=0, lt=65536)]
+    password: Annotated[str, Field(min_length=1, repr=False)]
+
+
+class Limits(_Message):
+    clients: Annotated[int, Field(gt=0)] = 10_000
+    request_bytes: Annotated[int, Field(gt=0)] = 64 * _MIB
+    buffered_bytes: Annotated[int, Field(gt=0)] = 256 * _MIB  # of all clients together
+    waiting_requests: Annotated[int, Field(gt=0)] = 10_000
+    wait_seconds: PositiveFloat = 30
+    # Kiwi serves 1,000, and probes need some.
+    engine_connections: Annotated[int, Field(gt=0, le=900)] = 512
+
+
+class Table(_Message):
+    """All that the router knows of a store.
+
+    `slot_map[slot]` is an index into `engines`, where None is an instance that is down. Clients
+    must give `password`, unless it is None. The router only reports `epoch`: the last table wins.
+    """
+
+    epoch: NonNegativeInt
+    slot_map: Annotated[bytes, Field(min_length=SLOT_COUNT, max_length=SLOT_COUNT, repr=False)]
+    engines: Annotated[tuple[Engine | None, ...], Field(max_length=256)]
+    password: Annotated[str | None, Field(min_length=1, repr=False)]
+    limits: Limits = Field(default_factory=Limits)
+
+    @model_validator(mode="after")
+    def _check_owners(self) -> Self:
+        if max(self.slot_map) >= len(self.engines):
+            raise ValueError(f"a slot belongs to instance {max(self.slot_map)}, which is not given")
+        ports = [engine.port for engine in self.engines if engine]
+        if len(set(ports)) < len(ports):
+            raise ValueError("two instances have one port")
+        return self
+
+
+class Status(_Message):
+    pid: int
+    bind: str
+    port: int
+    epoch: int | None  # None until a table is in force, and so until the port is open
+    held: tuple[int, ...]
+    down: tuple[int, ...]  # given as None, or found to refuse connections or to be silent
+    clients: int
+    engine_connections: tuple[int, ...]  # by instance
+    requests_waiting: int
+    requests_in_flight: int  # one for each engine that a request went to
+    requests_turned_away: int  # since the start, by the limits on waiting
+
+
+class Order(_Message):
+    action: Literal["route", "hold", "release", "status", "stop"]
+    table: Table | None = None
+    release: bool = False
+    instances: tuple[NonNegativeInt, ...] = ()
+    timeout_seconds: float = 0
+
+
+class Answer(_Message):
+    outcome: Status | Finding
