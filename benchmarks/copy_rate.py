@@ -75,10 +75,11 @@ def copy(threads: int, volume: Path, scratch: Path, keys: int) -> float:
         np.frombuffer(target.slot_map(), np.uint8),
         np.ones(SOURCES, np.int64),
         np.ones(TARGETS + SOURCES, np.int64),
+        np.zeros(SOURCES, np.int64),
     )
     compile_loops()
     started = time.perf_counter()
-    copy_tables(workspace, routes, crew, lambda shares: None)
+    copy_tables(workspace, range(SOURCES), routes, crew, lambda shares: None)
     assert crew.rows_read == keys
     return time.perf_counter() - started
 

@@ -14,7 +14,7 @@ from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.topology.placement import Manifest
 from kiwi_sidecar.topology.progress import Progress
-from kiwi_sidecar.topology.request import ReshardRequest
+from kiwi_sidecar.topology.request import ReshardRequest, SlotRange
 from kiwi_sidecar.topology.state import Outcome, Phase, Plan, StoreState
 
 API_PORT = 9379
@@ -68,6 +68,7 @@ class Report(Message):
     epoch: int | None = None
     topology: Topology | None = None
     manifest: Manifest | None = None
+    pinned: tuple[SlotRange, ...] = ()
     former_topologies: tuple[Topology, ...] = ()
     reshard: ReshardReport | None = None
     last_reshard: Outcome | None = None
@@ -90,6 +91,7 @@ def report_of(state: StoreState, progress: Progress | None = None) -> Report:
         epoch=state.epoch,
         topology=state.topology,
         manifest=state.layout.placement.manifest,
+        pinned=state.layout.placement.pinned,
         former_topologies=state.former_topologies,
         reshard=reshard,
         last_reshard=state.last_reshard,

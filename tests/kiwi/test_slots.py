@@ -28,7 +28,7 @@ def test_a_key_and_each_of_its_rows_hash_as_crc16_arc():
             row = rows.data_prefix(family, key, version=version, incarnation=2**64 - 1)
             row += b"" if family == families.VECTOR_DATA else bytes(rows.PADDING)
             assert rows.version_of_row(family, row, len(row)) == version
-        assert rows.slot_of_row(family, row, len(row)) == fastcrc.crc16.arc(key)
+        assert rows.slot_of_row(family, row, len(row), 65536) == fastcrc.crc16.arc(key)
         assert rows.user_key_of(family, row) == key
 
 
@@ -45,13 +45,15 @@ def test_a_key_and_each_of_its_rows_hash_as_crc16_arc():
     ],
 )
 def test_a_row_that_kiwi_would_not_write_has_no_slot(family, row):
-    assert rows.slot_of_row(family, row, len(row)) == rows.MALFORMED
+    assert rows.slot_of_row(family, row, len(row), 65536) == rows.MALFORMED
 
 
 @pytest.mark.parametrize("index", range(3))
 def test_kiwi_put_every_row_in_the_instance_of_its_slot(unpacked, index):
     with open_instance(unpacked("kiwi-3") / "data" / str(index), Mode.READ_ONLY) as database:
         for family in ALL_FAMILIES:
-            slots = {rows.slot_of_row(family, row, len(row)) for row, _ in database.rows(family)}
+            slots = {
+                rows.slot_of_row(family, row, len(row), 65536) for row, _ in database.rows(family)
+            }
             assert rows.MALFORMED not in slots
             assert {slot % 3 for slot in slots} == {index}

@@ -20,6 +20,7 @@ from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.rocks.library import checked
 from kiwi_sidecar.rocks.snapshot import take_snapshot
 from kiwi_sidecar.rocks.table import TableWriter
+from kiwi_sidecar.topology.moves import Move
 from kiwi_sidecar.topology.plans import target_placement
 from kiwi_sidecar.volume.store import Store, read_state
 from tests.support.engines import Server
@@ -109,18 +110,19 @@ def test_one_wrong_row_in_the_copy_stops_the_reshard(fault, family, flushed_stor
     assert families.FAMILIES[family].name in outcome.cause.expected
     assert "commit-prepared" not in failpoints.passed
     assert fingerprint(data_dir(volume)) == before
-    assert not workspace.next_root.exists()
+    assert list(volume.glob("generations/*/")) == [data_dir(volume)]
     assert_holds(volume, expected)
 
 
 def prepared_mover(volume, count):
     state = read_state(volume)
     workspace = Workspace(volume, state.epoch + 1)
-    workspace.create(len(state.layout.instances), count)
-    for number, instance in enumerate(state.layout.instances):
-        take_snapshot(volume / instance.path, workspace.snapshot(number), place_wal=None)
     target = target_placement(state, request_for(count))
-    job = Job(workspace, state.layout, target, hidden=(), serving=True, threads=1)
+    move = Move.between(state.layout.placement, target, repair=False)
+    workspace.create(state.layout, target, move)
+    job = Job(workspace, state.layout, target, move, hidden=(), serving=True, threads=1)
+    for number, source in job.source_paths.items():
+        take_snapshot(source, workspace.snapshot(number), place_wal=None)
     return Mover(job, Crew(1, yields=False), lambda shares: None)
 
 

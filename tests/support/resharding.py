@@ -7,8 +7,10 @@ from kiwi_sidecar.volume.store import Store
 from tests.support.serving import wait_until
 
 
-def request_for(count, origin=Origin.COMMAND, **terms):
-    return ReshardRequest(target=Topology(db_instance_num=count), origin=origin, **terms)
+def request_for(count, origin=Origin.COMMAND, *, routing="Kiwi", **terms):
+    return ReshardRequest(
+        target=Topology(db_instance_num=count, routing=routing), origin=origin, **terms
+    )
 
 
 def await_outcome(store):

@@ -47,7 +47,7 @@ def plan_for(state, request):
         source=state.topology,
         target=request.target,
         digest=plans.plan_digest(state, target, repair=request.repair),
-        moving_slots=plans.count_moving_slots(state.layout.placement, target),
+        moving_slots=len(list(plans.moving_slots(state.layout.placement, target))),
         behaviour_changes=plans.behaviour_changes(state.topology, request.target),
         moving_bytes=0,
         copied_bytes=0,
@@ -67,7 +67,8 @@ def in_phase(phase, request=None, state=None):
 
 def committed(state=None, count=4):
     state = in_phase(Phase.SWITCHING, request_for(count), state)
-    return transitions.commit(state, layout_of(count, state.epoch + 1), hidden=(), superseded=())
+    built = dict(enumerate(layout_of(count, state.epoch + 1).instances))
+    return transitions.commit(state, built, hidden=(), superseded=())
 
 
 def finished(state=None, count=4):
@@ -123,10 +124,10 @@ def test_the_spec_cannot_stop_a_command():
         submit(state, request_for(5))
 
 
-def test_redis_routing_is_refused_before_anything_is_recorded():
+def test_a_change_of_routing_always_waits_for_approval():
     target = Topology(db_instance_num=3, routing=Routing.REDIS)
-    with pytest.raises(Refusal, match="RoutingUnsupported"):
-        submit(store_of(3), ReshardRequest(target=target, origin=Origin.COMMAND))
+    reshard = submit(store_of(3), ReshardRequest(target=target, origin=Origin.SPEC)).reshard
+    assert reshard.plan.behaviour_changes and not plans.is_approved(reshard)
 
 
 @pytest.mark.parametrize(

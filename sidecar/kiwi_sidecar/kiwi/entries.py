@@ -26,7 +26,7 @@ def entries(
     # A refusal's traceback would keep RocksDB's iterator open until after the database has closed.
     with closing(database.rows(families.META)) as metas:
         for row_key, meta in metas:
-            if rows.slot_of_row(families.META, row_key, len(row_key)) == rows.MALFORMED:
+            if not rows.is_well_formed(families.META, row_key, len(row_key)):
                 raise values.unknown_format(f"the row key {row_key!r} in {database.path}")
             user_key = rows.user_key_of(families.META, row_key)
             if keep and not keep(user_key):

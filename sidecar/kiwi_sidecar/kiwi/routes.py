@@ -26,6 +26,7 @@ class Routes(NamedTuple):
     target_owners: Buffer
     source_incarnations: Numbers
     destination_incarnations: Numbers
+    has_successor: Numbers  # by source: whether a target already has links to all its tables
 
 
 def as_signed(incarnations: Sequence[int]) -> Numbers:
@@ -36,7 +37,7 @@ def as_signed(incarnations: Sequence[int]) -> Numbers:
 @shared
 def destination_of(routes: Routes, source: int, family: int, key: int, size: int) -> int:
     """A destination, MALFORMED, or DEAD for a vector row that no Kiwi would ever show."""
-    slot = slot_of_row(family, bytes_at(key), size)
+    slot = slot_of_row(family, bytes_at(key), size, len(routes.source_owners))
     if slot == MALFORMED:
         return MALFORMED
     incarnation = routes.source_incarnations[source]
@@ -44,6 +45,8 @@ def destination_of(routes: Routes, source: int, family: int, key: int, size: int
         return DEAD
     if routes.source_owners[slot] != source:
         return len(routes.destination_incarnations) - len(routes.source_incarnations) + source
+    if len(routes.target_owners) != len(routes.source_owners):
+        slot = slot_of_row(family, bytes_at(key), size, len(routes.target_owners))
     return int(np.int64(routes.target_owners[slot]))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from kiwi_sidecar.kiwi import families
 from kiwi_sidecar.rocks.compiled_log import little_endian, widen
-from kiwi_sidecar.topology.hashing import CRC16_ARC_TABLE
+from kiwi_sidecar.topology.hashing import CRC16_ARC_TABLE, CRC16_XMODEM_TABLE, REDIS_SLOTS
 
 RESERVED = 8
 PADDING = 16
@@ -34,7 +34,8 @@ TYPE_OF_FAMILY = (STRING, HASH, SET, LIST, ZSET, ZSET, VECTOR_SET)
 EMPTY_STRING_META_SIZE = 33
 COLLECTION_META_SIZE = 49
 
-_CRC_TABLE = np.array(CRC16_ARC_TABLE, dtype=np.int64)
+_ARC_TABLE, _XMODEM_TABLE = np.array(CRC16_ARC_TABLE), np.array(CRC16_XMODEM_TABLE)
+_OPENING_BRACE, _CLOSING_BRACE = b"{}"
 
 
 def key_prefix(user_key: bytes) -> bytes:
@@ -80,25 +81,56 @@ def prefix_end(family: int, key: Bytes, size: int) -> int:
 
 
 @shared
-def slot_of_row(family: int, key: Bytes, size: int) -> int:
-    """The slot of the user's key, or MALFORMED for a key that Kiwi would not write."""
-    crc = 0
+def _user_key_span(family: int, key: Bytes, size: int) -> tuple[int, int]:
+    """Where the user's key lies, or MALFORMED twice for a key that Kiwi would not write."""
     if family == families.VECTOR_DATA:
         if size < VECTOR_HEADER or key[0] != 1 or prefix_end(family, key, size) + 16 > size:
-            return MALFORMED
-        for index in range(VECTOR_HEADER, prefix_end(family, key, size)):
-            crc = crc >> 8 ^ _CRC_TABLE[(crc ^ widen(key[index])) & 0xFF]
-        return crc
+            return MALFORMED, MALFORMED
+        return VECTOR_HEADER, prefix_end(family, key, size)
     index = RESERVED
     while index + 2 + PADDING <= size:
-        byte = widen(key[index])
-        if byte == 0:
-            index += 1
-            if key[index] != 1:
-                return crc if key[index] == 0 else MALFORMED
-        crc = crc >> 8 ^ _CRC_TABLE[(crc ^ byte) & 0xFF]
+        if key[index] == 0 and key[index + 1] == 0:
+            return RESERVED, index
+        if key[index] == 0 and key[index + 1] != 1:
+            break
         index += 1
-    return MALFORMED
+    return MALFORMED, MALFORMED
+
+
+@shared
+def _hash_tag_span(key: Bytes, start: int, end: int) -> tuple[int, int]:
+    opening = end
+    for index in range(start, end):
+        if key[index] == _OPENING_BRACE and opening == end:
+            opening = index
+        elif key[index] == _CLOSING_BRACE and opening < index:
+            return (opening + 1, index) if index > opening + 1 else (start, end)
+    return start, end
+
+
+@shared
+def is_well_formed(family: int, key: Bytes, size: int) -> bool:
+    return _user_key_span(family, key, size)[0] != MALFORMED
+
+
+@shared
+def slot_of_row(family: int, key: Bytes, size: int, slot_count: int) -> int:
+    """The slot of the user's key under the routing that has `slot_count` slots, or MALFORMED."""
+    index, end = _user_key_span(family, key, size)
+    if index == MALFORMED:
+        return MALFORMED
+    is_redis = slot_count == REDIS_SLOTS
+    if is_redis:
+        index, end = _hash_tag_span(key, index, end)
+    crc = 0
+    while index < end:
+        byte = widen(key[index])
+        if is_redis:
+            crc = crc << 8 & 0xFFFF ^ _XMODEM_TABLE[(crc >> 8 ^ byte) & 0xFF]
+        else:
+            crc = crc >> 8 ^ _ARC_TABLE[(crc ^ byte) & 0xFF]
+        index += 1 if byte or family == families.VECTOR_DATA else 2
+    return crc & slot_count - 1
 
 
 @shared

@@ -2,7 +2,10 @@
 
 import shutil
 import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import loky
@@ -18,11 +21,13 @@ from kiwi_sidecar.reshard.switching import Switch
 from kiwi_sidecar.reshard.tracking import Step, Tracker
 from kiwi_sidecar.reshard.worker import Worker
 from kiwi_sidecar.rocks.snapshot import take_snapshot
+from kiwi_sidecar.topology.moves import Move
 from kiwi_sidecar.topology.plans import is_approved
 from kiwi_sidecar.topology.request import Origin
 from kiwi_sidecar.topology.state import Phase
 
 _MOST_THREADS = 8  # more would outgrow the memory that the plan states
+_REHEARSALS_AT_ONCE = 4
 _WAIT_SECONDS = 0.2
 _SECONDS_BETWEEN_PLANS = 10
 # A round of replay takes about as long as the drain in the pause will.
@@ -36,11 +41,13 @@ class Attempt:
         self._journal, self._engine, self._tracker = journal, engine, tracker
         self._workspace = journal.workspace
         state = journal.store.state
-        self._sources = [self._workspace.volume / one.path for one in state.layout.instances]
+        reshard = journal.reshard
+        move = Move.between(state.layout.placement, reshard.target, repair=reshard.request.repair)
         self._job = messages.Job(
             workspace=self._workspace,
             source=state.layout,
-            target=journal.reshard.target,
+            target=reshard.target,
+            move=move,
             hidden=state.hidden,
             serving=engine is not None,
             threads=min(loky.cpu_count(), _MOST_THREADS),
@@ -48,25 +55,25 @@ class Attempt:
         self._rate_limit: int | None = None
 
     def run(self) -> None:
-        journal, workspace = self._journal, self._workspace
+        journal, workspace, job = self._journal, self._workspace, self._job
         is_fresh = journal.reshard.phase is Phase.PREPARING or not workspace.is_resumable
         if is_fresh:
             journal.enter(Phase.PREPARING, copied_shares=())
             workspace.discard()
             self._await_clearance()
-            workspace.create(len(self._sources), journal.reshard.target.manifest.db_instance_num)
+            workspace.create(job.source, job.target, job.move)
         with (
-            Holder(workspace, self._sources) as self._holder,
+            Holder(workspace, job.source_paths) as self._holder,
             Worker(self._observe) as self._worker,
         ):
             if is_fresh:
-                for number, source in enumerate(self._sources):
+                for number, source in job.source_paths.items():
                     take_snapshot(source, workspace.snapshot(number), place_wal=None)
                 workspace.mark_resumable()
             self._copy()
             self._catch_up()
             self._tracker.begin(Step.SWITCHING)
-            Switch(journal, self._engine).make(self._worker)
+            Switch(journal, self._engine).make(self._worker, job)
 
     def _await_clearance(self) -> None:
         """Nothing is held while this waits."""
@@ -96,12 +103,14 @@ class Attempt:
     def _copy(self) -> None:
         reshard = self._journal.reshard
         self._journal.enter(Phase.COPYING, attempts=reshard.attempts + 1)
-        self._tracker.begin(Step.COPYING, _mean(reshard.copied_shares))
+        self._tracker.begin(Step.COPYING, self._copied_share())
         self._worker.send(self._job)
         self._call("copy")
 
     def _catch_up(self) -> None:
-        self._journal.enter(Phase.CATCHING_UP, copied_shares=(1.0,) * len(self._sources))
+        self._journal.enter(
+            Phase.CATCHING_UP, copied_shares=(1.0,) * len(self._job.source.instances)
+        )
         self._tracker.begin(Step.CATCHING_UP)
         self._tracker.lag(self._call("catch_up"))
         self._tracker.begin(Step.VERIFYING)
@@ -111,11 +120,7 @@ class Attempt:
             self._call("repair")
         self._call("flush")
         if self._engine:
-            self._tracker.begin(Step.REHEARSING)
-            self._call("clone")
-            count = self._job.target.manifest.db_instance_num
-            self._engine.rehearse(self._workspace.rehearsal, count, types)
-            shutil.rmtree(self._workspace.rehearsal)
+            self._rehearse(self._engine, types)
         while True:
             self._await_window()
             if self._engine:
@@ -124,6 +129,23 @@ class Attempt:
                 self._close_the_lag()
             if self._closed_window() is None:
                 return
+
+    def _rehearse(self, engine: Engine, types: dict[bytes, str]) -> None:
+        self._tracker.begin(Step.REHEARSING)
+        self._call("clone")
+        job, owner_of = self._job, self._job.target.owner_lookup()
+        roots = defaultdict(list)
+        for number, path in self._workspace.next_instances(job.target, job.move).items():
+            roots[self._workspace.clone_of(path.parent)].append(number)
+
+        def rehearse(root: Path) -> None:
+            self._journal.check()
+            held = {key: kind for key, kind in types.items() if owner_of(key) in roots[root]}
+            engine.rehearse(root, len(roots[root]), held)
+
+        with ThreadPoolExecutor(_REHEARSALS_AT_ONCE) as pool:
+            list(pool.map(rehearse, roots))
+        shutil.rmtree(self._workspace.rehearsal)
 
     def _await_window(self) -> None:
         while closed := self._closed_window():
@@ -179,12 +201,16 @@ class Attempt:
         if isinstance(message, messages.Reading):
             self._tracker.read(message.rows, message.size)
         else:
-            self._journal.amend(moment="progress-recorded", copied_shares=message.shares)
-            self._tracker.advance(_mean(message.shares))
+            sent = dict(zip(self._job.move.senders, message.shares, strict=True))
+            shares = tuple(
+                sent.get(number, 1.0) for number in range(len(self._job.source.instances))
+            )
+            self._journal.amend(moment="progress-recorded", copied_shares=shares)
+            self._tracker.advance(self._copied_share())
 
-
-def _mean(shares: tuple[float, ...]) -> float:
-    return sum(shares) / max(len(shares), 1)
+    def _copied_share(self) -> float:
+        shares, senders = self._journal.reshard.copied_shares, self._job.move.senders
+        return sum(shares[one] for one in senders) / len(senders) if shares and senders else 0.0
 
 
 def _awaiting_approval(digest: str) -> Finding:

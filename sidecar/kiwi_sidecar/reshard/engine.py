@@ -1,21 +1,24 @@
 """What a reshard needs from whoever runs the engine. Called from the reshard's own thread."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Protocol
 
 
 class Engine(Protocol):
-    def stop(self) -> None:
-        """Returns once the process is gone. Nothing starts it again before `start`."""
+    def stop(self, instances: Collection[int]) -> None:
+        """Returns once the processes that hold these instances are gone, and keeps them so.
 
-    def start(self) -> None:
-        """Undoes `stop`: passes the gate, starts the engine on the store's current layout, and
-        returns once it has answered a read.
+        Under Redis routing their requests are held first, and all other instances go on serving.
+        """
 
-        Does nothing more than that read if the engine runs already. If the store is declared
-        stopped, waits for nothing and starts nothing. Raises `Refusal` if the engine does not
-        serve within a deadline, and then leaves it as `stop` does.
+    def start(self, instances: Collection[int]) -> None:
+        """Undoes `stop`: passes the gate, and serves the store's current layout, of which these
+        instances are new. Returns once each has answered a read and clients can reach it.
+
+        Does nothing more than that read for one that runs already. If the store is declared
+        stopped, waits for nothing and starts nothing. Raises `Refusal` if one does not serve
+        within a deadline, and then leaves them all as `stop` does.
         """
 
     def release(self) -> None:
@@ -24,5 +27,5 @@ class Engine(Protocol):
     def rehearse(self, data_dir: Path, db_instance_num: int, types: Mapping[bytes, str]) -> None:
         """Has a second engine open a throwaway clone, on loopback, and stops it again.
 
-        Raises `Refusal` unless it starts and answers TYPE for each key as given.
+        Raises `Refusal` unless it starts and answers TYPE for each key as given. Several may run at once.
         """

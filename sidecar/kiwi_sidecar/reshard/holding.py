@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -29,7 +29,7 @@ def hold_wals(source: Path, held: Path) -> None:
 class Holder:
     """Holds new WALs and watches the free space, also while the worker is busy or away."""
 
-    def __init__(self, workspace: Workspace, sources: Sequence[Path]) -> None:
+    def __init__(self, workspace: Workspace, sources: Mapping[int, Path]) -> None:
         self._workspace, self._sources = workspace, sources
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="wal-holder", daemon=True)
@@ -49,7 +49,7 @@ class Holder:
             raise self._error
 
     def _hold(self) -> None:
-        for number, source in enumerate(self._sources):
+        for number, source in self._sources.items():
             hold_wals(source, self._workspace.held(number))
         require_floor(self._workspace)
 

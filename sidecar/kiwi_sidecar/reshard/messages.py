@@ -1,9 +1,11 @@
 """What the control process and its worker send each other. Both run the same code."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.reshard.workspace import Workspace
+from kiwi_sidecar.topology.moves import Move
 from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.state import Layout
 
@@ -13,9 +15,15 @@ class Job:
     workspace: Workspace
     source: Layout
     target: Placement
+    move: Move
     hidden: tuple[str, ...]
     serving: bool  # an engine may be writing to the source
     threads: int
+
+    @property
+    def source_paths(self) -> dict[int, Path]:
+        instances, volume = self.source.instances, self.workspace.volume
+        return {number: volume / instances[number].path for number in self.move.sources}
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Copied:
-    shares: tuple[float, ...]
+    shares: tuple[float, ...]  # of each sender
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Sizes a reshard from the files on the volume. It reads no rows and changes nothing."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from kiwi_sidecar.reshard.workspace import RESERVE_BYTES
 from kiwi_sidecar.rocks.files import list_wals
 from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.topology import plans
+from kiwi_sidecar.topology.moves import Move
 from kiwi_sidecar.topology.request import ReshardRequest
 from kiwi_sidecar.topology.state import Plan, StoreState
 
@@ -30,24 +32,35 @@ class _InstanceSize:
 
 def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
     source, target = state.layout.placement, plans.target_placement(state, request)
-    sizes = [_measure(volume / instance.path) for instance in state.layout.instances]
-    # Kiwi routing cannot move a slot by itself, so every row is copied.
-    copied = sum(size.tables + size.unflushed for size in sizes)
+    move = Move.between(source, target, repair=request.repair)
+    sizes = {one: _measure(volume / state.layout.instances[one].path) for one in move.sources}
+    # The part of each instance's slots that leave it stands for the part of its data.
+    old, leaving = (
+        source.slot_map(),
+        Counter(one for _, one, _ in plans.moving_slots(source, target)),
+    )
+    shares = {number: leaving[number] / max(old.count(number), 1) for number in sizes}
+    moving = int(sum(shares[n] * (size.tables + size.unflushed) for n, size in sizes.items()))
+    copied = sum(
+        int(size.tables * (shares[number] if number in move.successors else 1)) + size.unflushed
+        for number, size in sizes.items()
+    )
+    read = sum(size.tables + size.unflushed for size in sizes.values())
     if request.repair:
         copied += sum(_measure(volume / path).tables for path in state.hidden)
-    moving_slots = plans.count_moving_slots(source, target)
     rate = min(_TYPICAL_BYTES_PER_SECOND, (request.rate_limit_bytes or 1 << 62) / _PASSES)
-    overhead = RESERVE_BYTES + request.target.db_instance_num * _EMPTY_INSTANCE_BYTES
+    overhead = RESERVE_BYTES + len(move.targets) * _EMPTY_INSTANCE_BYTES
     return Plan(
         source=source.topology,
         target=target.topology,
         digest=plans.plan_digest(state, target, repair=request.repair),
-        moving_slots=moving_slots,
-        moving_bytes=copied * moving_slots // source.manifest.slot_count,
+        moving_slots=leaving.total(),
+        moving_bytes=moving,
         copied_bytes=copied,
         disk_bytes_needed=int(copied * _GROWTH) + overhead + floor_bytes(volume),
-        memory_bytes_needed=_MOVER_BYTES + max(size.unflushed for size in sizes),
-        estimated_seconds=round(_FIXED_SECONDS + copied / rate),
+        memory_bytes_needed=_MOVER_BYTES
+        + max((size.unflushed for size in sizes.values()), default=0),
+        estimated_seconds=round(_FIXED_SECONDS + read / rate),
         behaviour_changes=plans.behaviour_changes(source.topology, target.topology),
     )
 

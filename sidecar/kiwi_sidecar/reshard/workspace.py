@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,26 @@ from pathlib import Path
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
-from kiwi_sidecar.topology.state import StoreState
+from kiwi_sidecar.topology.moves import Move
+from kiwi_sidecar.topology.placement import Placement
+from kiwi_sidecar.topology.state import Layout, StoreState
 from kiwi_sidecar.volume import layout
 
 RESERVE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A new instance's place and identity."""
+
+    path: Path
+    root: RootManifest
+    manifest: InstanceManifest
+
+    def place_manifests(self, directory: Path) -> None:
+        """Not synced."""
+        (directory / self.manifest.FILE_NAME).write_bytes(self.manifest.encode())
+        (directory.parent / self.root.FILE_NAME).write_bytes(self.root.encode())
 
 
 @dataclass(frozen=True)
@@ -45,9 +62,14 @@ class Workspace:
     def cut(self, source: int) -> Path:
         return self.directory / "cut" / str(source)
 
-    @property
-    def next_root(self) -> Path:
-        return self.volume / layout.generation_path(self.epoch)
+    def clone_of(self, path: Path) -> Path:
+        return self.rehearsal / path.relative_to(self.volume / layout.GENERATIONS)
+
+    def next_instances(self, target: Placement, move: Move) -> dict[int, Path]:
+        return {
+            number: self.volume / layout.instance_path(self.epoch, number, target.routing)
+            for number in move.targets
+        }
 
     def next_hidden(self, source: int) -> Path:
         return self.volume / layout.QUARANTINE / f"{self.epoch}-{source}"
@@ -55,25 +77,35 @@ class Workspace:
     def next_superseded(self, number: int) -> Path:
         return self.volume / layout.QUARANTINE / f"{self.epoch}-superseded-{number}"
 
-    def create(self, source_count: int, target_count: int) -> None:
+    def create(self, source: Layout, target: Placement, move: Move) -> None:
         """Fixes the new instances' identities now, since copied vector rows embed them."""
-        for source in range(source_count):
-            self.held(source).mkdir(parents=True)
+        for number in move.sources:
+            self.held(number).mkdir(parents=True)
         with (self.directory / "reserve").open("wb") as reserve:
             os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
-        root = RootManifest.new(target_count)
-        for number in range(target_count):
-            directory = self.directory / "manifests" / str(number)
-            directory.mkdir(parents=True)
-            manifest = InstanceManifest.new(root, number)
-            (directory / manifest.FILE_NAME).write_bytes(manifest.encode())
-        (self.directory / "manifests" / root.FILE_NAME).write_bytes(root.encode())
+        paths = self.next_instances(target, move)
+        sizes = Counter(path.parent for path in paths.values())
+        roots = {directory: RootManifest.new(size) for directory, size in sizes.items()}
+        for number, path in paths.items():
+            manifest = InstanceManifest.new(roots[path.parent], int(path.name))
+            if number in move.successors:
+                incarnation = source.instances[number].storage_incarnation
+                manifest = manifest.model_copy(update={"storage_incarnation": incarnation})
+            self._draft_of(path).mkdir(parents=True)
+            Blueprint(path, roots[path.parent], manifest).place_manifests(self._draft_of(path))
 
-    def next_manifests(self) -> tuple[RootManifest, list[InstanceManifest]]:
-        directory = self.directory / "manifests"
-        root = RootManifest.read(directory)
-        numbers = range(root.db_instance_num)
-        return root, [InstanceManifest.read(directory / str(number)) for number in numbers]
+    def blueprints(self, target: Placement, move: Move) -> dict[int, Blueprint]:
+        return {
+            number: Blueprint(
+                path,
+                RootManifest.read(self._draft_of(path).parent),
+                InstanceManifest.read(self._draft_of(path)),
+            )
+            for number, path in self.next_instances(target, move).items()
+        }
+
+    def _draft_of(self, path: Path) -> Path:
+        return self.directory / "manifests" / path.relative_to(self.volume / layout.GENERATIONS)
 
     def mark_resumable(self) -> None:
         durable.sync_tree(self.directory)
@@ -91,10 +123,11 @@ class Workspace:
             wal.unlink()
         failpoint("spent-wals-released")
 
-    def release_snapshot_tables(self) -> None:
+    def release_snapshot_tables(self, sources: Iterable[int]) -> None:
         """Kiwi may have compacted them away, and then only our links take up their space."""
-        for table in self.directory.glob("snapshot/*/*.sst"):
-            table.unlink()
+        for source in sources:
+            for table in self.snapshot(source).glob("*.sst"):
+                table.unlink()
         failpoint("snapshot-released")
 
     def release_reserve(self) -> None:
@@ -108,22 +141,28 @@ class Workspace:
         return sum(stat.st_size for stat in stats if stat.st_nlink == 1)
 
     def remove_next_generation(self) -> None:
-        _remove([self.next_root, *self._next_quarantines()])
+        _remove(self._next_directories())
 
     def discard(self) -> None:
         """For a generation that was never committed."""
-        _remove([self.directory, self.next_root, *self._next_quarantines()])
+        _remove([self.directory, *self._next_directories()])
 
     def remove_retired(self, state: StoreState) -> None:
         assert state.reshard and state.reshard.commit
         commit = state.reshard.commit
         retired = (*commit.retired.data_roots, *commit.retired_hidden, *commit.retired_superseded)
         kept = (*state.layout.data_roots, *state.hidden, *state.superseded)
-        paths = {*(self.volume / path for path in retired), *self._next_quarantines()}
+        paths = {*(self.volume / path for path in retired), *self._next_directories()}
         _remove([self.directory, *sorted(paths - {self.volume / path for path in kept})])
 
-    def _next_quarantines(self) -> list[Path]:
-        return list((self.volume / layout.QUARANTINE).glob(f"{self.epoch}-*"))
+    def _next_directories(self) -> list[Path]:
+        names = (str(self.epoch), f"{self.epoch}-*")
+        return [
+            path
+            for part in layout.DATA
+            for name in names
+            for path in (self.volume / part).glob(name)
+        ]
 
 
 def _remove(directories: Iterable[Path]) -> None:

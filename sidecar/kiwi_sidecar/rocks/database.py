@@ -135,6 +135,13 @@ class Database:
     def wait_for_compactions(self) -> None:
         checked("wait_for_compact", self.handle, options.configured("wait_for_compact_options"))
 
+    def merge_level_zero(self, family: int, file_names: Sequence[str]) -> None:
+        """Rewrites these level-0 tables as one, and touches no other level."""
+        inputs = (string_array([name.encode() for name in file_names]), len(file_names))
+        compacting = options.configured("compaction_options")
+        handle, level, no_outputs = self.family_handles[family], 0, (0, 0, 0, 0)
+        checked("compact_files_cf", self.handle, handle, compacting, *inputs, level, *no_outputs)
+
     def ingest(self, family: int, tables: Sequence[Path]) -> None:
         """Hard-links tables that do not overlap into the database."""
         ingesting = options.configured(

@@ -17,6 +17,8 @@ class Mode(Enum):
     CREATE = "create_if_missing=true;create_missing_column_families=true;error_if_exists=true"
     ADD_FAMILIES = "create_missing_column_families=true"
     READ_WRITE = "create_missing_column_families=false"
+    # The next open finds no identity in the MANIFEST, and without an IDENTITY file makes a new one.
+    FORGET_IDENTITY = "write_dbid_to_manifest=false"
     READ_ONLY = "create_if_missing=false"
 
 
@@ -26,6 +28,7 @@ class FamilyOptions:
     comparator: int  # a `rocksdb_comparator_t*`, or 0 for bytewise order
     bloom_filter: bool
     block_size: int
+    compacts: bool = True
 
 
 def _parse(text: str) -> int:
@@ -69,7 +72,7 @@ def family_options(family: FamilyOptions) -> int:
         "compression=kLZ4Compression;level_compaction_dynamic_level_bytes=true;"
         f"write_buffer_size={MEMTABLE_BYTES // 2};arena_block_size=65536;ttl=0;"
         # Few compactions, yet well below the 20 files at which Kiwi slows its writes.
-        "level0_file_num_compaction_trigger=8"
+        f"level0_file_num_compaction_trigger=8;disable_auto_compactions={not family.compacts:d}"
     )
     table = call("block_based_options_create")
     call("block_based_options_set_format_version", table, 7)

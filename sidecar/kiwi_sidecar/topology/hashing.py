@@ -1,34 +1,21 @@
 """How a key becomes a slot."""
 
 from binascii import crc_hqx
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.topology.model import Routing
-from kiwi_sidecar.topology.reasons import TopologyReason
+
+KIWI_SLOTS, REDIS_SLOTS = 65536, 16384
 
 
 @dataclass(frozen=True)
 class SlotHash:
     algorithm: str
     version: int
-    hashtag_rule_version: int
+    hashtag_rule_version: int  # 0 if braces mean nothing
     slot_count: int
-
-
-# Hash-tag rule 0 is "braces mean nothing".
-KIWI_HASH = SlotHash(algorithm="crc16-arc", version=1, hashtag_rule_version=0, slot_count=65536)
-
-
-def slot_hash_of(routing: Routing) -> SlotHash:
-    if routing is not Routing.KIWI:
-        raise Refusal(
-            TopologyReason.ROUTING_UNSUPPORTED,
-            expected="Kiwi routing",
-            found=f"{routing} routing, which this release cannot serve",
-            next_step="Use Kiwi routing.",
-        )
-    return KIWI_HASH
+    slot_of: Callable[[bytes], int]
 
 
 def _crc16_arc_of_byte(crc: int) -> int:
@@ -37,8 +24,9 @@ def _crc16_arc_of_byte(crc: int) -> int:
     return crc
 
 
-# A table of our own, because the compiled row loops cannot call a Python CRC library.
+# Tables, because the compiled row loops cannot call a Python CRC library.
 CRC16_ARC_TABLE = tuple(_crc16_arc_of_byte(byte) for byte in range(256))
+CRC16_XMODEM_TABLE = tuple(crc_hqx(bytes([byte]), 0) for byte in range(256))
 
 
 def kiwi_slot(key: bytes) -> int:
@@ -54,3 +42,9 @@ def redis_slot(key: bytes) -> int:
     if start and (end := key.find(b"}", start)) > start:
         key = key[start:end]
     return crc_hqx(key, 0) & 0x3FFF
+
+
+SLOT_HASHES = {
+    Routing.KIWI: SlotHash("crc16-arc", 1, 0, KIWI_SLOTS, kiwi_slot),
+    Routing.REDIS: SlotHash("crc16-xmodem", 2, 1, REDIS_SLOTS, redis_slot),
+}

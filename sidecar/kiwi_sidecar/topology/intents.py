@@ -17,16 +17,19 @@ def submit(
     now: datetime,
     make_plan: Callable[[StoreState, ReshardRequest], Plan],
 ) -> StoreState:
-    if running := state.reshard:
-        if (running.request.target, running.request.repair) == (request.target, request.repair):
-            return _restate(state, running, request)
+    if (running := state.reshard) and _goal(running.request) == _goal(request):
+        return _restate(state, running, request)
+    target = target_placement(state, request)
+    moves_nothing = target.manifest == state.layout.placement.manifest and not request.repair
+    if running:
         if running.is_committed or running.request.origin is not request.origin:
-            if request.origin is Origin.SPEC and request.target == state.topology:
+            if request.origin is Origin.SPEC and moves_nothing:
                 return state  # a spec that asks for nothing does not get in a command's way
             raise _in_progress(running)
-        state = end(state, Result.ABORTED, now)
-        state = _forget_request(state)
-    if request.target == state.topology and not request.repair:
+        state = _forget_request(end(state, Result.ABORTED, now))
+    if moves_nothing:  # though slots may have been pinned where they are, or set free
+        layout = state.layout.model_copy(update={"placement": target})
+        state = state.model_copy(update={"layout": layout})
         return _forget_request(state) if _was_stopped(state, Origin.SPEC) else state
     last = state.last_reshard
     if _was_stopped(state, request.origin) and last and last.request == request:
@@ -36,7 +39,7 @@ def submit(
         plan=make_plan(state, request),
         phase=Phase.PREPARING,
         migration_epoch=state.epoch + 1,
-        target=target_placement(state, request),
+        target=target,
         started_at=now,
     )
     return state.model_copy(update={"reshard": reshard})
@@ -61,6 +64,10 @@ def abort(state: StoreState, now: datetime) -> StoreState:
             next_step=f"Let it finish, then reshard back to {state.reshard.plan.source}.",
         )
     return end(state, Result.ABORTED, now)
+
+
+def _goal(request: ReshardRequest) -> object:
+    return request.target, request.slots, request.repair
 
 
 def _restate(state: StoreState, running: Reshard, request: ReshardRequest) -> StoreState:

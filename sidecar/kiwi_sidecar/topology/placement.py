@@ -3,12 +3,15 @@
 import base64
 import hashlib
 import zlib
+from collections.abc import Callable
 from typing import Self
 
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.hashing import KIWI_HASH, slot_hash_of
+from kiwi_sidecar.topology.balancing import UNOWNED, rebalance
+from kiwi_sidecar.topology.hashing import SLOT_HASHES
 from kiwi_sidecar.topology.model import Frozen, InstanceCount, Routing, Topology
 from kiwi_sidecar.topology.reasons import TopologyReason
+from kiwi_sidecar.topology.request import SlotRange
 
 _RESTORE = "Restore the volume from a copy. The slot map is never recomputed."
 
@@ -28,15 +31,30 @@ class Placement(Frozen):
     manifest: Manifest
     # One byte for each slot, deflated, in base64. Read it through `slot_map`.
     packed_slot_map: str = ""
+    pinned: tuple[SlotRange, ...] = ()  # slots that somebody placed, which plans leave alone
 
     @classmethod
     def generate(cls, topology: Topology, *, slot_map_version: int) -> Self:
-        """The only place that computes a map: for a new store, or for a plan."""
-        slot_hash = slot_hash_of(topology.routing)
-        count = topology.db_instance_num
-        owners = (bytes(range(count)) * slot_hash.slot_count)[: slot_hash.slot_count]
+        """A map is only ever computed for a new store, or for a plan."""
+        count, slots = topology.db_instance_num, SLOT_HASHES[topology.routing].slot_count
+        if topology.routing is Routing.REDIS:
+            owners = rebalance([UNOWNED] * slots, count, {})
+        else:
+            owners = (bytes(range(count)) * (slots // count + 1))[:slots]
+        return cls.of(topology, owners, slot_map_version=slot_map_version)
+
+    @classmethod
+    def of(
+        cls,
+        topology: Topology,
+        owners: bytes,
+        *,
+        slot_map_version: int,
+        pinned: tuple[SlotRange, ...] = (),
+    ) -> Self:
+        slot_hash = SLOT_HASHES[topology.routing]
         manifest = Manifest(
-            db_instance_num=count,
+            db_instance_num=topology.db_instance_num,
             slot_count=slot_hash.slot_count,
             slot_hash_algorithm=slot_hash.algorithm,
             slot_hash_version=slot_hash.version,
@@ -44,7 +62,14 @@ class Placement(Frozen):
             slot_map_version=slot_map_version,
             slot_to_instance_checksum=slot_map_checksum(owners),
         )
-        return cls(routing=topology.routing, manifest=manifest, packed_slot_map=pack(owners))
+        return cls(
+            routing=topology.routing, manifest=manifest, packed_slot_map=pack(owners), pinned=pinned
+        )
+
+    def owner_lookup(self) -> Callable[[bytes], int]:
+        """Gives the instance of a user's key."""
+        owners, slot_of = self.slot_map(), SLOT_HASHES[self.routing].slot_of
+        return lambda key: owners[slot_of(key)]
 
     @property
     def topology(self) -> Topology:
@@ -72,7 +97,7 @@ class Placement(Frozen):
         return owners
 
     def _check_hash(self) -> None:
-        known, manifest = slot_hash_of(self.routing), self.manifest
+        known, manifest = SLOT_HASHES[self.routing], self.manifest
         next_step = "Run the release that wrote this volume. Another hash would hide its keys."
         stored = (manifest.slot_hash_algorithm, manifest.slot_hash_version, manifest.slot_count)
         if stored != (known.algorithm, known.version, known.slot_count):
@@ -94,7 +119,7 @@ class Placement(Frozen):
         slots, count = self.manifest.slot_count, self.manifest.db_instance_num
         try:
             packed = base64.b64decode(self.packed_slot_map, validate=True)
-            owners = zlib.decompressobj().decompress(packed, KIWI_HASH.slot_count + 1)
+            owners = zlib.decompressobj().decompress(packed, slots + 1)
         except (ValueError, zlib.error) as error:
             found = f"bytes that do not decode ({error})"
         else:

@@ -1,20 +1,69 @@
 """What a change of topology means, whatever the data."""
 
 import hashlib
+from collections.abc import Iterator
+from itertools import pairwise
 
-from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.topology.balancing import UNOWNED, as_pins, as_ranges, rebalance
+from kiwi_sidecar.topology.hashing import REDIS_SLOTS
+from kiwi_sidecar.topology.model import Routing, Topology
 from kiwi_sidecar.topology.placement import Placement
+from kiwi_sidecar.topology.reasons import TopologyReason
 from kiwi_sidecar.topology.request import Approval, Origin, ReshardRequest
 from kiwi_sidecar.topology.state import Reshard, StoreState
 
 
 def target_placement(state: StoreState, request: ReshardRequest) -> Placement:
-    version = state.layout.placement.manifest.slot_map_version + 1
-    return Placement.generate(request.target, slot_map_version=version)
+    """The store's own placement if the request asks for nothing new."""
+    source, count = state.layout.placement, request.target.db_instance_num
+    version = source.manifest.slot_map_version + 1
+    _check_choices(request)
+    if request.target.routing is Routing.KIWI:
+        is_same = request.target == source.topology
+        return source if is_same else Placement.generate(request.target, slot_map_version=version)
+    chosen = as_pins((*source.pinned, *request.slots))
+    pins = {slot: instance for slot, instance in chosen.items() if instance < count}
+    old = list(source.slot_map()) if source.routing is Routing.REDIS else [UNOWNED] * REDIS_SLOTS
+    if request.target == source.topology:  # only the chosen slots move, however uneven that is
+        owners = bytes(pins.get(slot, owner) for slot, owner in enumerate(old))
+        if owners == source.slot_map():
+            return source.model_copy(update={"pinned": as_ranges(pins)})
+    else:
+        owners = rebalance(old, count, pins)
+    return Placement.of(request.target, owners, slot_map_version=version, pinned=as_ranges(pins))
 
 
-def count_moving_slots(source: Placement, target: Placement) -> int:
-    return sum(old != new for old, new in zip(source.slot_map(), target.slot_map(), strict=True))
+def _check_choices(request: ReshardRequest) -> None:
+    def refuse(expected: str, found: str, next_step: str) -> Refusal:
+        reason = TopologyReason.SLOT_CHOICE_INVALID
+        return Refusal(reason, expected=expected, found=found, next_step=next_step)
+
+    if request.slots and request.target.routing is Routing.KIWI:
+        raise refuse(
+            "Redis routing for chosen slots",
+            "Kiwi routing, whose slot map is fixed",
+            "Change the routing too, or choose no slots.",
+        )
+    ordered = sorted(request.slots, key=lambda one: one.first)
+    for one, following in pairwise(ordered):
+        if following.first <= one.last:
+            raise refuse("each slot once", f"both {one} and {following}", "Remove the overlap.")
+    count = request.target.db_instance_num
+    for one in ordered:
+        if one.instance is not None and one.instance >= count:
+            raise refuse(
+                f"an instance from 0 to {count - 1}",
+                f"instance {one.instance} for slots {one}",
+                "Choose another instance, or raise the count too.",
+            )
+
+
+def moving_slots(source: Placement, target: Placement) -> Iterator[tuple[int, int, int | None]]:
+    """Each with its old and new instance. Under another hash its keys scatter, so it has none."""
+    old = source.slot_map()
+    new = target.slot_map() if source.routing is target.routing else [None] * len(old)
+    return (move for move in zip(range(len(old)), old, new, strict=True) if move[1] != move[2])
 
 
 def plan_digest(state: StoreState, target: Placement, *, repair: bool) -> str:
@@ -24,8 +73,16 @@ def plan_digest(state: StoreState, target: Placement, *, repair: bool) -> str:
 
 
 def behaviour_changes(source: Topology, target: Topology) -> tuple[str, ...]:
-    """Kiwi runs these commands inside one instance."""
-    if target.db_instance_num == source.db_instance_num:
+    """Kiwi runs these commands inside one instance, and the router inside one slot."""
+    commands = "BITOP, MSETNX, RPOPLPUSH, ZINTERSTORE and ZUNIONSTORE"
+    if source.routing is not target.routing and target.routing is Routing.REDIS:
+        return (f"{commands} are refused unless their keys share a {{hash tag}}.",)
+    if source.routing is not target.routing:
+        return (
+            "Hash tags no longer keep keys together, and CLUSTER KEYSLOT is unknown.",
+            *behaviour_changes(Topology(db_instance_num=1), target),
+        )
+    if target.routing is Routing.REDIS or target.db_instance_num == source.db_instance_num:
         return ()
     if target.db_instance_num == 1:
         return ("BITOP, RPOPLPUSH, ZINTERSTORE and ZUNIONSTORE start to work on any keys.",)
@@ -45,6 +102,8 @@ def is_approved(reshard: Reshard) -> bool:
         return True
     if request.approved_plan == plan.digest:
         return True
-    # Only on one instance can an application rely on those commands.
-    breaks_commands = plan.source.db_instance_num == 1 and plan.target.db_instance_num > 1
-    return request.approval is Approval.AUTOMATIC and not breaks_commands
+    # Only there can an application rely on commands that the change would break.
+    source, target = plan.source, plan.target
+    leaves_one = source == Topology(db_instance_num=1) and target != source
+    changes_commands = leaves_one or source.routing is not target.routing
+    return request.approval is Approval.AUTOMATIC and not changes_commands

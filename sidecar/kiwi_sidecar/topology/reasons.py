@@ -9,7 +9,7 @@ class TopologyReason(StrEnum):
     HASH_TAG_RULE_MISMATCH = "HashTagRuleMismatch"
     RESHARD_COMMITTED = "ReshardCommitted"
     RESHARD_IN_PROGRESS = "ReshardInProgress"
-    ROUTING_UNSUPPORTED = "RoutingUnsupported"
+    SLOT_CHOICE_INVALID = "SlotChoiceInvalid"
     SLOT_MAP_CHECKSUM_MISMATCH = "SlotMapChecksumMismatch"
     SLOT_MAP_CORRUPT = "SlotMapCorrupt"
     SLOT_MAP_MISSING = "SlotMapMissing"

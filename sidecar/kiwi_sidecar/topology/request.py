@@ -2,11 +2,13 @@
 
 from datetime import datetime, time
 from enum import StrEnum
+from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from kiwi_sidecar.topology.model import Frozen, Topology
+from kiwi_sidecar.topology.hashing import REDIS_SLOTS
+from kiwi_sidecar.topology.model import MAX_INSTANCES, Frozen, Topology
 
 
 class Approval(StrEnum):
@@ -44,9 +46,27 @@ class SwitchWindow(Frozen):
         return now >= self.start or now < self.end
 
 
+class SlotRange(Frozen):
+    """Pins slots to an instance. With no instance, it lets plans move them again."""
+
+    first: Annotated[int, Field(ge=0, lt=REDIS_SLOTS)]
+    last: Annotated[int, Field(ge=0, lt=REDIS_SLOTS)]
+    instance: Annotated[int, Field(ge=0, lt=MAX_INSTANCES)] | None
+
+    @model_validator(mode="after")
+    def _ascending(self) -> Self:
+        if self.first > self.last:
+            raise ValueError(f"the range {self.first}-{self.last} ends before it begins")
+        return self
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
+
+
 class ReshardRequest(Frozen):
     target: Topology
     origin: Origin
+    slots: Annotated[tuple[SlotRange, ...], Field(max_length=REDIS_SLOTS)] = ()
     repair: bool = False
     approval: Approval = Approval.AUTOMATIC
     approved_plan: str | None = None

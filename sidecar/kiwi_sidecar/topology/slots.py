@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from kiwi_sidecar.topology.model import Frozen
+from kiwi_sidecar.topology.plans import moving_slots
 from kiwi_sidecar.topology.state import Phase, StoreState
 
 
 class SlotRecord(Frozen):
     slot: int
     source_instance: int
-    target_instance: int
+    target_instance: int | None  # None if the hash changes, so that its keys scatter
     migration_epoch: int
     state: Phase
     copy_progress: float  # the finished share of the source instance
@@ -21,15 +22,13 @@ def slot_records(state: StoreState) -> Iterator[SlotRecord]:
     if reshard is None or (reshard.commit and reshard.commit.undone_by):
         return
     source = (reshard.commit.retired if reshard.commit else state.layout).placement
-    moves = zip(source.slot_map(), reshard.target.slot_map(), strict=True)
-    for slot, (old, new) in enumerate(moves):
-        if old != new:
-            yield SlotRecord(
-                slot=slot,
-                source_instance=old,
-                target_instance=new,
-                migration_epoch=reshard.migration_epoch,
-                state=reshard.phase,
-                copy_progress=reshard.copied_shares[old] if reshard.copied_shares else 0.0,
-                switch_commit_marker=reshard.is_committed,
-            )
+    for slot, old, new in moving_slots(source, reshard.target):
+        yield SlotRecord(
+            slot=slot,
+            source_instance=old,
+            target_instance=new,
+            migration_epoch=reshard.migration_epoch,
+            state=reshard.phase,
+            copy_progress=reshard.copied_shares[old] if reshard.copied_shares else 0.0,
+            switch_commit_marker=reshard.is_committed,
+        )

@@ -71,7 +71,7 @@ class Commit(Frozen):
     retired: Layout
     retired_hidden: tuple[QuarantinePath, ...]
     retired_superseded: tuple[QuarantinePath, ...]
-    sequences: tuple[int, ...]  # of the new instances; while these stand, none has taken a write
+    sequences: tuple[int, ...]  # by instance; a new one that still has its own has taken no write
     undone_by: Finding | None = None  # set if this commit went back to the former layout
 
 

@@ -5,10 +5,19 @@ Before the commit a reshard may go back to an earlier phase, or end. After it, o
 back, and that is another commit.
 """
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from kiwi_sidecar.refusal import Finding
-from kiwi_sidecar.topology.state import Commit, Layout, Outcome, Phase, Result, StoreState
+from kiwi_sidecar.topology.state import (
+    Commit,
+    InstanceRecord,
+    Layout,
+    Outcome,
+    Phase,
+    Result,
+    StoreState,
+)
 
 
 def amend(state: StoreState, **changes: object) -> StoreState:
@@ -17,10 +26,20 @@ def amend(state: StoreState, **changes: object) -> StoreState:
 
 
 def commit(
-    state: StoreState, layout: Layout, *, hidden: tuple[str, ...], superseded: tuple[str, ...]
+    state: StoreState,
+    built: Mapping[int, InstanceRecord],
+    *,
+    hidden: tuple[str, ...],
+    superseded: tuple[str, ...],
 ) -> StoreState:
-    """Takes the quarantines that this reshard made. A repair has used up the hidden ones."""
+    """Takes the instances and quarantines that this reshard made, and keeps any other instance.
+
+    A repair has used up the hidden sets.
+    """
     assert state.reshard and state.phase is Phase.SWITCHING and not state.reshard.is_committed
+    records = {**dict(enumerate(state.layout.instances)), **built}
+    numbers = range(state.reshard.target.manifest.db_instance_num)
+    layout = Layout(placement=state.reshard.target, instances=tuple(records[n] for n in numbers))
     hidden = () if state.reshard.request.repair else state.hidden + hidden
     return _switch(state, layout, hidden, state.superseded + superseded, None)
 

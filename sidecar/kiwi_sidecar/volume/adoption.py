@@ -148,7 +148,7 @@ def _quarantine_vectors(directory: Path, incarnation: int) -> None:
     family = families.VECTOR_DATA
 
     def changes(key: bytes, value: bytes) -> list[Change]:
-        is_known = rows.slot_of_row(family, key, len(key)) != rows.MALFORMED
+        is_known = rows.is_well_formed(family, key, len(key))
         if not is_known or rows.incarnation_of_row(key, len(key)) != incarnation:
             return [(family, key, None)]
         end = rows.prefix_end(family, key, len(key))

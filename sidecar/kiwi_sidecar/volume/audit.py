@@ -73,7 +73,7 @@ def audit(volume: Path, state: StoreState, advance: Advance = unreported) -> Aud
         for index, view in enumerate(taken):
             advance(index / len(taken), f"auditing {view.directory.relative_to(volume)}")
             with view.open() as database:
-                census = take_census(database)
+                census = take_census(database, len(owners))
             if index >= len(paths):
                 quarantined.update(_by_type(census.keys))
                 continue

@@ -12,7 +12,7 @@ from kiwi_sidecar.kiwi import families, rows
 from kiwi_sidecar.rocks import native
 from kiwi_sidecar.rocks.compiled_log import little_endian
 from kiwi_sidecar.rocks.database import Database
-from kiwi_sidecar.topology.hashing import KIWI_HASH
+from kiwi_sidecar.topology.hashing import KIWI_SLOTS
 from kiwi_sidecar.volume import errors
 
 Numbers = NDArray[np.int64]
@@ -27,8 +27,8 @@ class Census:
     newest: Numbers  # by slot: the latest time at which a key is known to have been written
 
 
-def take_census(database: Database) -> Census:
-    slots = KIWI_HASH.slot_count
+def take_census(database: Database, slots: int = KIWI_SLOTS) -> Census:
+    """By the routing that has this many slots."""
     census = Census(
         np.zeros((max(rows.TYPE_NAMES) + 1, slots), np.int64), np.zeros(slots, np.int64)
     )
@@ -56,7 +56,7 @@ def _count(iterator: int, now: int, sizes: Numbers, keys: Numbers, newest: Numbe
             return _DONE
         key = bytes_at(native.iterator_key(iterator, sizes.ctypes.data))
         meta = bytes_at(native.iterator_value(iterator, sizes.ctypes.data + 8))
-        slot = rows.slot_of_row(families.META, key, sizes[0])
+        slot = rows.slot_of_row(families.META, key, sizes[0], len(newest))
         if slot == rows.MALFORMED or not rows.is_known_meta(meta, sizes[1]):
             return _UNKNOWN_ROW
         if rows.is_live(meta, sizes[1], now):

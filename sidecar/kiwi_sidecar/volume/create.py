@@ -10,6 +10,7 @@ from kiwi_sidecar.kiwi.creation import create_data_root  # isort: skip
 import fcntl
 import os
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,17 +35,21 @@ def init(volume: Path, topology: Topology) -> StoreState:
     placement = Placement.generate(topology, slot_map_version=1)
 
     def build(staging: Path) -> StoreState:
-        create_data_root(staging / layout.generation_path(FIRST_EPOCH), topology.db_instance_num)
+        paths = _first_paths(placement)
+        for root, count in Counter((staging / path).parent for path in paths).items():
+            create_data_root(root, count)
         return first_state(staging, placement)
 
     return create(volume, build)
 
 
+def _first_paths(placement: Placement) -> list[str]:
+    numbers = range(placement.manifest.db_instance_num)
+    return [layout.instance_path(FIRST_EPOCH, number, placement.routing) for number in numbers]
+
+
 def first_state(staging: Path, placement: Placement) -> StoreState:
-    instances = tuple(
-        describe_instance(staging, layout.instance_path(FIRST_EPOCH, index))
-        for index in range(placement.manifest.db_instance_num)
-    )
+    instances = tuple(describe_instance(staging, path) for path in _first_paths(placement))
     first = Layout(placement=placement, instances=instances)
     return StoreState(store_id=uuid4(), epoch=FIRST_EPOCH, layout=first)
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kiwi_sidecar.topology.hashing import kiwi_slot
 from kiwi_sidecar.topology.state import QUARANTINE_INCARNATION, StoreState
 from kiwi_sidecar.volume.reading import View, views
 
@@ -16,10 +15,10 @@ Entries = Iterator[dict[str, Any]]
 
 def dump(volume: Path, state: StoreState) -> Entries:
     """Every live key that Kiwi can reach. On a serving volume, each instance is of one moment."""
-    owners, records = state.layout.placement.slot_map(), state.layout.instances
+    owner_of, records = state.layout.placement.owner_lookup(), state.layout.instances
 
     def owned_by(index: int) -> Callable[[bytes], bool]:
-        return lambda key: owners[kiwi_slot(key)] == index
+        return lambda key: owner_of(key) == index
 
     with views(volume, [record.path for record in records]) as taken:
         for index, view in enumerate(taken):

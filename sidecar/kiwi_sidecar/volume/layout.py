@@ -2,6 +2,7 @@
 
 meta/                      the one versioned value
 generations/<epoch>/<i>    Kiwi's data directories, holding nothing of ours
+generations/<epoch>-<i>/0  the same under Redis routing, with the epoch that made each
 generations/lowest-epoch   the fence: no older epoch may be served
 quarantine/                rows that were stored in the wrong instance
 set-aside/                 damaged files that `accept` took out of use
@@ -11,6 +12,8 @@ work/                      scratch space, which is safe to lose
 
 import re
 from pathlib import Path
+
+from kiwi_sidecar.topology.model import Routing
 
 META = "meta"
 GENERATIONS = "generations"
@@ -27,7 +30,9 @@ def generation_path(epoch: int) -> str:
     return f"{GENERATIONS}/{epoch}"
 
 
-def instance_path(epoch: int, index: int) -> str:
+def instance_path(epoch: int, index: int, routing: Routing = Routing.KIWI) -> str:
+    if routing is Routing.REDIS:  # an engine of its own, for which it is the only instance
+        return f"{generation_path(epoch)}-{index}/0"
     return f"{generation_path(epoch)}/{index}"
 
 

@@ -12,7 +12,7 @@ from kiwi_sidecar.reshard.mover import copy_loop, digest_loop, wal_loop
 def compile_loops() -> None:
     owners, buffer = np.frombuffer(b"\0", np.uint8), np.zeros(1, np.uint8)
     numbers, table = np.zeros(1, np.int64), np.zeros((1, 1), np.int64)
-    routes = Routes(owners, owners, numbers, numbers)
+    routes = Routes(owners, owners, numbers, numbers, numbers)
     subject = digest_loop.Subject(0, 0, 0, 0, 0, 0, owners)
     _compile(copy_loop.copy_rows, 0, numbers, routes, numbers, 0)
     _compile(wal_loop.decode, buffer, 0, numbers, 0, 0, 0, buffer, table)

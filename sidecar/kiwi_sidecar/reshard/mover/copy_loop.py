@@ -34,7 +34,7 @@ def _sift_down(
 
 @shared
 def _load_key(iterators: Numbers, source: int, keys: Numbers, sizes: Numbers) -> bool:
-    if not native.iterator_valid(iterators[source]):
+    if not iterators[source] or not native.iterator_valid(iterators[source]):
         return False
     keys[source] = native.iterator_key(iterators[source], sizes.ctypes.data + 8 * source)
     return True
@@ -47,7 +47,8 @@ def copy_rows(
     """Goes on from where the iterators stand, for about `budget` bytes.
 
     Returns why it stopped; the destination, source or error message that this concerns; and the
-    rows and bytes that it read. A writer of 0 is asked for when its first row comes.
+    rows and bytes that it read. A source that is not read has an iterator of 0, and a writer
+    of 0 is asked for when its first row comes.
     """
     keys, sizes, heap = np.zeros_like(iterators), np.zeros_like(iterators), np.zeros_like(iterators)
     value_size, error = np.zeros(1, np.int64), np.zeros(1, np.int64)
@@ -67,7 +68,13 @@ def copy_rows(
         if destination == MALFORMED:
             return UNKNOWN_ROW, source, rows, read
         value = native.iterator_value(iterators[source], value_size.ctypes.data)
-        if destination != DEAD:
+        # A successor has the rows that stay, and needs a tombstone for each that leaves. Removing
+        # only a key's meta row would let the others come back to life when the slot returns.
+        stays = routes.has_successor[source] and destination == source
+        needs_tombstone = routes.has_successor[source] and not stays
+        if needs_tombstone and not writers[source]:
+            return NEEDS_WRITER, source, rows, read
+        if destination != DEAD and not stays:
             writer = writers[destination]
             if not writer:
                 return NEEDS_WRITER, destination, rows, read
@@ -77,8 +84,10 @@ def copy_rows(
                 incarnation = routes.destination_incarnations[destination]
                 key = with_incarnation(key, size, incarnation, scratch)
             native.table_put(writer, key, size, value, value_size[0], error.ctypes.data)
-            if error[0]:
-                return WRITE_FAILED, error[0], rows, read
+        if needs_tombstone:
+            native.table_delete(writers[source], keys[source], size, error.ctypes.data)
+        if error[0]:
+            return WRITE_FAILED, error[0], rows, read
         rows += 1
         read += size + value_size[0]
         native.iterator_next(iterators[source])

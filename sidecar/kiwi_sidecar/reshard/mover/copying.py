@@ -1,7 +1,8 @@
 """Copies the snapshots' tables into tables for each destination, range by range."""
 
+import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -25,16 +26,18 @@ from kiwi_sidecar.rocks.table import TableWriter
 # A writer keeps its index and filter in memory, so one huge collection is cut into several tables.
 _ROWS_PER_ROUND_OF_TABLES = 2_000_000
 _BYTES_PER_ROUND_OF_TABLES = 1 << 30
+# A table for a successor overlaps its data, so it may land in level 0, where few can wait.
+_MOST_RANGES_FOR_SUCCESSORS = 6
 
 
 def copy_tables(
     workspace: Workspace,
+    senders: Sequence[int],
     routes: Routes,
     crew: Crew,
     report_shares: Callable[[tuple[float, ...]], None],
 ) -> list[CopiedTable]:
-    """Resumes after the finished ranges. Reports the finished share of each source."""
-    snapshots = [workspace.snapshot(index) for index in range(len(routes.source_incarnations))]
+    """Resumes after the finished ranges. Reports the finished share of each sender."""
     durable.make_directory(workspace.tables)
     with Ledger(workspace.ledger) as ledger, ExitStack() as stack:
         ranges = ledger.ranges()
@@ -44,9 +47,16 @@ def copy_tables(
             if (tables := ledger.tables(index)) is not None
         }
         if ranges is None or len(finished) < len(ranges):
-            sources = [stack.enter_context(open_instance(one, Mode.READ_ONLY)) for one in snapshots]
+            sources = {
+                number: stack.enter_context(
+                    open_instance(workspace.snapshot(number), Mode.READ_ONLY)
+                )
+                for number in senders
+            }
             if ranges is None:
-                ranges = [one for one in key_ranges(sources, crew.threads) if any(one.table_bytes)]
+                most = _MOST_RANGES_FOR_SUCCESSORS if routes.has_successor.any() else math.inf
+                cut = key_ranges(list(sources.values()), crew.threads, most_per_family=most)
+                ranges = [one for one in cut if any(one.table_bytes)]
                 ledger.record_ranges(ranges)
             reporting = threading.Lock()
 
@@ -100,14 +110,18 @@ class _Writers:
 
 
 def _copy_range(
-    sources: Sequence[Database], key_range: KeyRange, routes: Routes, writers: _Writers, crew: Crew
+    sources: Mapping[int, Database],
+    key_range: KeyRange,
+    routes: Routes,
+    writers: _Writers,
+    crew: Crew,
 ) -> None:
     family = key_range.family
     with ExitStack() as stack:
-        opened = (
-            one.iterator(family, key_range.start, key_range.end, bulk=True) for one in sources
-        )
-        iterators = np.array([stack.enter_context(one) for one in opened], dtype=np.int64)
+        iterators = np.zeros_like(routes.source_incarnations)
+        for number, source in sources.items():
+            opened = source.iterator(family, key_range.start, key_range.end, bulk=True)
+            iterators[number] = stack.enter_context(opened)
         status, fullness = copy_loop.PAUSED, 0.0
         while status != copy_loop.FINISHED:
             status, detail, rows, size = copy_loop.copy_rows(

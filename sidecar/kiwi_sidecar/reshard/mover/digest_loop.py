@@ -104,7 +104,7 @@ def tally_rows(
             or not 0 < end <= size - 16
             or native.memcmp(key, prefix.ctypes.data, end)
         ):
-            slot = rows.slot_of_row(family, bytes_at(key), size)
+            slot = rows.slot_of_row(family, bytes_at(key), size, len(subject.owners))
             if slot == rows.MALFORMED:
                 return UNKNOWN_ROW, 0, count, read
             if family != META:
@@ -171,12 +171,12 @@ def count_unapplied(
     wrong = 0
     for index in range(len(operations) - 1, -1, -1):
         family, key, size, value, value_size = operations[index]
-        slot = rows.slot_of_row(family, bytes_at(key), size)
+        slot = rows.slot_of_row(family, bytes_at(key), size, len(source.owners))
         identity = _identity(family, key, size)
         if source.owners[slot] != source.number or identity in seen:
             continue
         seen.add(identity)
-        target = target_owners[slot]
+        target = target_owners[rows.slot_of_row(family, bytes_at(key), size, len(target_owners))]
         if family == VECTOR_DATA:
             if rows.incarnation_of_row(bytes_at(key), size) != source.incarnation:
                 continue

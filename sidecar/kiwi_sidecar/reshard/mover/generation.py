@@ -2,8 +2,9 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,19 +12,23 @@ import numpy as np
 
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
+from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.kiwi.routes import Numbers, Routes
 from kiwi_sidecar.kiwi.rows import MALFORMED
 from kiwi_sidecar.reshard.mover import wal_loop
 from kiwi_sidecar.reshard.mover.ledger import CopiedTable
 from kiwi_sidecar.reshard.reasons import unknown_row
-from kiwi_sidecar.reshard.workspace import Workspace
+from kiwi_sidecar.reshard.workspace import Blueprint, Workspace
 from kiwi_sidecar.rocks.database import Database, Mode
 from kiwi_sidecar.rocks.library import call
+from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.rocks.snapshot import take_snapshot
 
 _THREADS = 16  # they mostly wait for the disk
+# Left to itself, RocksDB would rewrite all of a successor's tables. Kiwi does that later.
+_NOT_COMPACTING = tuple(replace(family, compacts=False) for family in FAMILY_OPTIONS)
+_MOST_LEVEL_ZERO_TABLES = 15  # Kiwi slows its writes at 20
+_FAMILY_NUMBERS = {family.name: number for number, family in enumerate(FAMILY_OPTIONS)}
 
 Task = TypeVar("Task")
 
@@ -32,26 +37,45 @@ class Generation:
     """Written without a WAL, so that Kiwi has nothing to recover when it opens it."""
 
     def __init__(
-        self, workspace: Workspace, root: RootManifest, manifests: list[InstanceManifest]
+        self,
+        workspace: Workspace,
+        blueprints: dict[int, Blueprint],
+        *,
+        successors: Collection[int],
+        target_count: int,
     ) -> None:
-        self._workspace, self._root, self._manifests = workspace, root, manifests
+        self._workspace, self._blueprints = workspace, blueprints
+        self._successors, self._target_count = successors, target_count
         self._pool = ThreadPoolExecutor(_THREADS)
         workspace.remove_next_generation()
-        durable.make_directory(workspace.next_root)
-        self.instances = list(self._pool.map(self._create_instance, manifests))
-        root.write(workspace.next_root)
+        roots = {one.path.parent: one.root for one in blueprints.values()}
+        for directory in roots:
+            durable.make_directory(directory)
+        self.instances = dict(
+            zip(blueprints, self._pool.map(self._create, blueprints), strict=True)
+        )
+        self._each(lambda directory: roots[directory].write(directory), roots)
         self.hidden: dict[int, Database] = {}  # by source
         self.superseded: dict[int, Database] = {}
         failpoint("generation-created")
 
-    def _create_instance(self, manifest: InstanceManifest) -> Database:
-        directory = self._workspace.next_root / str(manifest.instance_id)
-        database = open_instance(directory, Mode.CREATE)
-        manifest.write(directory)
+    def _create(self, number: int) -> Database:
+        directory = self._blueprints[number].path
+        if number in self._successors:
+            take_snapshot(self._workspace.snapshot(number), directory, place_wal=None)
+            # With an identity of its own, the gate can tell it from its source.
+            Database(directory, _NOT_COMPACTING, Mode.FORGET_IDENTITY).close()
+            (directory / "IDENTITY").unlink()
+            database = Database(directory, _NOT_COMPACTING, Mode.READ_WRITE)
+            durable.sync(directory.parent)
+            failpoint("successor-linked")
+        else:
+            database = open_instance(directory, Mode.CREATE)
+        self._blueprints[number].manifest.write(directory)
         return database
 
     def destination(self, number: int) -> Database:
-        source = number - len(self.instances)
+        source = number - self._target_count
         if source < 0:
             return self.instances[number]
         if source not in self.hidden:
@@ -102,39 +126,42 @@ class Generation:
 
     def flush(self, next_generation: int) -> None:
         """Makes everything durable. `next_generation` is above that of every vector set."""
-        stale = [one for one in self._manifests if one.next_generation < next_generation]
-        self._manifests = [
-            one.model_copy(update={"next_generation": max(next_generation, one.next_generation)})
-            for one in self._manifests
-        ]
-        writes = [
-            self._pool.submit(manifest.write, instance.path)
-            for manifest, instance in zip(self._manifests, self.instances, strict=True)
-            if stale
-        ]
+        writes = []
+        for number, blueprint in self._blueprints.items():
+            if blueprint.manifest.next_generation < next_generation:
+                manifest = blueprint.manifest.model_copy(
+                    update={"next_generation": next_generation}
+                )
+                self._blueprints[number] = replace(blueprint, manifest=manifest)
+                writes.append(self._pool.submit(manifest.write, blueprint.path))
         self._each(Database.flush, self._databases())
         for write in writes:
             write.result()
         failpoint("generation-flushed")
 
     def settle(self) -> None:
-        """Waits for compactions, so that Kiwi does not start with its writes slowed."""
+        """Leaves level 0 small, so that Kiwi does not start with its writes slowed."""
         self._each(Database.wait_for_compactions, self._databases())
+        for number in self._successors:
+            successor = self.instances[number]
+            for family in read_manifest(successor.path).families.values():
+                names = [table.file_name for table in family.tables.values() if table.level == 0]
+                if len(names) > _MOST_LEVEL_ZERO_TABLES:
+                    successor.merge_level_zero(_FAMILY_NUMBERS[family.name], names)
 
-    def clone(self, root: Path) -> None:
+    def clone(self) -> None:
         """Of what has been flushed."""
-        shutil.rmtree(root, ignore_errors=True)
-        for manifest, instance in zip(self._manifests, self.instances, strict=True):
-            directory = root / instance.path.name
-            take_snapshot(instance.path, directory, place_wal=None)
-            (directory / manifest.FILE_NAME).write_bytes(manifest.encode())
-        (root / self._root.FILE_NAME).write_bytes(self._root.encode())
+        shutil.rmtree(self._workspace.rehearsal, ignore_errors=True)
+        for blueprint in self._blueprints.values():
+            directory = self._workspace.clone_of(blueprint.path)
+            take_snapshot(blueprint.path, directory, place_wal=None)
+            blueprint.place_manifests(directory)
 
     def close(self) -> None:
         self._each(Database.close, self._databases())
 
     def _databases(self) -> list[Database]:
-        return [*self.instances, *self.hidden.values(), *self.superseded.values()]
+        return [*self.instances.values(), *self.hidden.values(), *self.superseded.values()]
 
     def _each(self, work: Callable[[Task], None], tasks: Iterable[Task]) -> None:
         list(self._pool.map(work, tasks))

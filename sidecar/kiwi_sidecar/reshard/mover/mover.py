@@ -23,6 +23,7 @@ from kiwi_sidecar.reshard.mover.repair import Repair
 from kiwi_sidecar.reshard.mover.verification import Instance
 from kiwi_sidecar.reshard.mover.wal_reader import NO_CUT, WalReader
 from kiwi_sidecar.reshard.reasons import StartOver
+from kiwi_sidecar.reshard.workspace import Blueprint
 from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.rocks.snapshot import take_snapshot
@@ -34,56 +35,70 @@ _SPENT_WAL_BYTES_KEPT = 256 << 20
 _SPARE_VECTOR_GENERATIONS = 1 << 32
 
 
+def _routes(job: Job, blueprints: dict[int, Blueprint]) -> Routes:
+    sources, targets = job.source.instances, [0] * job.target.manifest.db_instance_num
+    for number, blueprint in blueprints.items():
+        targets[number] = blueprint.manifest.storage_incarnation
+    return Routes(
+        source_owners=np.frombuffer(job.source.placement.slot_map(), np.uint8),
+        target_owners=np.frombuffer(job.target.slot_map(), np.uint8),
+        source_incarnations=as_signed([one.storage_incarnation for one in sources]),
+        destination_incarnations=as_signed(targets + [QUARANTINE_INCARNATION] * len(sources)),
+        has_successor=as_signed([number in job.move.successors for number in range(len(sources))]),
+    )
+
+
 class Mover:
     def __init__(
         self, job: Job, crew: Crew, report_shares: Callable[[tuple[float, ...]], None]
     ) -> None:
         self._job, self._workspace, self._crew = job, job.workspace, crew
         self._report_shares = report_shares
-        sources = job.source.instances
-        self._sources = [job.workspace.volume / instance.path for instance in sources]
-        self._root, self._manifests = job.workspace.next_manifests()
-        self._routes = Routes(
-            source_owners=np.frombuffer(job.source.placement.slot_map(), np.uint8),
-            target_owners=np.frombuffer(job.target.slot_map(), np.uint8),
-            source_incarnations=as_signed([one.storage_incarnation for one in sources]),
-            destination_incarnations=as_signed(
-                [one.storage_incarnation for one in self._manifests]
-                + [QUARANTINE_INCARNATION] * len(sources)
-            ),
-        )
-        self._readers = [
-            WalReader(
-                job.workspace.held(index),
-                read_manifest(job.workspace.snapshot(index)),
+        self._sources = job.source_paths
+        self._blueprints = job.workspace.blueprints(job.target, job.move)
+        self._routes = _routes(job, self._blueprints)
+        self._readers = {
+            number: WalReader(
+                job.workspace.held(number),
+                read_manifest(job.workspace.snapshot(number)),
                 serving=job.serving,
             )
-            for index in range(len(sources))
-        ]
+            for number in self._sources
+        }
         self._is_verified = False
         self._repair: Repair | None = None
 
     def copy(self) -> None:
+        workspace, move, routes = self._workspace, self._job.move, self._routes
         with ThreadPoolExecutor(1) as beside:  # creating databases only waits for the disk
-            generation = beside.submit(Generation, self._workspace, self._root, self._manifests)
-            tables = copy_tables(self._workspace, self._routes, self._crew, self._report_shares)
-        self._workspace.release_snapshot_tables()
+            generation = beside.submit(
+                Generation,
+                workspace,
+                self._blueprints,
+                successors=move.successors,
+                target_count=self._job.target.manifest.db_instance_num,
+            )
+            tables = copy_tables(workspace, move.senders, routes, self._crew, self._report_shares)
+        workspace.release_snapshot_tables(set(move.sources) - set(move.successors))
         self._generation = generation.result()
         self._generation.ingest(tables)
         self._targets = [
-            Instance(database, number, manifest.storage_incarnation, self._routes.target_owners)
-            for number, (database, manifest) in enumerate(
-                zip(self._generation.instances, self._manifests, strict=True)
+            Instance(
+                database,
+                number,
+                self._blueprints[number].manifest.storage_incarnation,
+                routes.target_owners,
             )
+            for number, database in self._generation.instances.items()
         ]
 
     def catch_up(self) -> int:
         """Replays what the sources have written so far. Returns its bytes."""
-        before = sum(reader.bytes_read for reader in self._readers)
-        for source in range(len(self._sources)):
+        before = sum(reader.bytes_read for reader in self._readers.values())
+        for source in self._sources:
             self._replay(source, NO_CUT)
         failpoint("wals-replayed")
-        return sum(reader.bytes_read for reader in self._readers) - before
+        return sum(reader.bytes_read for reader in self._readers.values()) - before
 
     def verify(self) -> dict[bytes, str]:
         """Compares all live data at one cut, and stays there. Returns keys to rehearse with.
@@ -91,23 +106,23 @@ class Mover:
         The sources are snapshotted again and read through RocksDB's own WAL recovery, so a mistake
         in the first snapshot or in the replay shows too.
         """
-        cuts = [self._workspace.cut(source) for source in range(len(self._sources))]
-        for source, cut in zip(self._sources, cuts, strict=True):
-            take_snapshot(source, cut, place_wal=os.link)
+        for number, source in self._sources.items():
+            take_snapshot(source, self._workspace.cut(number), place_wal=os.link)
         # After the snapshots: whatever Kiwi's compaction dropped from them has expired by now.
         now = time.time_ns() // 1000
-        expected, sequences = verification.empty_tally(), []
+        expected, sequences = verification.empty_tally(), {}
         types: dict[bytes, str] = {}
-        for number, (cut, record) in enumerate(zip(cuts, self._job.source.instances, strict=True)):
+        for number in self._sources:
+            cut, record = self._workspace.cut(number), self._job.source.instances[number]
             # One at a time, since each takes as much memory as its unflushed data.
             with open_instance(cut, Mode.READ_ONLY) as database:
                 owners = self._routes.source_owners
                 instance = Instance(database, number, record.storage_incarnation, owners)
                 expected += verification.tally([instance], now, self._crew)
                 types |= verification.sample_types(instance)
-                sequences.append(database.latest_sequence)
+                sequences[number] = database.latest_sequence
             shutil.rmtree(cut)
-        for number, sequence in enumerate(sequences):
+        for number, sequence in sequences.items():
             self._replay_exactly(number, sequence)
         quarantines = [
             Instance(database, source, QUARANTINE_INCARNATION, self._routes.source_owners)
@@ -140,12 +155,15 @@ class Mover:
         self._generation.settle()
 
     def clone(self) -> None:
-        self._generation.clone(self._workspace.rehearsal)
+        self._generation.clone()
 
     def release_spent_wals(self) -> None:
         """For a long wait, during which held WALs would fill the disk."""
         spent = [
-            wal for one in self._readers for wal in one.spent_wals() if wal.stat().st_nlink == 1
+            wal
+            for one in self._readers.values()
+            for wal in one.spent_wals()
+            if wal.stat().st_nlink == 1
         ]
         if sum(wal.stat().st_size for wal in spent) > _SPENT_WAL_BYTES_KEPT:
             self._workspace.give_up_resuming(spent)
@@ -153,7 +171,7 @@ class Mover:
     def seal(self) -> Sealed:
         """With the sources stopped and locked: drains them, and makes the generation durable."""
         assert self._is_verified
-        for number, source in enumerate(self._sources):
+        for number, source in self._sources.items():
             # An engine's recovery removes any hole that a power cut left. Without one, look for it.
             record = self._job.source.instances[number]
             certain = None if self._job.serving else record.durable_sequence
@@ -191,5 +209,7 @@ class Mover:
 
     def _next_vector_generation(self) -> int:
         """Kiwi advances it outside the WAL, so it is read from the sources' manifests."""
-        highest = max(InstanceManifest.read(source).next_generation for source in self._sources)
+        highest = max(
+            InstanceManifest.read(source).next_generation for source in self._sources.values()
+        )
         return max(highest, self._repair.vector_generation + 1 if self._repair else 0)

@@ -1,5 +1,6 @@
 """Cuts a column family into key ranges of about equal size."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -24,7 +25,9 @@ class KeyRange:
     table_bytes: tuple[float, ...]  # in each database, roughly
 
 
-def key_ranges(databases: Sequence[Database], threads: int) -> list[KeyRange]:
+def key_ranges(
+    databases: Sequence[Database], threads: int, *, most_per_family: float = math.inf
+) -> list[KeyRange]:
     """Covers every key of every family, largest range first. Only the sizes are estimates."""
     tables = [_tables_by_family(database) for database in databases]
     total = sum(table.size for one in tables for family in one for table in family)
@@ -38,7 +41,7 @@ def key_ranges(databases: Sequence[Database], threads: int) -> list[KeyRange]:
             family,
             [databases[index] for index in largest],
             [table for index in largest for table in tables[index][family]],
-            count=round(sum(sizes) / range_bytes),
+            count=round(min(sum(sizes) / range_bytes, most_per_family)),
         )
         shares = tuple(size / (len(bounds) + 1) for size in sizes)
         ranges += [KeyRange(family, *pair, shares) for pair in pairwise([b"", *bounds, b""])]

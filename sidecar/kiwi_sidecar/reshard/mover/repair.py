@@ -36,8 +36,7 @@ class Repair:
             for key, meta in hidden.rows(META):
                 if not self._is_live(meta):
                     continue
-                owners = self._targets[0].owners
-                target = self._targets[owners[rows.slot_of_row(META, key, len(key))]]
+                target = self._targets[self._targets[0].owner_of(key)]
                 if self._is_live(target.database.get(META, key)) or self._newest(key) != number:
                     self._supersede(number, key, meta)
                 else:

@@ -28,6 +28,9 @@ class Instance:
     incarnation: int
     owners: Buffer
 
+    def owner_of(self, meta_key: bytes) -> int:
+        return int(self.owners[rows.slot_of_row(META, meta_key, len(meta_key), len(self.owners))])
+
 
 def _subject(instance: Instance, now_microseconds: int) -> Subject:
     return Subject(
@@ -93,13 +96,10 @@ def compare(source: Numbers, target: Numbers, quarantined: Numbers) -> None:
 
 def confirm_applied(operations: Numbers, source: Subject, targets: Sequence[Instance]) -> None:
     """For writes after the cut, which the full comparison has not seen."""
-    incarnations = as_signed([one.incarnation for one in targets])
-    table = np.array(
-        [
-            [one.database.handle, incarnation, *one.database.family_handles]
-            for one, incarnation in zip(targets, incarnations, strict=True)
-        ]
-    )
+    table = np.zeros((max(one.number for one in targets) + 1, 2 + len(FAMILIES)), np.int64)
+    for one in targets:
+        (incarnation,) = as_signed([one.incarnation])
+        table[one.number] = [one.database.handle, incarnation, *one.database.family_handles]
     wrong, error = digest_loop.count_unapplied(operations, source, targets[0].owners, table)
     raise_error(error)
     if wrong:
@@ -120,6 +120,6 @@ def sample_types(instance: Instance) -> dict[bytes, str]:
     types = {}
     for key, meta in islice(instance.database.rows(META), _SAMPLED_ROWS):
         is_lasting = rows.expiry_of(meta, len(meta)) == 0 and rows.is_live(meta, len(meta), 0)
-        if is_lasting and instance.owners[rows.slot_of_row(META, key, len(key))] == instance.number:
+        if is_lasting and instance.owner_of(key) == instance.number:
             types[rows.user_key_of(META, key)] = rows.TYPE_NAMES[meta[0]]
     return types
