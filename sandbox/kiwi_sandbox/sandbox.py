@@ -35,7 +35,7 @@ class Sandbox:
         )
         kubeconfig = self.plane.private / "operator-kubeconfig"
         self.plane.write_kubeconfig(kubeconfig, token=token.strip())
-        command = [scripts_directory() / OPERATOR, "run"]
+        command = (scripts_directory() / OPERATOR, "run")
         return self.plane.start(OPERATOR, command, {"KUBECONFIG": str(kubeconfig)})
 
 

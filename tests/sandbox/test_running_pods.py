@@ -149,6 +149,23 @@ def test_readiness_follows_the_probe(kubectl, tmp_path):
     kubectl("delete", "pod/app")
 
 
+def test_a_container_that_fails_its_liveness_probe_is_restarted(kubectl, log):
+    probe = {"httpGet": {"port": 8080, "path": "/absent"}, "periodSeconds": 1}
+    server = shell(
+        'echo "$MY_WORD"; exec python -m http.server --bind 0.0.0.0 8080',
+        ports=[{"containerPort": 8080}],
+        envFrom=[{"prefix": "MY_", "configMapRef": {"name": "words"}}],
+        startupProbe={"httpGet": {"port": 8080}},
+        livenessProbe={**probe, "failureThreshold": 1},
+    )
+    kubectl.apply(resource("ConfigMap", "words", data={"WORD": "hello"}), pod(server))
+    exit_code = ".status.containerStatuses[0].lastState.terminated.exitCode"
+    await_value(kubectl, "pod/app", exit_code, 137)
+    assert log(1)[0] == "hello"
+    assert any('"GET /absent HTTP/1.1" 404' in line for line in log(1))
+    kubectl("delete", "pod/app")
+
+
 def test_a_service_reaches_its_pod_even_if_another_program_has_the_port(kubectl):
     with socket.socket() as other_program:
         other_program.bind(("0.0.0.0", 0))  # holds the port, and never listens

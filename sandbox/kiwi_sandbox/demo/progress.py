@@ -29,7 +29,7 @@ class ReshardProgress(Progress):
             return
         writes = sum(writer.acknowledged for writer in self._writers)
         figures = f"{status.reshard.rows_copied:,} rows copied, {writes:,} writes"
-        if status.reshard.step:
+        if status.reshard.step not in ("", status.phase.lower()):
             figures += f"; {status.reshard.step}"
         self.update(
             self._task, description=status.phase, completed=status.reshard.percent, figures=figures
