@@ -9,6 +9,8 @@ from kiwi_sidecar.kiwi.instance import open_instance  # isort: skip
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
@@ -26,11 +28,10 @@ from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.state import QUARANTINE_INCARNATION, StoreState
 from kiwi_sidecar.volume import layout
 from kiwi_sidecar.volume.audit import Advance, Audit, audit, unreported
-from kiwi_sidecar.volume.create import FIRST_EPOCH, create, first_state
+from kiwi_sidecar.volume.create import FIRST_EPOCH, creating, first_state, install
 from kiwi_sidecar.volume.legacy_count import likely_count
 from kiwi_sidecar.volume.reasons import VolumeReason
-from kiwi_sidecar.volume.records import last_sequence
-from kiwi_sidecar.volume.source import ACCEPT_LOST_WRITES, Kind, SourceInstance, hold_source
+from kiwi_sidecar.volume.source import COPY_AGAIN, Kind, SourceInstance, hold_source
 
 
 @dataclass(frozen=True)
@@ -46,24 +47,28 @@ def adopt(
     """`instances` is the count that Kiwi last ran with, where the user has said."""
     volume, source = volume.resolve(), source.resolve()
     _check_apart(volume, source)
-    audits: list[Audit] = []
     with hold_source(source) as found:
         if found.kind is not Kind.LEGACY:
-            _agreed_count(instances, len(found.instances), len(found.instances))
+            instances = _agreed_count(instances, len(found.instances), len(found.instances))
+        with creating(volume) as staging:
+            with _blaming(source, staging / layout.generation_path(FIRST_EPOCH)):
+                state = _build(staging, found.instances, instances, advance)
+                report = audit(staging, state, lambda share, text: advance((1 + share) / 2, text))
+            state = state.model_copy(update={"warnings": report.warnings})
+            install(staging, state)
+    return Adoption(state, found.kind, report)
 
-        def build(staging: Path) -> StoreState:
-            paths = [layout.instance_path(FIRST_EPOCH, i) for i in range(len(found.instances))]
-            for index, (instance, path) in enumerate(zip(found.instances, paths, strict=True)):
-                advance(index / len(paths) / 2, f"taking over instance {index}")
-                _take_over(instance.directory, staging / path)
-            count = len(paths)
-            if found.kind is Kind.LEGACY and instances != count:
-                count = _agreed_count(instances, likely_count(staging, paths), count)
-            state = _convert(staging, found.instances, count)
-            audits.append(audit(staging, state, lambda share, text: advance((1 + share) / 2, text)))
-            return state.model_copy(update={"warnings": audits[0].warnings})
 
-        return Adoption(create(volume, build), found.kind, audits[0])
+def _build(
+    staging: Path, instances: list[SourceInstance], count: int | None, advance: Advance
+) -> StoreState:
+    paths = [layout.instance_path(FIRST_EPOCH, index) for index in range(len(instances))]
+    for index, instance in enumerate(instances):
+        advance(index / len(paths) / 2, f"taking over instance {index}")
+        _take_over(instance.directory, staging / paths[index])
+    if count != len(paths):
+        count = _agreed_count(count, likely_count(staging, paths), len(paths))
+    return _convert(staging, instances, count)
 
 
 def _check_apart(volume: Path, source: Path) -> None:
@@ -105,24 +110,29 @@ def _take_over(source: Path, directory: Path) -> None:
     )
     # With an identity of its own, the gate can tell it from the source and from other adoptions.
     (directory / snapshot.file_name).write_bytes(with_database_id(snapshot, str(uuid4())))
-    written = last_sequence(directory)
+    open_instance(directory, Mode.ADD_FAMILIES).close()
+
+
+@contextmanager
+def _blaming(source: Path, copy: Path) -> Iterator[None]:
+    """Damage that RocksDB finds in the copy is the source's."""
     try:
-        with open_instance(directory, Mode.ADD_FAMILIES) as database:
-            recovered = database.latest_sequence
+        yield
     except RocksError as error:
         if str(error).startswith("IO error"):
             raise
-        raise _damaged(source, str(error).replace(str(directory), str(source))) from None
-    if recovered < written:
-        raise _damaged(source, f"a damaged WAL, which loses writes {recovered + 1} to {written}")
-
-
-def _damaged(source: Path, found: str) -> Refusal:
-    return Refusal(
+        found = str(error)
+    except Refusal as refusal:
+        if refusal.reason != VolumeReason.TABLE_DAMAGED:
+            raise
+        found = refusal.finding.found
+    else:
+        return
+    raise Refusal(
         VolumeReason.SOURCE_INCOMPLETE,
-        expected=f"RocksDB to recover every write in {source}",
-        found=found,
-        next_step=ACCEPT_LOST_WRITES,
+        expected=f"RocksDB to read {source}",
+        found=found.replace(str(copy), str(source)),
+        next_step=COPY_AGAIN,
     )
 
 

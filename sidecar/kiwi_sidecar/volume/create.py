@@ -10,7 +10,7 @@ from kiwi_sidecar.kiwi.creation import create_data_root  # isort: skip
 import fcntl
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
@@ -32,12 +32,11 @@ FIRST_EPOCH = 1
 
 def init(volume: Path, topology: Topology) -> StoreState:
     placement = Placement.generate(topology, slot_map_version=1)
-
-    def build(staging: Path) -> StoreState:
+    with creating(volume) as staging:
         create_data_root(staging / layout.generation_path(FIRST_EPOCH), topology.db_instance_num)
-        return first_state(staging, placement)
-
-    return create(volume, build)
+        state = first_state(staging, placement)
+        install(staging, state)
+    return state
 
 
 def first_state(staging: Path, placement: Placement) -> StoreState:
@@ -49,35 +48,29 @@ def first_state(staging: Path, placement: Placement) -> StoreState:
     return StoreState(store_id=uuid4(), epoch=FIRST_EPOCH, layout=first)
 
 
-def create(volume: Path, build: Callable[[Path], StoreState]) -> StoreState:
-    """`build` writes the data into a directory laid out as a volume, and describes it."""
+@contextmanager
+def creating(volume: Path) -> Iterator[Path]:
+    """Gives a directory to lay out as a volume. What is not passed to `install` is removed."""
     try:
         with _claim(volume):
             _clear(volume)
             try:
-                state = _stage(volume / layout.UNFINISHED, build)
-                _install(volume)
+                (volume / layout.UNFINISHED).mkdir()
+                yield volume / layout.UNFINISHED
             finally:
                 _clear(volume)
     except (OSError, RocksError) as error:
         raise errors.unwritable(volume, error) from error
-    return state
 
 
-def _stage(staging: Path, build: Callable[[Path], StoreState]) -> StoreState:
-    staging.mkdir()
-    state = build(staging)
+def install(staging: Path, state: StoreState) -> None:
+    volume = staging.parent
     fence.raise_to(staging, state.epoch)
     failpoint("create-built")
     write_first_state(staging, state)
     gate.check(staging, state, topologies=[state.topology], accept_former=False)
     durable.sync_tree(staging)
     failpoint("create-staged")
-    return state
-
-
-def _install(volume: Path) -> None:
-    staging = volume / layout.UNFINISHED
     for name in (*layout.DATA, layout.META):
         if (staging / name).exists():
             (staging / name).rename(volume / name)
@@ -92,8 +85,10 @@ def _clear(volume: Path) -> None:
             with suppress(FileNotFoundError):
                 shutil.rmtree(volume / name)
         durable.sync(volume)
-    with suppress(FileNotFoundError):
-        shutil.rmtree(volume / layout.UNFINISHED)
+    # The metadata goes first, so that a kill here never looks like a half-finished move.
+    for path in (volume / layout.UNFINISHED / layout.META, volume / layout.UNFINISHED):
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ A false refusal takes a store down, so each rule rests on something that RocksDB
 after a power cut:
 - A table is synced before the MANIFEST names it, and deleted only after the MANIFEST drops it.
 - The MANIFEST names no WAL number above the newest WAL that exists.
+- Each start begins a new MANIFEST, so a WAL number above the MANIFEST's own is a real file's.
 - Before a flush is recorded, the WALs behind it are synced.
 A WAL that ends early is otherwise normal, because Kiwi never syncs.
 """
@@ -91,11 +92,14 @@ def check_tables(directory: Path, database: DatabaseState) -> None:
 def check_wals(directory: Path, database: DatabaseState, *, durable_sequence: int) -> None:
     oldest = database.first_needed_log
     needed = {number: wal for number, wal in list_wals(directory).items() if number >= oldest}
-    newest_named = max(oldest, *(family.log_number for family in database.families.values()))
-    if max(needed, default=-1) < newest_named:
-        raise _wal_missing(directory, f"no WAL numbered {newest_named} or higher")
+    named = {oldest, *(max(oldest, family.log_number) for family in database.families.values())}
+    if max(needed, default=-1) < max(named):
+        raise _wal_missing(directory, f"no WAL numbered {max(named)} or higher")
+    manifest_number = int(database.file_name.removeprefix("MANIFEST-"))
+    if lost_wals := [f"{one:06}.log" for one in named - needed.keys() if one > manifest_number]:
+        raise _wal_missing(directory, f"no {some_of(lost_wals)}")
     certain = max(durable_sequence, database.last_sequence)
-    # After a recovery, `oldest` is a number that no file has, and only sequences can tell.
+    # After a start, `oldest` is a number that no file has, and only sequences can tell.
     reached = None if oldest in needed else database.sequence_before_wals
     for wal in needed.values():
         if span := wals.span_of(wal):
@@ -103,10 +107,7 @@ def check_wals(directory: Path, database: DatabaseState, *, durable_sequence: in
                 lost = f"writes {reached + 1} to {span.first - 1}"
                 raise _wal_missing(directory, f"no WAL with {lost}, which come before {wal.name}")
             reached = span.last
-    check_reach(directory, max(reached or 0, database.last_sequence), durable_sequence)
-
-
-def check_reach(directory: Path, reached: int, durable_sequence: int) -> None:
+    reached = max(reached or 0, database.last_sequence)
     if reached < durable_sequence:
         raise Refusal(
             VolumeReason.INSTANCE_ROLLED_BACK,

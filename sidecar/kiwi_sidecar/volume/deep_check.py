@@ -7,8 +7,8 @@ from pathlib import Path
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.library import checked
 from kiwi_sidecar.topology.state import StoreState
-from kiwi_sidecar.volume.database_check import check_reach
 from kiwi_sidecar.volume.reading import views
+from kiwi_sidecar.volume.wal_scan import check_wal_records
 
 
 def deep_check(volume: Path, state: StoreState, advance: Advance = unreported) -> Audit:
@@ -18,9 +18,10 @@ def deep_check(volume: Path, state: StoreState, advance: Advance = unreported) -
     with views(volume, list(required)) as taken:
         for index, (view, path) in enumerate(zip(taken, required, strict=True)):
             advance(index / len(taken) / 2, f"verifying {path}")
+            check_wal_records(
+                view.snapshot, durable_sequence=required[path], shown_as=view.directory
+            )
             with view.open() as database:
-                # Opening replayed the WALs as Kiwi would, as far as their checksums hold.
-                check_reach(view.directory, database.latest_sequence, required[path])
                 checked("verify_checksum", database.handle)
     report = audit(volume, state, lambda share, text: advance((1 + share) / 2, text))
     if report.misplaced_keys:

@@ -19,7 +19,7 @@ from kiwi_sidecar.kiwi import families, rows
 from kiwi_sidecar.kiwi.manifests import InstanceManifest, ManifestError, RootManifest
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.files import list_wals
+from kiwi_sidecar.rocks.files import append_record, list_wals, records_backward
 from kiwi_sidecar.rocks.manifest import read_manifest, with_database_id, without_tables
 from kiwi_sidecar.topology.model import Frozen
 from kiwi_sidecar.topology.state import InstanceRecord, StoreState
@@ -28,6 +28,7 @@ from kiwi_sidecar.volume.reading import views
 from kiwi_sidecar.volume.reasons import VolumeReason as Reason
 from kiwi_sidecar.volume.records import last_sequence
 from kiwi_sidecar.volume.store import Store, read_state
+from kiwi_sidecar.volume.wal_scan import check_wal_records
 
 _PARTIAL = (
     "Keys may be gone, collections may lack members, and deleted or older values may come back."
@@ -41,6 +42,7 @@ _GIVES_UP = {
     Reason.TABLE_MISSING: f"The rows of each table that is missing or the wrong size. {_PARTIAL}",
     Reason.TABLE_SIZE_MISMATCH: f"The rows of each table that is the wrong size. {_PARTIAL}",
     Reason.WAL_MISSING: f"The writes that were only in the missing WALs. {_PARTIAL}",
+    Reason.WAL_DAMAGED: f"The writes in the damaged records. Later ones are kept. {_PARTIAL}",
     Reason.INSTANCE_ROLLED_BACK: "Every write to this instance after the point where it now ends.",
     Reason.KIWI_MANIFEST_MISSING: _NO_DATA,
     Reason.KIWI_MANIFEST_DAMAGED: _NO_DATA,
@@ -104,7 +106,7 @@ def _survey(volume: Path, state: StoreState) -> list[Loss]:
 def _survey_instance(
     volume: Path, state: StoreState, record: InstanceRecord, found: _Survey
 ) -> None:
-    directory, earlier = volume / record.path, len(found.losses)
+    directory = volume / record.path
     with found.noting(record.path):
         identity_check.check_present(directory)
         database = database_check.read_database(directory)
@@ -113,11 +115,9 @@ def _survey_instance(
             database_check.check_families(directory, database)
         with found.noting(record.path):
             database_check.check_tables(directory, database)
-        database_check.check_wals(directory, database, durable_sequence=record.durable_sequence)
-        if len(found.losses) == earlier:  # only a replay finds damage inside a WAL
-            with views(volume, [record.path]) as (view,), view.open() as opened:
-                reached = opened.latest_sequence
-            database_check.check_reach(directory, reached, record.durable_sequence)
+        with found.noting(record.path):
+            database_check.check_wals(directory, database, durable_sequence=record.durable_sequence)
+        check_wal_records(directory, durable_sequence=record.durable_sequence)
 
 
 def accept(volume: Path) -> list[Loss]:
@@ -187,7 +187,6 @@ def _replace_instance(volume: Path, record: InstanceRecord, aside: Path) -> None
 def _mend_instance(volume: Path, record: InstanceRecord, aside: Path) -> None:
     directory = volume / record.path
     database = read_manifest(directory)
-    # Opening deletes the WALs, and with them any writes beyond a damaged record.
     durable.make_directory(aside / record.path)
     for path in (directory / database.file_name, *list_wals(directory).values()):
         shutil.copyfile(path, aside / record.path / path.name)
@@ -197,6 +196,11 @@ def _mend_instance(volume: Path, record: InstanceRecord, aside: Path) -> None:
         _set_aside(volume, directory / table.file_name, aside)
     mended = without_tables(database, {table.number for table in unsound})
     durable.replace_file(directory / database.file_name, mended)
+    for wal in list_wals(directory).values():
+        whole = bytearray()  # so that recovery does not stop at a damaged record
+        for batch in reversed(list(records_backward(wal))):
+            append_record(whole, batch)
+        durable.replace_file(wal, bytes(whole))
     open_instance(directory, Mode.ADD_FAMILIES).close()
 
 

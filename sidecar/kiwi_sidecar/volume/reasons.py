@@ -33,6 +33,7 @@ class VolumeReason(StrEnum):
     TABLE_SIZE_MISMATCH = "TableSizeMismatch"
     TABLE_DAMAGED = "TableDamaged"
     WAL_MISSING = "WalMissing"
+    WAL_DAMAGED = "WalDamaged"
     KEYS_MISPLACED = "KeysMisplaced"
     # Commands.
     SOURCE_NOT_KIWI = "SourceNotKiwi"

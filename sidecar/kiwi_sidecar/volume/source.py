@@ -25,10 +25,11 @@ from kiwi_sidecar.topology.model import MAX_INSTANCES, Frozen
 from kiwi_sidecar.topology.reasons import TopologyReason
 from kiwi_sidecar.volume import database_check, errors, identity_check, layout
 from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_sidecar.volume.wal_scan import check_wal_records
 
-_COPY_AGAIN = "Stop Kiwi and copy its data directory again, with every file."
-ACCEPT_LOST_WRITES = (
-    f"{_COPY_AGAIN} If the writes are gone for good, start and stop Kiwi on it once, which gives "
+COPY_AGAIN = "Stop Kiwi and copy its data directory again, with every file."
+_ACCEPT_LOST_WRITES = (
+    f"{COPY_AGAIN} If the writes are gone for good, start and stop Kiwi on it once, which gives "
     "them up, and adopt it then."
 )
 # From here on Kiwi may have served the upgraded copies, so the originals are out of date.
@@ -98,12 +99,13 @@ def _refusals(root: Path) -> Iterator[None]:
         if refusal.reason in (VolumeReason.SOURCE_NOT_KIWI, TopologyReason.FORMAT_UNKNOWN):
             raise
         # The gate's own next steps are for a store, and this is not one yet.
-        finding, is_wal = refusal.finding, refusal.reason == VolumeReason.WAL_MISSING
+        finding = refusal.finding
+        is_wal = refusal.reason in (VolumeReason.WAL_MISSING, VolumeReason.WAL_DAMAGED)
         raise Refusal(
             finding.reason,
             expected=finding.expected,
             found=finding.found,
-            next_step=ACCEPT_LOST_WRITES if is_wal else _COPY_AGAIN,
+            next_step=_ACCEPT_LOST_WRITES if is_wal else COPY_AGAIN,
         ) from None
 
 
@@ -118,7 +120,7 @@ def _not_kiwi(root: Path, found: str, next_step: str = "") -> Refusal:
 
 def _incomplete(expected: str, found: str) -> Refusal:
     return Refusal(
-        VolumeReason.SOURCE_INCOMPLETE, expected=expected, found=found, next_step=_COPY_AGAIN
+        VolumeReason.SOURCE_INCOMPLETE, expected=expected, found=found, next_step=COPY_AGAIN
     )
 
 
@@ -177,6 +179,7 @@ def _inspect(directory: Path, root: RootManifest | None, kind: Kind) -> SourceIn
     database_check.check_families(directory, database, required)
     database_check.check_tables(directory, database)
     database_check.check_wals(directory, database, durable_sequence=0)
+    check_wal_records(directory, durable_sequence=None)
     for table in database.tables:
         (directory / table.file_name).open("rb").close()
     if FAMILIES[VECTOR_DATA].name not in Rdict.list_cf(str(directory)):

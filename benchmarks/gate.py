@@ -1,0 +1,78 @@
+"""Times the gate, in a running process and as `kiwi-store check`.
+
+python benchmarks/gate.py [--instances 8] [--tables 1000] [--wal-writes 20000]
+"""
+
+from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance  # isort: skip
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from kiwi_sidecar.kiwi.families import META
+from kiwi_sidecar.kiwi.rows import meta_key
+from kiwi_sidecar.rocks.database import Mode
+from kiwi_sidecar.rocks.library import checked
+from kiwi_sidecar.rocks.table import TableWriter
+from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.volume import gate
+from kiwi_sidecar.volume.create import init
+from kiwi_sidecar.volume.records import sync_instances
+from kiwi_sidecar.volume.store import Store, read_state
+
+VALUE = bytes(133)
+
+
+def fill(directory: Path, tables: int, wal_writes: int) -> None:
+    """Each table has a MANIFEST edit of its own, as after that many flushes."""
+    with open_instance(directory, Mode.READ_WRITE) as database:
+        for number in range(wal_writes):
+            database.write([(META, meta_key(b"recent:%d" % number), VALUE)])
+        for number in range(tables):
+            writer = TableWriter(directory.parent / "new.sst", FAMILY_OPTIONS[META])
+            key = meta_key(b"key:%08d" % number)
+            checked("sstfilewriter_put", writer.handle, key, len(key), VALUE, len(VALUE))
+            writer.finish()
+            writer.close()
+            database.ingest(META, [writer.path])
+            writer.path.unlink()
+
+
+def report(title: str, action: Callable[[], object], repeats: int) -> None:
+    action()
+    times = [seconds * 1000 for seconds in timeit.repeat(action, number=1, repeat=repeats)]
+    click.echo(f"{title}: median {statistics.median(times):.1f} ms, best {min(times):.1f} ms")
+
+
+@click.command()
+@click.option("--instances", default=8)
+@click.option("--tables", default=1000, help="In all.")
+@click.option("--wal-writes", default=20_000, help="In each instance.")
+def main(instances: int, tables: int, wal_writes: int) -> None:
+    topology = Topology(db_instance_num=instances)
+    with tempfile.TemporaryDirectory() as directory:
+        volume = Path(directory)
+        for record in init(volume, topology).layout.instances:
+            fill(volume / record.path, tables // instances, wal_writes)
+        with Store.open(volume) as store:
+            sync_instances(store)
+        state = read_state(volume)
+        click.echo(f"{instances} instances, {len(list(volume.rglob('*.sst')))} tables")
+        report(
+            "the gate",
+            lambda: gate.check(volume, state, topologies=[topology], accept_former=False),
+            repeats=30,
+        )
+        program = Path(sys.executable).with_name("kiwi-store")
+        command = [str(program), "check", directory, f"--instances={instances}"]
+        report("kiwi-store check", lambda: subprocess.check_output(command), repeats=10)
+
+
+if __name__ == "__main__":
+    main()

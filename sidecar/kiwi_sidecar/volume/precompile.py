@@ -1,0 +1,21 @@
+"""Compiles this package's row loops, so that a read-only image holds them."""
+
+from kiwi_sidecar.kiwi.instance import open_instance  # isort: skip
+
+import tempfile
+from pathlib import Path
+
+from kiwi_sidecar.kiwi.families import HASH_DATA
+from kiwi_sidecar.rocks.database import Mode
+from kiwi_sidecar.volume.census import take_census
+from kiwi_sidecar.volume.wal_scan import check_wal_records
+
+
+def compile_volume_loops() -> None:
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        open_instance(Path(directory), Mode.CREATE) as database,
+    ):
+        database.write([(HASH_DATA, b"something for the WAL", None)])
+        take_census(database)
+        check_wal_records(database.path, durable_sequence=None)

@@ -1,0 +1,66 @@
+import os
+import subprocess
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.topology.state import Phase
+from kiwi_sidecar.volume.store import read_state
+from tests.support.serving import wait_until
+from tests.support.volumes import KIWI_STORE, assert_holds
+from tests.volume import harm
+
+MOMENTS = (
+    "request-recorded",
+    "generation-created",
+    "tables-ingested",
+    "verified",
+    "generation-sealed",
+    "commit-prepared",
+    "commit-confirmed",
+    "commit-fenced",
+)
+
+
+@contextmanager
+def frozen(pid):
+    parent = psutil.Process(pid)
+    processes = [parent, *parent.children(recursive=True)]
+    for process in processes:
+        process.suspend()
+    try:
+        halted = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+        wait_until(lambda: all(one.status() in halted for one in processes), "a standstill")
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+
+
+def test_a_copy_made_in_any_phase_passes_and_holds_every_key(volume, lived_in, tmp_path):
+    for moment in MOMENTS:
+        (tmp_path / moment).touch()
+    environment = os.environ | {"KIWI_FAILPOINTS": str(tmp_path)}
+    with subprocess.Popen([*KIWI_STORE, "reshard", volume, "--to=2"], env=environment) as child:
+        try:
+            for _ in MOMENTS:
+                reached = wait_until(lambda: next(tmp_path.glob("*.reached"), None), "a failpoint")
+                with frozen(child.pid):
+                    subprocess.run(["cp", "-r", volume, reached.with_suffix(".copy")], check=True)
+                reached.unlink()
+            assert child.wait() == 0
+        finally:
+            child.kill()
+    phases = set()
+    for copy in tmp_path.glob("*.copy"):
+        phases.add(read_state(copy).phase)
+        assert harm.pass_gate(copy, accept_former=True) == (), copy.name
+        assert_holds(copy, lived_in.expected)
+    assert phases >= {Phase.PREPARING, Phase.COPYING, Phase.CATCHING_UP, Phase.SWITCHING}
+
+    switched = tmp_path / "commit-fenced.copy"
+    harm.swap(switched / "generations/1/0", switched / "generations/2/0")
+    with pytest.raises(Refusal, match="InstanceForeign"):
+        harm.pass_gate(switched, 2)
