@@ -10,7 +10,9 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 def unpack(name, destination):
     """Returns the folder that holds `data/` and `expected.jsonl`."""
     with tarfile.open(FIXTURES / f"{name}.tar.xz") as archive:
-        archive.extractall(destination, filter="data")
+        # Set this way because Python has the argument only from 3.11.4.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(destination)
     return Path(destination, name)
 
 

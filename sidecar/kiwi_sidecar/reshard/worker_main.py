@@ -6,14 +6,11 @@ import os
 import queue
 import resource
 import sys
-import tempfile
 import threading
 import time
 import traceback
 from multiprocessing.connection import Connection
-from pathlib import Path
 
-from kiwi_sidecar.kiwi.instance import open_instance
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.reshard import messages
 from kiwi_sidecar.reshard.mover.compiling import compile_loops
@@ -21,19 +18,14 @@ from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.reasons import StartOver
 from kiwi_sidecar.reshard.resources import is_out_of_space
 from kiwi_sidecar.rocks import RocksError
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.volume.census import take_census
+from kiwi_sidecar.volume.precompile import compile_volume_loops
 
 _REPORT_SECONDS = 0.2
 
 
 def precompile() -> None:
     compile_loops()
-    with (
-        tempfile.TemporaryDirectory() as directory,
-        open_instance(Path(directory), Mode.CREATE) as empty,
-    ):
-        take_census(empty)
+    compile_volume_loops()
 
 
 class _Conversation:
