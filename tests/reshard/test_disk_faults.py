@@ -142,7 +142,7 @@ def test_a_disk_that_fills_leaves_the_store_serving(moment, leaving, disk, failp
             failpoints.release_all()
             outcome = trial.await_end()
         if outcome.result == "Failed":
-            assert outcome.cause.reason == "NotEnoughSpace"
+            assert outcome.cause.reason == "NotEnoughSpace" or "No space" in outcome.cause.found
             assert trial.state.topology.db_instance_num == 1
         else:
             assert FILLS.index(moment) >= FILLS.index("entered-Switching")

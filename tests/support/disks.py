@@ -14,7 +14,7 @@ needs_a_disk = pytest.mark.skipif(
 
 
 class Disk:
-    def __init__(self, directory, mebibytes=128):
+    def __init__(self, directory, mebibytes=256):
         self.path = directory / "disk"
         self._image = directory / "disk.img"
         self._mebibytes = mebibytes

@@ -1,5 +1,6 @@
 """Sizes a reshard from the files on the volume. It reads no rows and changes nothing."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,8 +17,9 @@ from kiwi_sidecar.topology.state import Plan, StoreState
 
 _MEBIBYTE = 1 << 20
 _MOVER_BYTES = 400 * _MEBIBYTE
-_MEMTABLE_BYTES_PER_FAMILY = 128 * _MEBIBYTE  # with Kiwi's default settings
-_EMPTY_INSTANCE_BYTES = _MEBIBYTE // 4
+# RocksDB allocates disk ahead for each instance: 4 MiB of MANIFEST, and a WAL of 1.1 memtables.
+_OPEN_INSTANCE_BYTES = 4.25 * _MEBIBYTE
+_WAL_ALLOCATION = 1.1
 _GROWTH = 1.2  # for writes during the move
 _TYPICAL_BYTES_PER_SECOND = 100 * _MEBIBYTE
 _FIXED_SECONDS = 2
@@ -28,6 +30,7 @@ _PASSES = 3  # the copy, and the check of each side
 class _InstanceSize:
     tables: int
     unflushed: int
+    memtable: int
 
 
 def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
@@ -49,7 +52,9 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
     if request.repair:
         copied += sum(_measure(volume / path).tables for path in state.hidden)
     rate = min(_TYPICAL_BYTES_PER_SECOND, (request.rate_limit_bytes or 1 << 62) / _PASSES)
-    overhead = RESERVE_BYTES + len(move.targets) * _EMPTY_INSTANCE_BYTES
+    added = max(0, len(move.targets) - len(move.sources))
+    memtable = max((size.memtable for size in sizes.values()), default=0)
+    overhead = len(move.targets) * _OPEN_INSTANCE_BYTES + added * memtable * _WAL_ALLOCATION
     return Plan(
         source=source.topology,
         target=target.topology,
@@ -57,7 +62,7 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
         moving_slots=leaving.total(),
         moving_bytes=moving,
         copied_bytes=copied,
-        disk_bytes_needed=int(copied * _GROWTH) + overhead + floor_bytes(volume),
+        disk_bytes_needed=int(copied * _GROWTH + overhead) + RESERVE_BYTES + floor_bytes(volume),
         memory_bytes_needed=_MOVER_BYTES
         + max((size.unflushed for size in sizes.values()), default=0),
         estimated_seconds=round(_FIXED_SECONDS + read / rate),
@@ -72,7 +77,14 @@ def _measure(directory: Path) -> _InstanceSize:
             wal_bytes += wal.stat().st_size if number >= state.first_needed_log else 0
     # One quiet family keeps every WAL alive, so their size can be far above what is unflushed.
     busy_families = max(1, sum(bool(family.tables) for family in state.families.values()))
+    options = max(
+        directory.glob("OPTIONS-*[0-9]"), key=lambda path: int(path.name[8:]), default=None
+    )
+    settings = dict(re.findall(r"(\w+)=(\d+)\n", options.read_text() if options else ""))
+    memtable = int(settings.get("write_buffer_size", 64 * _MEBIBYTE))
+    memtables = int(settings.get("max_write_buffer_number", 2))
     return _InstanceSize(
         tables=sum(table.size for table in state.tables),
-        unflushed=min(wal_bytes, busy_families * _MEMTABLE_BYTES_PER_FAMILY),
+        unflushed=min(wal_bytes, busy_families * memtables * memtable),
+        memtable=memtable,
     )

@@ -89,6 +89,7 @@ class Resharder:
             try:
                 if (reshard := self._store.state.reshard) is None:
                     self._next_workspace().discard()
+                    self._next_workspace().release_reserve()
                     if not is_leaving:
                         self._asked.wait()
                 elif not is_leaving:

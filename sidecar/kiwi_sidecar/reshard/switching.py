@@ -11,6 +11,7 @@ from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.journal import Journal
 from kiwi_sidecar.reshard.messages import Job, Sealed
+from kiwi_sidecar.reshard.resources import require_floor
 from kiwi_sidecar.reshard.worker import Worker
 from kiwi_sidecar.rocks.files import hold_lock
 from kiwi_sidecar.topology import transitions
@@ -29,6 +30,7 @@ class Switch:
         journal = self._journal
         paths = journal.workspace.next_instances(job.target, job.move)
         journal.enter(Phase.SWITCHING)
+        require_floor(journal.workspace)  # an engine cannot start on a full disk
         stopped_at = time.monotonic()
         with self._engine_stopped(job.move.sources):
             with _locks_held(job.source_paths.values()):
@@ -80,6 +82,7 @@ class Switch:
         """Goes back to the former generation, unless a new instance has taken a write."""
         instances = self._journal.store.state.layout.instances
         paths = {number: self._volume / instances[number].path for number in new}
+        self._journal.workspace.release_reserve()  # a full disk may be why the engine failed
         with _locks_held(paths.values()):
             for number, path in paths.items():
                 if (

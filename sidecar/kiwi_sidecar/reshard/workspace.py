@@ -15,7 +15,7 @@ from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.state import Layout, StoreState
 from kiwi_sidecar.volume import layout
 
-RESERVE_BYTES = 4 << 20
+RESERVE_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,6 @@ class Workspace:
         """Fixes the new instances' identities now, since copied vector rows embed them."""
         for number in move.sources:
             self.held(number).mkdir(parents=True)
-        with (self.directory / "reserve").open("wb") as reserve:
-            os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
         paths = self.next_instances(target, move)
         sizes = Counter(path.parent for path in paths.values())
         roots = {directory: RootManifest.new(size) for directory, size in sizes.items()}
@@ -130,9 +128,18 @@ class Workspace:
                 table.unlink()
         failpoint("snapshot-released")
 
+    def keep_reserve(self) -> None:
+        """Sets room aside for recording an abort or a failure, even on a full disk."""
+        self._reserve.parent.mkdir(exist_ok=True)
+        with self._reserve.open("ab") as reserve:
+            os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
+
     def release_reserve(self) -> None:
-        """Leaves room to record what happened, even on a full disk."""
-        (self.directory / "reserve").unlink(missing_ok=True)
+        self._reserve.unlink(missing_ok=True)
+
+    @property
+    def _reserve(self) -> Path:
+        return self.volume / layout.WORK / "reserve"
 
     def pinned_bytes(self) -> int:
         """Of files that Kiwi has deleted and only our links keep."""
