@@ -18,8 +18,11 @@ not have taken effect.
 import os
 import socket
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
+
+import psutil
 
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.router.control_socket import address_of, is_own
@@ -29,6 +32,7 @@ from kiwi_sidecar.router.reasons import RouterReason
 __all__ = ["Engine", "Limits", "RouterControl", "Status", "Table", "command_line"]
 
 _ANSWER_SECONDS = 10
+_POLL_SECONDS = 0.01
 
 
 def command_line(control: str | Path, bind: str, port: int) -> list[str]:
@@ -85,8 +89,14 @@ class RouterControl:
         Replies in flight get two seconds to reach their clients. Waiting requests get an error.
         """
         try:
-            self._ask(Order(action="stop"))
-        except _Absent:
+            router = psutil.Process(self._ask(Order(action="stop")).pid)
+            # Its parent may be the caller, or may reap nothing, so a zombie counts as ended.
+            for _ in range(round(_ANSWER_SECONDS / _POLL_SECONDS)):
+                if router.status() == psutil.STATUS_ZOMBIE:
+                    return
+                time.sleep(_POLL_SECONDS)
+            router.kill()
+        except (_Absent, psutil.NoSuchProcess):
             return
 
     def _ask(self, order: Order) -> Status:

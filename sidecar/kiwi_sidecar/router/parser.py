@@ -1,0 +1,119 @@
+"""Splits a client's bytes into requests.
+
+hiredis's reader cannot be given a stranger's bytes: it allocates whatever an array's header claims,
+has no size limit, and knows no inline commands. Engines get each request packed anew, so they never
+read it differently.
+"""
+
+import re
+
+from kiwi_sidecar.router.resp import pack
+
+# Kiwi closes a connection that goes past either.
+MOST_WORDS = 65_535
+LONGEST_INLINE_BYTES = 65_536
+
+WORD_OVERHEAD_BYTES = 48  # of a bytes object in a list
+_SMALL_BYTES = 4096
+_LONGEST_HEADER_BYTES = 32
+_HEADER = re.compile(rb"[*$](-?\d{1,20})\r\n")
+_ARRAY, _BULK = b"*$"
+
+
+class BadRequest(Exception):
+    """The stream cannot be followed past it."""
+
+
+class TooLarge(BadRequest):
+    pass
+
+
+class Parser:
+    def __init__(self) -> None:
+        self.unread = bytearray()
+        self.size = 0  # of the request last returned, or of what is read of the next
+        self._words: list[bytes] = []
+        self._missing = 0
+
+    @property
+    def buffered_bytes(self) -> int:
+        begun = self.size + WORD_OVERHEAD_BYTES * len(self._words) if self._missing else 0
+        return len(self.unread) + begun
+
+    def read_lone(self, data: bytes, most_bytes: int) -> list[bytes] | None:
+        """The quick way for what most reads hold: one small request, with no line break in a word.
+
+        Anything else is left for `read`.
+        """
+        size = len(data)
+        if size <= _SMALL_BYTES and size <= most_bytes and not (self.unread or self._missing):
+            words = data.split(b"\r\n")[2::2]
+            if words and pack(words) == data:
+                self.size = size
+                return words
+        self.unread += data
+        return None
+
+    def read(self, most_bytes: int) -> list[bytes] | None:
+        """None until a request is complete. An empty one asks for no reply."""
+        if not self._missing:
+            if not self.unread:
+                return None
+            if self.unread[0] != _ARRAY:
+                return self._read_inline(most_bytes)
+            if (header := self._header()) is None:
+                return None
+            count, self.size = header
+            if count > MOST_WORDS:
+                raise BadRequest(f"a request has over {MOST_WORDS} words; split it")
+            del self.unread[: self.size]
+            self._missing = max(count, 0)
+        while self._missing:
+            if not self._read_word(most_bytes):
+                return None
+        words, self._words = self._words, []
+        return words
+
+    def _header(self) -> tuple[int, int] | None:
+        """The number that it gives, and its own length."""
+        if found := _HEADER.match(self.unread):
+            return int(found[1]), found.end()
+        if len(self.unread) > _LONGEST_HEADER_BYTES or b"\n" in self.unread:
+            raise BadRequest("invalid length")
+        return None
+
+    def _read_word(self, most_bytes: int) -> bool:
+        unread = self.unread
+        if unread and unread[0] != _BULK:
+            raise BadRequest("a request must be an array of bulk strings, with no nesting")
+        if (header := self._header()) is None:
+            return False
+        length, start = header
+        end = start + length
+        if length < 0:
+            raise BadRequest("invalid length")
+        if self.size + end + 2 > most_bytes:
+            raise TooLarge
+        if len(unread) < end + 2:
+            return False
+        if not unread.startswith(b"\r\n", end):
+            raise BadRequest("a string is longer than its stated length")
+        self._words.append(bytes(memoryview(unread)[start:end]))
+        del unread[: end + 2]
+        self.size += end + 2
+        self._missing -= 1
+        return True
+
+    def _read_inline(self, most_bytes: int) -> list[bytes] | None:
+        """As in Kiwi, quotes mean nothing."""
+        end = self.unread.find(b"\n") + 1
+        self.size = end or len(self.unread)
+        if self.size > most_bytes:
+            raise TooLarge
+        if self.size > LONGEST_INLINE_BYTES:
+            raise BadRequest(f"an inline command is over {LONGEST_INLINE_BYTES} bytes")
+        if not end:
+            return None
+        words = bytes(self.unread[:end]).split()
+        del self.unread[:end]
+        return words

@@ -1,0 +1,164 @@
+"""The router's life: it takes orders on the control socket until it is told to stop."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import signal
+import socket
+import time
+from collections.abc import Callable
+
+from pydantic import ValidationError
+
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.router.client import Client
+from kiwi_sidecar.router.clients import Clients
+from kiwi_sidecar.router.control_socket import is_own
+from kiwi_sidecar.router.messages import Answer, Order, Status, Table
+from kiwi_sidecar.router.reasons import RouterReason
+
+_WATCH_SECONDS = 0.1
+_POLL_SECONDS = 0.001
+_STOP_SECONDS = 2
+_LONGEST_ORDER_BYTES = 1 << 20
+_BACKLOG = 1024
+_SPARE_FILES = 64
+_MOST_FILES = 1 << 15  # keeps connections to engines within the ephemeral ports
+
+
+class Router:
+    def __init__(self, bind: str, port: int) -> None:
+        self._bind, self._port = bind, port
+        self._clients = Clients(most_files=_raise_file_limit() - _SPARE_FILES)
+        self._dispatcher = self._clients.dispatcher
+        self._server: asyncio.Server | None = None
+        self._routing = asyncio.Lock()
+        self._stop_asked = asyncio.Event()
+
+    async def run(self, control: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._stop_asked.set)
+        orders = await asyncio.start_unix_server(
+            self._converse, sock=control, limit=_LONGEST_ORDER_BYTES
+        )
+        while not self._stop_asked.is_set():
+            await asyncio.sleep(_WATCH_SECONDS)
+            self._dispatcher.watch(_WATCH_SECONDS)
+        if self._server:
+            self._server.close()
+        self._dispatcher.stop()
+        await _wait_until(lambda: not self._dispatcher.in_flight(), _STOP_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)  # the last replies leave on the loop's next turn
+        orders.close()
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
+            if not is_own(writer.get_extra_info("socket")):
+                return
+            outcome: Status | Finding
+            try:
+                await self._obey(await reader.readline())
+                outcome = self._status()
+            except Refusal as refusal:
+                outcome = refusal.finding
+            writer.write(Answer(outcome=outcome).model_dump_json().encode() + b"\n")
+            await writer.drain()
+
+    async def _obey(self, line: bytes) -> None:
+        try:
+            order = Order.model_validate_json(line)
+        except ValidationError as error:
+            raise Refusal(
+                RouterReason.BAD_ORDER,
+                expected="an order that this router knows",
+                found="; ".join(f"{one['loc']}: {one['msg']}" for one in error.errors()),
+                next_step="Restart the router, so that it is of the sidecar's release.",
+            ) from None
+        if order.action == "route" and order.table:
+            await self._route(order.table, release=order.release)
+        elif order.action == "hold":
+            await self._hold(set(order.instances), order.timeout_seconds)
+        elif order.action == "release":
+            self._dispatcher.release()
+        elif order.action == "stop":
+            self._stop_asked.set()
+
+    async def _route(self, table: Table, *, release: bool) -> None:
+        async with self._routing:
+            server = self._server or await self._open_port()
+            self._clients.follow(table)
+            self._dispatcher.route(table, release=release)
+            if self._server is None:
+                self._server = server
+                await server.start_serving()
+
+    async def _open_port(self) -> asyncio.Server:
+        family = socket.AF_INET6 if ":" in self._bind else socket.AF_INET
+        try:
+            listener = socket.create_server(
+                (self._bind, self._port), family=family, dualstack_ipv6=self._bind == "::"
+            )
+        except (OSError, ValueError) as error:
+            raise Refusal(
+                RouterReason.CANNOT_LISTEN,
+                expected=f"to listen on {self._bind}, port {self._port}",
+                found=str(error),
+                next_step="Stop what has the port, or choose another address.",
+            ) from None
+        # Accepted sockets inherit it. Without it a client whose host died would stay for good.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        return await asyncio.get_running_loop().create_server(
+            lambda: Client(self._clients), sock=listener, backlog=_BACKLOG, start_serving=False
+        )
+
+    async def _hold(self, instances: set[int], timeout_seconds: float) -> None:
+        dispatcher = self._dispatcher
+        dispatcher.hold(instances)
+        await _wait_until(
+            lambda: not instances <= dispatcher.held or not dispatcher.in_flight(instances),
+            timeout_seconds,
+        )
+        if not instances <= dispatcher.held:
+            found = "that the hold was released meanwhile"
+        elif owed := dispatcher.in_flight(instances):
+            found = f"{owed} still owed after {timeout_seconds:g} seconds"
+        else:
+            return
+        raise Refusal(
+            RouterReason.NOT_DRAINED,
+            expected=f"every reply from instances {sorted(instances)}",
+            found=found,
+            next_step="Look for slow commands, such as KEYS or FLUSHALL, and try again.",
+        )
+
+    def _status(self) -> Status:
+        dispatcher = self._dispatcher
+        pools = dispatcher.pools
+        return Status(
+            pid=os.getpid(),
+            bind=self._bind,
+            port=self._port,
+            epoch=dispatcher.table.epoch if self._server else None,
+            held=tuple(sorted(dispatcher.held)),
+            down=tuple(index for index, pool in enumerate(pools) if not pool or pool.is_down),
+            clients=len(self._clients.connected),
+            engine_connections=tuple(len(pool.backends) if pool else 0 for pool in pools),
+            requests_waiting=len(dispatcher.waiting),
+            requests_in_flight=dispatcher.in_flight(),
+            requests_turned_away=dispatcher.turned_away,
+        )
+
+
+async def _wait_until(is_done: Callable[[], bool], timeout_seconds: float) -> None:
+    """Polls, so that the path of a request pays nothing for it."""
+    deadline = time.monotonic() + timeout_seconds
+    while not is_done() and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _raise_file_limit() -> int:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return min(hard, _MOST_FILES)
