@@ -22,4 +22,5 @@ lint: $(INSTALLED)
 $(INSTALLED): pyproject.toml hatch_build.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q operator sidecar sandbox
 	touch $@

@@ -17,6 +17,11 @@ def failpoints(tmp_path, monkeypatch):
     points.release_all()
 
 
+@pytest.fixture(params=["Kiwi", pytest.param("Redis", marks=pytest.mark.slow)])
+def routing(request):
+    return request.param
+
+
 @pytest.fixture
 def store(tmp_path):
     return adopted("kiwi-3", tmp_path)

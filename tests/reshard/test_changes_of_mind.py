@@ -39,8 +39,8 @@ def start_spec_reshard(trial, moment):
 
 
 @pytest.fixture
-def trial(tmp_path, failpoints):
-    with Trial(*moments.store_for("", tmp_path), failpoints) as trial:
+def trial(tmp_path, failpoints, routing):
+    with Trial(*moments.store_for("", tmp_path, routing), failpoints) as trial:
         yield trial
 
 

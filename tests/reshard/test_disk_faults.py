@@ -8,7 +8,6 @@ import time
 
 import pytest
 import redis
-from fastcrc import crc16
 
 from kiwi_sandbox.readback import Client, read_server
 from kiwi_sidecar import durable
@@ -55,9 +54,16 @@ def take_counts(found):
     return {int(found.pop(key)["key"].removeprefix("count:")) for key in keys}
 
 
-@pytest.mark.parametrize("moment", moments.OF_EVERY_RESHARD + moments.OF_A_REPAIR)
-def test_a_power_cut_takes_only_what_kiwi_alone_could_lose(moment, disk, failpoints):
-    volume, expected = moments.store_for(moment, disk.path)
+@pytest.mark.parametrize(
+    ("routing", "moment"),
+    [
+        (routing, moment)
+        for routing in moments.ROUTINGS
+        for moment in moments.of_every_reshard(routing) + moments.OF_A_REPAIR
+    ],
+)
+def test_a_power_cut_takes_only_what_kiwi_alone_could_lose(routing, moment, disk, failpoints):
+    volume, expected = moments.store_for(moment, disk.path, routing)
     with Trial(volume, expected, failpoints) as trial:
         with counting(trial.address) as acknowledged:
             with Workload(trial.address, seed=1, existing=expected) as load:
@@ -66,7 +72,9 @@ def test_a_power_cut_takes_only_what_kiwi_alone_could_lose(moment, disk, failpoi
             # The modelled writes must all survive, so make Kiwi's own WALs as durable as they
             # would be after some seconds. Counting goes on, unsynced.
             before, synced_at = trial.state, time.monotonic()
-            for wal in volume.glob(f"{before.layout.data_roots[0]}/*/*.log"):
+            for wal in (
+                w for one in before.layout.instances for w in volume.glob(f"{one.path}/*.log")
+            ):
                 with contextlib.suppress(FileNotFoundError):
                     durable.sync(wal)
                     durable.sync(wal.parent)
@@ -82,10 +90,9 @@ def test_a_power_cut_takes_only_what_kiwi_alone_could_lose(moment, disk, failpoi
     survivors = take_counts(found)
     assert load.differences(found) == []
     assert {n for n, at in enumerate(acknowledged) if at < synced_at} <= survivors
-    count = before.topology.db_instance_num
-    for instance in range(count):  # each keeps a prefix of its own history
-        numbers = range(len(acknowledged))
-        history = [n for n in numbers if crc16.arc(b"count:%d" % n) % count == instance]
+    owner_of = before.layout.placement.owner_lookup()
+    for instance in range(before.topology.db_instance_num):  # each keeps a prefix of its history
+        history = [n for n in range(len(acknowledged)) if owner_of(b"count:%d" % n) == instance]
         kept = [n for n in history if n in survivors]
         assert kept == history[: len(kept)]
 
@@ -133,9 +140,9 @@ FILLS = (
 
 
 @pytest.mark.parametrize(("moment", "leaving"), list(itertools.product(FILLS, (0, 8 << 20))))
-def test_a_disk_that_fills_leaves_the_store_serving(moment, leaving, disk, failpoints):
+def test_a_disk_that_fills_leaves_the_store_serving(moment, leaving, routing, disk, failpoints):
     """With some room left the writers go on. With none, Kiwi alone would refuse them."""
-    with Trial(*moments.store_for(moment, disk.path), failpoints) as trial:
+    with Trial(*moments.store_for(moment, disk.path, routing), failpoints) as trial:
         with trial.writers() if leaving else contextlib.nullcontext():
             moments.bring_to(trial, moment)
             disk.fill(leaving)

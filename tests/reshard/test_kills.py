@@ -13,21 +13,25 @@ from tests.support.failpoints import named_in_source
 from tests.support.trial import VICTIMS, Trial
 
 ALWAYS = {
-    ("range-recorded", "worker"),
-    ("verified", "engine"),
-    ("drained", "sidecar"),
-    ("commit-prepared", "all"),
-    ("commit-confirmed", "sidecar"),
+    ("Kiwi", "range-recorded", "worker"),
+    ("Kiwi", "verified", "engine"),
+    ("Kiwi", "commit-prepared", "all"),
+    ("Kiwi", "commit-confirmed", "sidecar"),
+    ("Redis", "drained", "sidecar"),
+    ("Redis", "commit-fenced", "all"),
 }
 CASES = [
     pytest.param(*case, marks=() if case in ALWAYS else pytest.mark.slow)
-    for case in itertools.product(moments.OF_EVERY_RESHARD + moments.OF_A_REPAIR, VICTIMS)
+    for routing in moments.ROUTINGS
+    for case in itertools.product(
+        [routing], moments.of_every_reshard(routing) + moments.OF_A_REPAIR, VICTIMS
+    )
 ]
 
 
-@pytest.mark.parametrize(("moment", "victim"), CASES)
-def test_the_reshard_finishes_after_a_kill(moment, victim, tmp_path, failpoints):
-    with Trial(*moments.store_for(moment, tmp_path), failpoints) as trial:
+@pytest.mark.parametrize(("routing", "moment", "victim"), CASES)
+def test_the_reshard_finishes_after_a_kill(routing, moment, victim, tmp_path, failpoints):
+    with Trial(*moments.store_for(moment, tmp_path, routing), failpoints) as trial:
         with trial.writers():
             moments.bring_to(trial, moment)
             time.sleep(0.1)  # for writes that only a later step can carry over
@@ -66,7 +70,7 @@ def test_a_killed_copy_keeps_its_finished_ranges(flushed_store, failpoints):
 
 
 def test_every_failpoint_in_the_source_is_tried():
-    tried = {*moments.OF_EVERY_RESHARD, *moments.OF_A_REPAIR, *moments.OF_A_SETBACK}
+    tried = {*moments.of_every_reshard("Redis"), *moments.OF_A_REPAIR, *moments.OF_A_SETBACK}
     assert {name for name in named_in_source() if not name.startswith("create-")} <= tried
 
 

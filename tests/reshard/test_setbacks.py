@@ -13,6 +13,7 @@ from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import Client, differences, read_server
 from kiwi_sidecar.reshard.resharder import MOST_ATTEMPTS
 from kiwi_sidecar.topology.request import SwitchWindow
+from kiwi_sidecar.volume.store import read_state
 from tests.support import moments
 from tests.support.engines import Server, real_kiwi
 from tests.support.serving import Service, wait_until
@@ -23,8 +24,10 @@ slow = pytest.mark.slow
 
 
 @pytest.fixture
-def small(tmp_path):
-    return moments.store_for("", tmp_path)
+def small(tmp_path, routing, failpoints):
+    store = moments.store_for("", tmp_path, routing)
+    failpoints.forget()
+    return store
 
 
 def engine_that_fails_on(pattern, directory):
@@ -40,32 +43,36 @@ def engine_that_fails_on(pattern, directory):
 
 
 def test_a_failed_rehearsal_never_stops_the_engine(small, failpoints, tmp_path):
-    with Trial(*small, failpoints, engine=engine_that_fails_on("/rehearsal$", tmp_path)) as trial:
-        engine = trial.engine_pid
+    with Trial(
+        *small, failpoints, engine=engine_that_fails_on("/reshard/rehearsal/", tmp_path)
+    ) as trial:
+        engine, epoch = trial.engine_pid, trial.state.epoch
         with trial.writers():
             refusal = kiwi_store_json("reshard", trial.volume, "--to", 3, status=3)
         assert "cannot open it" in refusal["found"]
-        assert (trial.engine_pid, trial.state.epoch) == (engine, 1)
+        assert (trial.engine_pid, trial.state.epoch) == (engine, epoch)
 
 
 def test_an_engine_that_fails_after_the_commit_takes_the_store_back(small, failpoints, tmp_path):
-    engine = engine_that_fails_on("generations/2$", tmp_path)
+    epoch = read_state(small[0]).epoch
+    engine = engine_that_fails_on(rf"generations/{epoch + 1}\(-2\)*$", tmp_path)
     with Trial(*small, failpoints, engine=engine) as trial:
         with trial.writers():
             trial.ask(3)
         state = trial.state
-        assert (state.topology.db_instance_num, state.epoch) == (1, 3)
+        assert (state.topology.db_instance_num, state.epoch) == (1, epoch + 2)
         assert (state.last_reshard.result, state.last_reshard.cause.reason) == (
             "Failed",
             "EngineFailed",
         )
         with trial.writers():
             trial.ask(3)
-        assert trial.state.layout.data_roots == ("generations/4",)
+        assert (trial.state.topology.db_instance_num, trial.state.epoch) == (3, epoch + 3)
 
 
 def test_a_generation_that_has_taken_a_write_is_never_given_up(small, failpoints, tmp_path):
-    engine = engine_that_fails_on("generations/2$", tmp_path)
+    epoch = read_state(small[0]).epoch
+    engine = engine_that_fails_on(rf"generations/{epoch + 1}\(-2\)*$", tmp_path)
     (tmp_path / "broken").unlink()
     with Trial(*small, failpoints, engine=engine) as trial, trial.writers() as load:
         moments.bring_to(trial, "engine-started")
@@ -73,7 +80,7 @@ def test_a_generation_that_has_taken_a_write_is_never_given_up(small, failpoints
         (tmp_path / "broken").touch()
         trial.strike("all")
         wait_until(lambda: trial.output.count("cannot open it") >= 2, "the engine to fail")
-        assert trial.state.epoch == 2
+        assert trial.state.epoch == epoch + 1
         (tmp_path / "broken").unlink()
         trial.kill_sidecar()
         trial.start()
@@ -89,7 +96,7 @@ def test_a_wal_that_goes_while_the_sidecar_is_down_starts_the_copy_over(small, f
             for _ in range(2):  # each start flushes the WALs before it, and deletes them
                 trial.kill_engine()
                 with (
-                    Server(trial.volume / "generations" / "1") as plain,
+                    Server(trial.volume / trial.state.layout.data_roots[0]) as plain,
                     contextlib.closing(Client(plain.address)) as client,
                 ):
                     client.ask("SET", "while away", "x")
@@ -133,7 +140,7 @@ def test_attempts_are_bounded(small, failpoints):
                 failpoints.arm("generation-created")
                 os.kill(worker, signal.SIGKILL)
         cause = trial.state.last_reshard.cause
-        assert (cause.reason, trial.state.epoch) == ("TooManyAttempts", 1)
+        assert (cause.reason, trial.state.topology.db_instance_num) == ("TooManyAttempts", 1)
         assert "signal 9" in cause.found and "spec.reshard" in cause.next_step
 
 
@@ -161,7 +168,7 @@ def test_orderly_stops_are_not_failures(small, failpoints):
 def test_a_second_sidecar_on_the_volume_is_refused(moment, small, failpoints):
     with Trial(*small, failpoints) as trial, trial.writers():
         moments.bring_to(trial, moment)
-        with Service(trial.volume, 1) as second:
+        with Service(trial.volume, 1, routing=trial.routing) as second:
             second.start(wait=False)
             assert second.process.wait(60) == 3
             assert "AlreadyServed" in second.output

@@ -34,6 +34,9 @@ class Failpoints:
             if path.name != "passed":
                 path.unlink(missing_ok=True)
 
+    def forget(self):
+        (self.directory / "passed").unlink(missing_ok=True)
+
     @property
     def passed(self):
         path = self.directory / "passed"

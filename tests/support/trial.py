@@ -21,8 +21,9 @@ RESTLESS = {"rocksdb-write-buffer-size": "65536", "rocksdb-min-write-buffer-numb
 
 class Trial(Service):
     def __init__(self, volume, expected, failpoints, *, settings=RESTLESS, **options):
-        count = read_state(volume).topology.db_instance_num
-        super().__init__(volume, count, settings=settings, env=failpoints.environment, **options)
+        topology = read_state(volume).topology
+        options |= {"routing": topology.routing, "settings": settings}
+        super().__init__(volume, topology.db_instance_num, env=failpoints.environment, **options)
         self.expected = as_list(expected)
         self.failpoints = failpoints
         self.client = ControlClient(self.volume)
@@ -63,6 +64,7 @@ class Trial(Service):
 
     def ask(self, count, *origin, **terms):
         """None withdraws the spec's request."""
+        terms.setdefault("routing", self.state.topology.routing)
         request = count and request_for(count, *origin, **terms)
         with contextlib.suppress(SidecarAway):  # killed at a failpoint, before it could answer
             self.client.intend(Intent(epoch=self.state.epoch, request=request))
@@ -97,6 +99,8 @@ class Trial(Service):
             kill(worker)
         if victim in ("engine", "all"):
             self.kill_engine()
+        if victim in ("router", "all"):
+            self.kill_router()
         return victim in ("sidecar", "all")
 
     def strike(self, victim):

@@ -97,6 +97,8 @@ class Resharder:
                         self._advance(Journal(self._store, reshard, self._leaving))
             except (OSError, Refusal, RocksError) as error:
                 logger.error("The reshard cannot go on for now: %s", error)
+                if resources.is_out_of_space(error):
+                    self._next_workspace().release_reserve()
                 self._leaving.wait(_RETRY_SECONDS)
             except Exception:
                 logger.exception("The reshard met an unexpected error")

@@ -2,6 +2,7 @@
 
 import errno
 import multiprocessing
+import os
 import subprocess
 import sys
 import time
@@ -27,6 +28,8 @@ class Worker:
             self._process = subprocess.Popen(
                 [sys.executable, "-Pm", f"{__package__}.worker_main", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
+                env=os.environ
+                | {"OPENBLAS_NUM_THREADS": "1"},  # numpy would start one for each CPU
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 process_group=0,  # Ctrl-C is for the control process to act on
