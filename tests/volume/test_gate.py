@@ -17,10 +17,12 @@ from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.rocks.files import list_wals
 from kiwi_sidecar.rocks.library import checked
 from kiwi_sidecar.rocks.manifest import current_manifest
+from kiwi_sidecar.rocks.options import configured
 from kiwi_sidecar.rocks.table import TableWriter
 from kiwi_sidecar.topology.hashing import kiwi_slot
 from kiwi_sidecar.topology.model import Routing, Topology
-from kiwi_sidecar.topology.placement import pack
+from kiwi_sidecar.topology.placement import pack, slot_map_checksum
+from kiwi_sidecar.volume.adoption import adopt
 from kiwi_sidecar.volume.create import init
 from kiwi_sidecar.volume.loss import accept, survey
 from kiwi_sidecar.volume.records import describe_instance, last_sequence, sync_instances
@@ -73,6 +75,13 @@ FINAL = {
     "an altered slot map": (
         "SlotMapChecksumMismatch",
         lambda v: edit_state(v, SLOT_MAP, pack(bytes(65536))),
+    ),
+    "a slot map that is not Kiwi's": (
+        "SlotMapCorrupt",
+        lambda v: (
+            edit_state(v, SLOT_MAP, pack(bytes(65536))),
+            edit_state(v, f"{MANIFEST}.slot_to_instance_checksum", slot_map_checksum(bytes(65536))),
+        ),
     ),
     "an undeclared instance": (
         "InstanceUndeclared",
@@ -235,9 +244,32 @@ def test_old_metadata_is_not_accepted_once_its_generation_is_gone(volume):
     assert (volume / "generations/2/0/CURRENT").exists()
 
 
+def test_the_data_of_a_store_that_lost_its_metadata_can_be_adopted(volume, lived_in, tmp_path):
+    remove(volume / "meta")
+    assert f"--from {volume}/generations/N" in refusal_of(pass_gate, volume).next_step
+    adopt(tmp_path / "rescued", volume / ROOT)
+    assert_holds(tmp_path / "rescued", lived_in.expected)
+
+
 @pytest.mark.parametrize("index", range(3))
 def test_the_loss_of_any_one_wal_is_seen(volume, index):
     for path in list_wals(instance(volume, index)).values():
+        aside = path.rename(volume / "aside")
+        assert refusal_of(pass_gate, volume).reason == "WalMissing", path
+        aside.rename(path)
+
+
+def test_the_loss_of_a_wal_is_seen_when_its_last_write_is_already_in_a_table(volume):
+    with open_instance(instance(volume), Mode.READ_WRITE) as database:
+        for family in (1, 2, 2):
+            database.write([(3, meta_key(b"never flushed"), b""), (family, b"flushed", b"")])
+            options = configured("flushoptions", wait=True)
+            checked("flush_cf", database.handle, options, database.family_handles[family])
+    harm.set_instances(volume, lambda record: describe_instance(volume, record.path))
+    assert pass_gate(volume) == ()
+    *written, empty = list_wals(instance(volume)).values()
+    assert (len(written), empty.stat().st_size) == (3, 0)
+    for path in written:
         aside = path.rename(volume / "aside")
         assert refusal_of(pass_gate, volume).reason == "WalMissing", path
         aside.rename(path)

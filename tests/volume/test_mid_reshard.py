@@ -5,11 +5,14 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from kiwi_sandbox.readback import differences
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.topology.state import Phase
+from kiwi_sidecar.volume.loss import accept
 from kiwi_sidecar.volume.store import read_state
+from tests.support.resharding import reshard
 from tests.support.serving import wait_until
-from tests.support.volumes import KIWI_STORE, assert_holds
+from tests.support.volumes import KIWI_STORE, assert_holds, dumped
 from tests.volume import harm
 
 MOMENTS = (
@@ -59,6 +62,16 @@ def test_a_copy_made_in_any_phase_passes_and_holds_every_key(volume, lived_in, t
         assert harm.pass_gate(copy, accept_former=True) == (), copy.name
         assert_holds(copy, lived_in.expected)
     assert phases >= {Phase.PREPARING, Phase.COPYING, Phase.CATCHING_UP, Phase.SWITCHING}
+
+    # The next generation already holds writes that the store is about to give up.
+    hurt = tmp_path / "verified.copy"
+    harm.remove(harm.wal(hurt, 0))
+    accept(hurt)
+    remaining = dumped(hurt)
+    assert differences(lived_in.expected, remaining)
+    reshard(hurt, 2)
+    assert harm.pass_gate(hurt, 2) == ()
+    assert_holds(hurt, remaining)
 
     switched = tmp_path / "commit-fenced.copy"
     harm.swap(switched / "generations/1/0", switched / "generations/2/0")

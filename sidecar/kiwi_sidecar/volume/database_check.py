@@ -107,6 +107,10 @@ def check_wals(directory: Path, database: DatabaseState, *, durable_sequence: in
                 lost = f"writes {reached + 1} to {span.first - 1}"
                 raise _wal_missing(directory, f"no WAL with {lost}, which come before {wal.name}")
             reached = span.last
+    # With no flush since the start, the tables may be ours, which were written with no WAL.
+    if max(named) > manifest_number and reached is not None and reached < database.last_sequence:
+        lost = f"writes {reached + 1} to {database.last_sequence}"
+        raise _wal_missing(directory, f"no WAL with {lost}, which are not all in tables")
     reached = max(reached or 0, database.last_sequence)
     if reached < durable_sequence:
         raise Refusal(

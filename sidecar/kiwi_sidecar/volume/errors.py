@@ -61,8 +61,8 @@ def metadata_damaged(volume: Path, found: str) -> Refusal:
         expected=f"whole metadata in {volume / layout.META}",
         found=found,
         next_step="Restore meta/ from a copy, or make a new store of the data with "
-        f"`kiwi-store adopt NEW_VOLUME --from {volume / layout.GENERATIONS}/EPOCH`, "
-        f"where EPOCH is the number in {layout.FENCE}.",
+        f"`kiwi-store adopt NEW_VOLUME --from {volume / layout.GENERATIONS}/N`. "
+        f"If there are several generations, N is the number in {layout.FENCE}.",
     )
 
 

@@ -14,6 +14,7 @@ from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.rocks.files import is_locked
 from kiwi_sidecar.rocks.manifest import current_manifest
 from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.topology.reasons import TopologyReason
 from kiwi_sidecar.topology.state import InstanceRecord, Layout, StoreState
 from kiwi_sidecar.volume import database_check, errors, fence, identity_check, layout
 from kiwi_sidecar.volume.reasons import VolumeReason
@@ -33,7 +34,7 @@ def check(
     """Returns warnings, or raises `Refusal`. `serving` says that our own engine is running."""
     with errors.reading(volume):
         _check_store_id(state, store_id)
-        state.layout.placement.slot_map()
+        check_slot_map(state.layout)
         fence.check(volume, state)
         _check_topology(state, topologies, accept_former=accept_former)
         if not serving:
@@ -51,6 +52,19 @@ def check(
         for root, records in roots.items():
             identity_check.check_kiwi_manifests(volume, root, records)
         return _warnings(volume, state)
+
+
+def check_slot_map(current: Layout) -> None:
+    owners, count = current.placement.slot_map(), len(current.instances)
+    # Kiwi routes by modulo whatever the map says, so any other map misdescribes the data.
+    is_modulo = owners[:count] == bytes(range(count)) and owners[count:] == owners[:-count]
+    if not is_modulo or count != current.placement.manifest.db_instance_num:
+        raise Refusal(
+            TopologyReason.SLOT_MAP_CORRUPT,
+            expected=f"slots dealt in turn to the {count} recorded instances, as Kiwi deals them",
+            found="another map, with a valid checksum",
+            next_step="Restore meta/ from a copy. The slot map is never recomputed.",
+        )
 
 
 def check_not_served(volume: Path, current: Layout) -> None:

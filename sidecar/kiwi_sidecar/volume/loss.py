@@ -84,7 +84,7 @@ def survey(volume: Path) -> list[Loss]:
 def _survey(volume: Path, state: StoreState) -> list[Loss]:
     found = _Survey()
     with errors.reading(volume):
-        state.layout.placement.slot_map()
+        gate.check_slot_map(state.layout)
         gate.check_not_served(volume, state.layout)
         with found.noting(layout.FENCE):
             fence.check(volume, state)
