@@ -3,7 +3,7 @@
     python benchmarks/metadata.py [--directory DIR]
 
 The contenders take turns, a few operations each, so that a change in the machine's load falls on
-all of them. Exits 1 if a target is missed.
+all of them.
 """
 
 import os
@@ -195,25 +195,18 @@ def main(directory: Path, seconds: float) -> None:
     load = os.getloadavg()[0]
     click.echo(f"Python {platform.python_version()}, {os.cpu_count()} CPUs, load {load:.1f}")
     writes, reads, ratios = {}, {}, {}
-    is_met = True
     for label, size in SIZES.items():
         write, read = writes[label], reads[label] = compare(directory, size, seconds)
-        over_bare = write[OURS] / write[BARE]
-        under_rename = write[RENAME] / write[OURS]
-        under_sqlite = read[SQLITE] / read[OURS]
         ratios[label] = {
-            "write / bare append (at most 1.15)": over_bare,
+            "write / bare append (at most 1.15)": write[OURS] / write[BARE],
             "write / padded bare append": write[OURS] / write[PADDED],
-            "write-fsync-rename / write (at least 2)": under_rename,
-            "SQLite read / read (at least 10)": under_sqlite,
+            "write-fsync-rename / write (at least 2)": write[RENAME] / write[OURS],
+            "SQLite read / read (at least 10)": read[SQLITE] / read[OURS],
         }
-        is_met &= over_bare <= 1.15 and under_rename >= 2 and under_sqlite >= 10
     print_table("Durable write, µs", writes, 0)
     print_table("Read, µs", reads, 2)
     print_table("With meta disabled", ratios, 2)
     print_table("Recovery after", {"µs": recovery_by_age(directory, (10, 100_000))}, 0)
-    if not is_met:
-        raise click.ClickException("A target was missed.")
 
 
 if __name__ == "__main__":

@@ -209,7 +209,7 @@ class SystemCalls:
 
     O_RDONLY, O_WRONLY, O_RDWR = os.O_RDONLY, os.O_WRONLY, os.O_RDWR
     O_CREAT, O_TRUNC = os.O_CREAT, os.O_TRUNC
-    LOCK_EX = LOCK_NB = LOCK_UN = 0
+    LOCK_EX = LOCK_NB = LOCK_UN = POSIX_FADV_DONTNEED = 0
 
     def open(self, path, flags, mode=0):
         disk = path.disk
@@ -241,6 +241,11 @@ class SystemCalls:
         disk.flush(target)
 
     fdatasync = fsync
+
+    def posix_fadvise(self, descriptor, offset, length, advice):
+        _, file = descriptor
+        if not file.unflushed:
+            file.cached = file.durable.ljust(len(file.cached), b"\0")
 
     def fstat(self, descriptor):
         return SimpleNamespace(st_nlink=1)

@@ -53,10 +53,9 @@ class CrashingRun(Run):
             getattr(self.value, operation)(*arguments)
         except StorageError as error:
             self.after_failure(error, operation, before, allowed)
-        else:
-            if survivors and self.rng.random() < 0.15:
-                self.use(self.rng.choice(survivors))
-                self.restart(allowed)
+        if survivors and self.rng.random() < 0.15:
+            self.use(self.rng.choice(survivors))
+            self.restart(allowed)
         self.disk.on_step = lambda step: None
         self.check_power_loss([self.reference.on_restart])
 
@@ -160,6 +159,44 @@ def test_a_full_disk_leaves_the_last_durable_value(policy, free_bytes):
         disk.free_bytes = None
         assert value.write(b"next", persist=True) == 2
     assert stored(disk.after_power_loss().medium, policy) == (2, b"next")
+
+
+def test_a_new_writer_does_not_build_on_a_record_whose_flush_failed(policy):
+    disk, killed = Disk(), []
+
+    def fail_the_flush_and_die(step):
+        if step == "flush" and not killed:
+            killed.append(None)
+            raise OSError(errno.EIO, "failed")
+        if step == "truncate":
+            killed.append(disk.after_kill())
+
+    with opened(disk.medium, policy) as value:
+        value.write(b"durable", persist=True)
+        disk.on_step = fail_the_flush_and_die
+        with pytest.raises(StorageError):
+            value.write(b"only ever in the cache", persist=True)
+    with opened(killed[1].medium, policy) as value:
+        assert value.read() == b"durable"
+        value.write(b"next", persist=True)
+    assert stored(killed[1].after_power_loss().medium, policy) == (2, b"next")
+
+
+def test_repeating_a_failed_abort_never_opens_a_gap_between_segments():
+    disk, rng = Disk(segment_size=0), random.Random(0)
+
+    def fail_flushes_after_a_deletion(step):
+        if step == "flush" and disk.unflushed_names:
+            raise OSError(errno.EIO, "failed")
+
+    with opened(disk.medium) as value:
+        value.write(b"old", persist=True)
+        value.prepare(1, b"new")
+        disk.on_step = fail_flushes_after_a_deletion
+        for _ in range(2):
+            with pytest.raises(StorageError):
+                value.abort(1)
+    assert {stored(disk.after_power_loss(rng).medium) for _ in range(20)} == {(1, b"old")}
 
 
 def test_an_abort_needs_no_space_and_reads_nothing():

@@ -150,12 +150,14 @@ class Chain:
             return
         number, offset = self.tail
         self.sizes = self.segments.sizes()
+        # Each step waits until the deletion before it is durable, even one by a failed attempt.
+        # Otherwise a crash could bring back a segment without the records that it builds on.
         for later in sorted(self.sizes, reverse=True):
             if Address(later, 0) >= self.tail:
-                self._delete(later)
-                # One at a time: a gap would make what follows it the chain.
                 self.segments.flush()
+                self._delete(later)
         if self.sizes.get(number, 0) > offset:
+            self.segments.flush()
             self.segments.truncate(number, offset)
             self.sizes[number] = offset
         self.segments.flush(number if offset else None)

@@ -13,6 +13,7 @@ The caller serialises all calls.
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from .block import MetaBlock
@@ -113,7 +114,10 @@ class Journal:
                 try:
                     self.meta.store(self._block())
                 except BaseException:
-                    self.chain.rewind(tail)
+                    if self.meta.is_in_chain:
+                        self.chain.rewind(tail)
+                        with suppress(OSError):  # Then the next append cuts first.
+                            self.chain.cut()
                     raise
             self._is_block_stale = False
             self.chain.cut()

@@ -105,7 +105,11 @@ class LocalSegments(Segments):
 
     def flush(self, number: int | None = None) -> None:
         if number is not None:
-            _flush(self._path(number))
+            with _opened(self._path(number), os.O_RDONLY) as descriptor:
+                os.fsync(descriptor)
+                # After a failed flush, Linux keeps pages that it will never write and calls them
+                # clean. Dropping them makes the next read show what is really on the disk.
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         _flush(self._directory)
 
     def _path(self, number: int) -> Path:
