@@ -22,6 +22,7 @@ from kiwi_operator.queue import WorkQueue
 from kiwi_operator.reasons import StartupReason
 from kiwi_operator.reconcile.sidecar import new_session
 from kiwi_operator.reconcile.store import Reconciler
+from kiwi_operator.resource.base import MANAGER
 from kiwi_sidecar.refusal import Refusal
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,8 @@ async def run(
                 registry=_registry(configuration, feed, queue),
                 settings=_settings(),
                 standalone=True,
+                # kopf's default needs the user's name, and a container's user often has none.
+                identity=MANAGER,  # type: ignore[arg-type]
                 clusterwide=not namespaces,
                 namespaces=namespaces,
                 liveness_endpoint=health_url,

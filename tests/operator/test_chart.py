@@ -4,7 +4,9 @@ import contextlib
 import http.client
 import shutil
 import subprocess
+import sys
 import tomllib
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -15,9 +17,23 @@ from kiwi_sandbox.network import usable_port
 from kiwi_sandbox.processes import python_environment
 from kiwi_sandbox.waiting import wait_for
 from tests.support.cluster import api_server, new_namespace
-from tests.support.operator import CHECKOUT, OPERATOR, Bench, account_kubeconfig
+from tests.support.operator import CHECKOUT, Bench
 
 CHART = CHECKOUT / "charts" / "kiwi-operator"
+
+# The image's user has no name and no writable directory, and logs in with its mounted token.
+AS_IN_A_POD = """
+import pwd, sys, tempfile
+from kubernetes.aio.config import incluster_config
+
+pwd.getpwuid = {}.__getitem__
+tempfile._candidate_tempdir_list = list
+incluster_config.SERVICE_TOKEN_FILENAME = sys.argv.pop(1)
+incluster_config.SERVICE_CERT_FILENAME = sys.argv.pop(1)
+
+from kiwi_operator.cli import main
+main()
+"""
 
 
 @pytest.fixture
@@ -87,12 +103,18 @@ def test_install_upgrade_run_and_uninstall(empty_plane, tmp_path):
     command = template["spec"]["containers"][0]["command"]
     arguments = [word.replace("0.0.0.0:8080", f"{address}:{port}") for word in command[1:]]
     assert "0.0.0.0" not in " ".join(arguments)
-    account = {"account": template["spec"]["serviceAccountName"], "namespace": system.namespace}
-    kubeconfig = account_kubeconfig(empty_plane, tmp_path / "kubeconfig", **account)
-    env = python_environment() | {"KUBECONFIG": str(kubeconfig)}
-    with subprocess.Popen([OPERATOR, *arguments], env=env) as operator:
+    token = tmp_path / "token"
+    token.write_text(system("create", "token", template["spec"]["serviceAccountName"]).strip())
+    server = urlsplit(empty_plane.server)
+    env = python_environment() | {
+        "KUBERNETES_SERVICE_HOST": server.hostname,
+        "KUBERNETES_SERVICE_PORT": str(server.port),
+    }
+    program = [sys.executable, "-P", "-c", AS_IN_A_POD, token, empty_plane.certificate]
+    with subprocess.Popen([*program, *arguments], env=env) as operator:
         try:
-            wait_for("the operator's probe to pass", lambda: is_healthy(address, port))
+            wait_for("a verdict", lambda: is_healthy(address, port) or operator.poll() is not None)
+            assert operator.returncode is None
             bench.apply()
             bench.until_condition("Reconciling", "WaitingForPod")
         finally:
