@@ -6,13 +6,24 @@ import subprocess
 import pytest
 from kubernetes.aio.client import ApiClient
 
+from kiwi_operator.children.pod import PodDefaults
 from kiwi_operator.feed import Feed
 from kiwi_operator.kube import kinds, login
 from kiwi_operator.kube.api import Api
 from kiwi_operator.kube.cache import Cache, Key
 from kiwi_operator.kube.cluster import Cluster
+from kiwi_operator.reconcile.sidecar import new_session
+from kiwi_operator.reconcile.store import Reconciler
 from kiwi_sandbox.processes import python_environment
-from tests.support.operator import OPERATOR, account_kubeconfig, start_operator, write_count
+from kiwi_sidecar.topology.state import Phase
+from tests.support.operator import (
+    OPERATOR,
+    account_kubeconfig,
+    request,
+    running,
+    start_operator,
+    write_count,
+)
 
 
 def sidecar_image(bench):
@@ -66,6 +77,36 @@ def test_a_resync_finds_what_a_silent_watch_missed_and_says_so(kubeconfig, new_b
             assert cluster.cache.get(kinds.STORE, key) is None
 
     asyncio.run(scenario())
+
+
+def test_an_operator_whose_watch_is_behind_undoes_nothing(kubeconfig, new_bench, tmp_path):
+    bench = new_bench()
+    key, earlier = Key(bench.kubectl.namespace, "orders"), []
+    with start_operator(kubeconfig, tmp_path / "log", f"--namespace={key.namespace}"):
+        bench.serve()
+        for fields in ({"image": "kiwi:0"}, {"stopped": True}, {}):
+            bench.apply(**fields)
+            earlier.append(bench.kubectl.get("kiwistore", "orders"))
+        bench.sidecar.set(phase=Phase.COPYING, reshard=running(request(4)))
+        bench.apply(reshard={"dbInstanceNum": 4})
+        bench.until_condition("Resharding", "Copying")
+        bench.full_pass()
+    children = bench.children()
+    bench.sidecar.intents.clear()
+    declarations = len(bench.sidecar.declarations)
+
+    async def one_pass(stale):
+        configuration = await login.load_configuration(str(kubeconfig))
+        async with ApiClient(configuration) as client, new_session() as session:
+            cluster = Cluster(Api(client), Cache())
+            cluster.cache.note(kinds.STORE, stale)
+            cluster.cache.note(kinds.POD, bench.kubectl.get("pod", "orders-0"))
+            await Reconciler(cluster, session, PodDefaults("ours:1"))(key)
+
+    for stale in earlier:
+        asyncio.run(one_pass(stale))
+    assert bench.children() == children
+    assert (len(bench.sidecar.declarations), bench.sidecar.intents) == (declarations, [])
 
 
 @pytest.mark.parametrize("reason", ["NoCredentials", "ClusterUnusable"])

@@ -228,7 +228,9 @@ class Bench:
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
 
     def events(self):
-        return self.kubectl.get("events", "--sort-by=.metadata.resourceVersion").get("items", [])
+        ours = "--field-selector=involvedObject.kind=KiwiStore"
+        found = self.kubectl.get("events", ours, "--sort-by=.metadata.resourceVersion")
+        return found.get("items", [])
 
     def patch(self, kind, name, change, *options):
         self.kubectl("patch", kind, name, "--type=merge", f"--patch={json.dumps(change)}", *options)

@@ -1,8 +1,10 @@
 """Reads from the cache where it can, and writes only what differs."""
 
+import copy
 import json
+from typing import Self
 
-from kiwi_operator.kube.api import Api
+from kiwi_operator.kube.api import Api, Conflict
 from kiwi_operator.kube.cache import Cache, Key, key_of
 from kiwi_operator.kube.fields import applied_fields, is_applied
 from kiwi_operator.kube.kinds import STORE, Kind, store_of
@@ -16,12 +18,30 @@ class Cluster:
         # The server rewrites some values (0.5 becomes 500m) and drops others (false). This holds
         # what such a request turned into, so that it is sent once and not on every pass.
         self._rewritten: dict[tuple[Kind, Key], int] = {}
+        self._basis: Json | None = None
+
+    def acting_for(self, store: Json) -> Self:
+        """A view that writes only while this is still the store's spec."""
+        view = copy.copy(self)
+        view._basis = store
+        return view
+
+    async def confirm_spec(self) -> None:
+        """A watch can be behind, and a stale spec would undo what another operator has done."""
+        if self._basis is None:
+            return
+        latest = await self.api.get(STORE, *key_of(self._basis))
+        if latest:
+            self.cache.note(STORE, latest)
+        if latest is None or _spec_version(latest) != _spec_version(self._basis):
+            raise Conflict("the store has been edited or deleted since it was read")
 
     async def find(self, kind: Kind, key: Key) -> Json | None:
         """Only the server can say that an object is absent: the cache holds just ours."""
         return self.cache.get(kind, key) or await self.api.get(kind, *key)
 
     async def create(self, kind: Kind, body: Json) -> Json:
+        await self.confirm_spec()
         return self._written(kind, await self.api.create(kind, body))
 
     async def converge(self, kind: Kind, wanted: Json, live: Json | None) -> Json:
@@ -30,6 +50,7 @@ class Cluster:
             is_applied(wanted, live) or self._rewritten.get(slot) == _fingerprint(wanted, live)
         ):
             return live
+        await self.confirm_spec()
         live = self._written(kind, await self.api.apply(kind, wanted, over=live))
         if not is_applied(wanted, live):
             self._rewritten[slot] = _fingerprint(wanted, live)
@@ -38,6 +59,7 @@ class Cluster:
     async def set_field(
         self, kind: Kind, live: Json, pointer: str, value: object, *, subresource: str = ""
     ) -> Json:
+        await self.confirm_spec()
         body = await self.api.set_field(kind, live, pointer, value, subresource=subresource)
         return self._written(kind, body)
 
@@ -46,6 +68,10 @@ class Cluster:
         if kind is STORE or store_of(body):
             self.cache.note(kind, body)
         return body
+
+
+def _spec_version(store: Json) -> tuple[str, int]:
+    return store["metadata"]["uid"], store["metadata"]["generation"]
 
 
 def _fingerprint(wanted: Json, live: Json) -> int:

@@ -1,7 +1,8 @@
 """One pass: look, write what differs, tell the sidecar, and report.
 
-Every step can be repeated, and every write names the version or the epoch that it was based on, so
-a pass can be cut short anywhere and two operators may overlap.
+Every step can be repeated. Every write names the version or the epoch that it was based on, and is
+made only once the API server has confirmed the spec. So a pass can be cut short anywhere, and two
+operators may overlap.
 """
 
 import contextlib
@@ -60,7 +61,7 @@ class Reconciler:
             spec = _read_spec(store)
         if spec:
             blueprint = Blueprint(names, store["metadata"]["uid"], spec, self.defaults)
-            await _Pass(Children(self.cluster, blueprint, facts), spec, facts).run(self.session)
+            await _Pass(self.cluster.acting_for(store), blueprint, facts).run(self.session)
 
         previous = Status()
         with contextlib.suppress(ValidationError):  # another release's status is simply replaced
@@ -78,9 +79,10 @@ class Reconciler:
 
 
 class _Pass:
-    def __init__(self, children: Children, spec: Spec, facts: Facts) -> None:
-        self._children = children
-        self._spec = spec
+    def __init__(self, cluster: Cluster, blueprint: Blueprint, facts: Facts) -> None:
+        self._cluster = cluster
+        self._children = Children(cluster, blueprint, facts)
+        self._spec = blueprint.spec
         self._facts = facts
 
     async def run(self, session: aiohttp.ClientSession) -> None:
@@ -122,6 +124,7 @@ class _Pass:
             await self._children.mount(declaration)
         # An equal one may have come from the mounted file, which may not create a store.
         if report.declaration != declaration or declaration.store_id is None:
+            await self._cluster.confirm_spec()
             report = facts.report = await sidecar.declare(declaration)
         if report.declaration != declaration:
             self._wait_for_sidecar()
@@ -133,6 +136,7 @@ class _Pass:
         if report.store_id != self._facts.store_id:
             return
         if wanted := intent.next_intent(request, report):
+            await self._cluster.confirm_spec()
             report = self._facts.report = await _submit_unless_stale(sidecar, wanted)
             if intent.next_intent(request, report):
                 self._wait_for_sidecar()
