@@ -31,6 +31,7 @@ class Wait(StrEnum):
     UPDATING_POD = "UpdatingPod"
     WAITING_FOR_DELETION = "WaitingForDeletion"
     WAITING_FOR_POD = "WaitingForPod"
+    WAITING_FOR_RESHARD = "WaitingForReshard"
 
 
 class State(StrEnum):

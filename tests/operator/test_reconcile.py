@@ -160,6 +160,46 @@ def test_a_reshard_is_submitted_followed_and_folded_without_touching_the_pod(ben
     assert reasons == ["Copying", "ReshardFinished", "Serving", "SpecOutOfDate"]
 
 
+def image(bench):
+    return bench.kubectl.get("sts", "orders")["spec"]["template"]["spec"]["containers"][0]["image"]
+
+
+def test_a_new_image_and_password_wait_for_a_reshards_end(bench):
+    bench.serve()
+    connection, to_four = bench.secret("orders-connection"), {"dbInstanceNum": 4}
+    bench.sidecar.set(phase=Phase.COPYING, reshard=running(request(4)))
+    bench.kubectl.apply(plain("Secret", "mine", stringData={"password": "next"}))
+    edits = {"image": "kiwi:2", "auth": {"passwordSecretRef": {"name": "mine"}}}
+    bench.apply(reshard=to_four | {"rateLimit": "1k"}, **edits)
+    assert bench.until_condition("Reconciling", "WaitingForReshard")["Ready"]["status"] == "True"
+    assert bench.sidecar.intents[-1].request.rate_limit_bytes == 1000
+    assert (image(bench), bench.secret("orders-connection")) == ("kiwi:1", connection)
+
+    bench.sidecar.set(phase=Phase.STABLE, reshard=None, **on_disk(4))
+    bench.until_condition("Reconciling", "UpdatingPod")
+    assert (image(bench), bench.secret("orders-connection")["password"]) == ("kiwi:2", "next")
+
+
+def test_a_reshard_that_comes_with_a_new_image_waits_for_the_new_pod(bench):
+    bench.serve()
+    bench.apply(image="kiwi:2", reshard={"dbInstanceNum": 4})
+    bench.until_condition("Reconciling", "UpdatingPod")
+    bench.full_pass()
+    assert (image(bench), bench.sidecar.intents) == ("kiwi:2", [])
+    rollout = {"status": {"observedGeneration": 2}}
+    bench.patch("statefulset", "orders", rollout, "--subresource=status")
+    assert bench.until("the request", lambda: bench.sidecar.intents)[0].request == request(4)
+
+
+def test_no_edit_replaces_the_pod_that_keeps_a_deleted_claim_alive(bench):
+    bench.serve()
+    bench.kubectl("delete", "pvc", "orders-data", "--wait=false")
+    bench.until_condition("Stalled", "ClaimBeingDeleted")
+    bench.apply(image="kiwi:2")
+    bench.until_condition("Stalled", "ClaimBeingDeleted")
+    assert image(bench) == "kiwi:1"
+
+
 def test_a_refused_request_stalls_and_an_abort_gets_past_a_bad_setting(bench):
     bench.serve()
     bench.sidecar.refusal_of_intents = Finding(

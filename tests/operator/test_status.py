@@ -8,7 +8,7 @@ import pytest
 
 from kiwi_operator import reasons
 from kiwi_operator.children.names import Names
-from kiwi_operator.reconcile import events
+from kiwi_operator.reconcile import deferral, events
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.reconcile.status import describe
 from kiwi_operator.resource.spec import Spec
@@ -129,6 +129,29 @@ CASES = {
 def test_the_conditions_that_hold(case):
     found, expected = CASES[case]
     assert holding(status_of(**found)) == expected
+
+
+COPYING, SWITCHING = resharding(Phase.COPYING), resharding(Phase.SWITCHING, serving=False)
+POD_EDITS = {
+    "no reshard": (pod(), report(4), "now"),
+    "planning": (pod(), resharding(Phase.PREPARING), "later"),
+    "a plan that waits": (pod(), resharding(Phase.PREPARING, waiting_for=APPROVAL), "now"),
+    "copying": (pod(), COPYING, "later"),
+    "a copy that waits": (pod(), resharding(Phase.CATCHING_UP, waiting_for=APPROVAL), "later"),
+    "a switch that fails the probe": (pod(ready=False), SWITCHING, "later"),
+    "a switch with a bad image": (pod(ready=False, waiting="ErrImagePull"), SWITCHING, "now"),
+    "an engine that is down": (pod(), resharding(Phase.COPYING, serving=False), "now"),
+    "a silent sidecar": (pod(), None, "later"),
+    "a silent sidecar in an unready pod": (pod(ready=False), None, "now"),
+}
+
+
+@pytest.mark.parametrize("case", POD_EDITS)
+def test_when_an_edit_may_replace_the_pod(case):
+    found_pod, found_report, when = POD_EDITS[case]
+    spec = Spec.model_validate(store(**TO_FOUR)["spec"])
+    stays = deferral.pod_must_stay(spec, Facts(pod=found_pod, report=found_report))
+    assert ("later" if stays else "now") == when
 
 
 def test_a_failed_reshard_shows_its_cause_and_how_to_try_again():

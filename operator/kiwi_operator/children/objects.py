@@ -94,19 +94,17 @@ class Blueprint:
         }
         return self._owned(kinds.SERVICE, self.names.headless_service) | {"spec": spec}
 
-    def stateful_set(self, live: Json | None) -> Json:
+    def edits_pod(self, live: Json) -> bool:
+        """Whether the spec has other pod settings than this StatefulSet was given."""
+        return bool(live["metadata"]["labels"].get(SETTINGS_LABEL) != self._settings_digest)
+
+    def stateful_set(self, live: Json | None, *, keep_pod: bool) -> Json:
         """A template that differs only because the operator has changed waits for a pod edit."""
         template = pod_template(self.names, self.claim_name, self.spec, self.defaults)
-        settings = self.spec.model_dump(
-            include=set(PodSettings.model_fields), by_alias=True, exclude_defaults=True
-        )
-        digests = {
-            SETTINGS_LABEL: _digest([self.claim_name, settings]),
-            TEMPLATE_LABEL: _digest(template),
-        }
-        if live:
+        digests = {SETTINGS_LABEL: self._settings_digest, TEMPLATE_LABEL: _digest(template)}
+        if live and (keep_pod or not self.edits_pod(live)):
             running = {label: live["metadata"]["labels"].get(label) for label in digests}
-            if running[SETTINGS_LABEL] == digests[SETTINGS_LABEL] and running != digests:
+            if running != digests:
                 digests, template = running, applied_fields(live).get("spec", {}).get("template")
 
         stateful_set = self._owned(kinds.STATEFUL_SET, self.names.store)
@@ -120,6 +118,13 @@ class Blueprint:
             "template": template,
         }
         return stateful_set | {"spec": without_empty(spec)}
+
+    @property
+    def _settings_digest(self) -> str:
+        settings = self.spec.model_dump(
+            include=set(PodSettings.model_fields), by_alias=True, exclude_defaults=True
+        )
+        return _digest([self.claim_name, settings])
 
     def _kept(self, kind: kinds.Kind, name: str) -> Json:
         metadata = {"namespace": self.names.namespace, "name": name, "labels": self.names.labels}

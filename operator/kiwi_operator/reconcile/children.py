@@ -13,7 +13,7 @@ from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.kube.kinds import Kind, store_of
 from kiwi_operator.reasons import Problem, Wait
-from kiwi_operator.reconcile import claim
+from kiwi_operator.reconcile import claim, deferral
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.resource.base import Json
 from kiwi_sidecar.kiwi.settings import parse_password
@@ -57,6 +57,11 @@ class Children:
         return secret_value(secret, keys.TOKEN_KEY).decode(errors="replace").strip()
 
     @property
+    def _connection_password(self) -> bytes:
+        secret = self._live.get((kinds.SECRET, self._names.connection))
+        return secret_value(secret, keys.PASSWORD_KEY)
+
+    @property
     def _claim(self) -> Json | None:
         return self._live.get((kinds.CLAIM, self._blueprint.claim_name))
 
@@ -93,7 +98,7 @@ class Children:
         blueprint, facts = self._blueprint, self._facts
         password = None
         with noting_problems(facts):
-            password = await self._password()
+            password = self._password_in_force(await self._password())
         with noting_problems(facts):
             claim.check(blueprint, self._claim, facts)
         if facts.problems and not facts.stateful_set:
@@ -111,7 +116,7 @@ class Children:
                 await self.mount(declaration)
             await self._put(kinds.SERVICE, blueprint.headless_service())
             if self._claim:
-                wanted = blueprint.stateful_set(facts.stateful_set)
+                wanted = blueprint.stateful_set(facts.stateful_set, keep_pod=self._keeps_pod())
                 facts.stateful_set = await self._put(kinds.STATEFUL_SET, wanted)
         with noting_problems(facts):
             await self._put(kinds.SERVICE, blueprint.service())
@@ -126,6 +131,31 @@ class Children:
     async def record_identity(self, store_id: UUID) -> None:
         await self._create(kinds.CONFIG_MAP, self._blueprint.identity(store_id))
         self._facts.store_id = store_id
+
+    def _keeps_pod(self) -> bool:
+        blueprint, facts = self._blueprint, self._facts
+        if not (facts.stateful_set and blueprint.edits_pod(facts.stateful_set)):
+            return False
+        if self._claim and "deletionTimestamp" in self._claim["metadata"]:
+            return True  # the pod is all that keeps the data from being deleted
+        if must_stay := deferral.pod_must_stay(blueprint.spec, facts):
+            self._wait_for_reshard("The pod gets its new settings")
+        return must_stay
+
+    def _password_in_force(self, wanted: str) -> str:
+        """Kiwi keeps its password through a reshard, so the connection Secret must too."""
+        if self._connection_password and deferral.may_be_resharding(
+            self._blueprint.spec, self._facts
+        ):
+            current = parse_password(self._connection_password)
+            if current != wanted:
+                self._wait_for_reshard("The password is changed")
+            return current
+        return wanted
+
+    def _wait_for_reshard(self, what: str) -> None:
+        message = f"{what} when the reshard ends. To have that now, remove spec.reshard."
+        self._facts.waits.append(Note(Wait.WAITING_FOR_RESHARD, message))
 
     def _is_usable(self, kind: Kind, live: Json) -> bool:
         name = live["metadata"]["name"]
@@ -165,8 +195,7 @@ class Children:
         """The user's is copied, so that a bad or missing one never reaches a serving pod."""
         reference = self._blueprint.spec.auth.password_secret_ref
         if reference is None:
-            connection = self._live.get((kinds.SECRET, self._names.connection))
-            current = secret_value(connection, keys.PASSWORD_KEY)
+            current = self._connection_password
             return parse_password(current) if current else secrets.token_hex(24)
         secret = await self._cluster.find(kinds.SECRET, Key(self._names.namespace, reference.name))
         if password := secret_value(secret, reference.key):

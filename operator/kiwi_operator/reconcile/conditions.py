@@ -37,7 +37,7 @@ def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionT
     if stall or is_paused:
         reconciling = "False", Note(stall.reason, "See Stalled.") if stall else _PAUSED
     ready: Verdict = "False", stall or wait or _STOPPED
-    if _is_serving(facts):
+    if pod_state.is_serving(facts.pod, facts.report):
         ready = "True", _SERVING
     elif spec is None and stall:
         ready = "Unknown", stall
@@ -47,16 +47,6 @@ def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionT
         ConditionType.STALLED: ("True", stall) if stall else ("False", _NO_PROBLEM),
         ConditionType.RESHARDING: _resharding(facts, status),
     }
-
-
-def _is_serving(facts: Facts) -> bool:
-    """The pod's probe decides whether the Service leads to it, with or without a sidecar."""
-    report = facts.report
-    if not pod_state.is_ready(facts.pod):
-        return False
-    if report is None or report.phase is None:
-        return True
-    return report.serving or report.phase in (Phase.SWITCHING, Phase.CLEANING)
 
 
 def _problem(spec: Spec | None, facts: Facts) -> Finding | None:
@@ -116,7 +106,7 @@ def _wait(spec: Spec, facts: Facts) -> Note | None:
     if spec.stopped:
         is_running = report.serving or pod_state.is_ready(facts.pod)
         return Note(Wait.ENGINE_STOPPING, "Kiwi is stopping.") if is_running else None
-    return None if _is_serving(facts) else _STARTING
+    return None if pod_state.is_serving(facts.pod, report) else _STARTING
 
 
 def _move(source: TopologyStatus, target: TopologyStatus) -> str:

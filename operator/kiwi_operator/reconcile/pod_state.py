@@ -3,7 +3,9 @@
 from kiwi_operator.reasons import Problem, Wait
 from kiwi_operator.reconcile.facts import Note
 from kiwi_operator.resource.base import Json
+from kiwi_sidecar.protocol import Report
 from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.topology.state import Phase
 
 # ErrImagePull and ImagePullBackOff take turns, so they share one text.
 _FAILURES = {
@@ -26,6 +28,15 @@ def is_ready(pod: Json | None) -> bool:
     if pod is None or "deletionTimestamp" in pod["metadata"]:
         return False
     return _condition(pod, "Ready").get("status") == "True"
+
+
+def is_serving(pod: Json | None, report: Report | None) -> bool:
+    """The pod's probe decides whether the Service leads to it, with or without a sidecar."""
+    if not is_ready(pod):
+        return False
+    if report is None or report.phase is None:
+        return True
+    return report.serving or report.phase in (Phase.SWITCHING, Phase.CLEANING)
 
 
 def failure(pod: Json | None) -> Finding | None:

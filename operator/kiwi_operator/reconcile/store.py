@@ -7,6 +7,7 @@ operators may overlap.
 
 import contextlib
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -22,7 +23,7 @@ from kiwi_operator.kube.cache import Key, key_of
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.queue import Pace
 from kiwi_operator.reasons import Problem, Wait
-from kiwi_operator.reconcile import events, intent
+from kiwi_operator.reconcile import events, intent, pod_state
 from kiwi_operator.reconcile.children import Children, noting_problems
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.reconcile.sidecar import Sidecar, Unreachable, control_url
@@ -87,8 +88,16 @@ class _Pass:
 
     async def run(self, session: aiohttp.ClientSession) -> None:
         spec, facts = self._spec, self._facts
+        may_write = await self._children.survey() and not spec.paused
+        url = control_url(facts.pod) if facts.pod else None
+        sidecar = Sidecar(session, url, self._children.token) if url else None
+        if sidecar:
+            # First, since a reshard in progress holds some edits back.
+            with _noting_silence(sidecar, facts):
+                facts.report = await sidecar.report()
+
         declaration = request = None
-        if await self._children.survey() and not spec.paused:
+        if may_write:
             with noting_problems(facts):
                 declaration, request = (
                     intent.declaration_of(spec, facts.store_id),
@@ -96,12 +105,9 @@ class _Pass:
                 )
             await self._children.converge(declaration)
 
-        url = control_url(facts.pod) if facts.pod else None
-        if url is None:
+        if sidecar is None or (report := facts.report) is None:
             return
-        sidecar = Sidecar(session, url, self._children.token)
-        try:
-            report = facts.report = await sidecar.report()
+        with _noting_silence(sidecar, facts):
             is_declared = False
             with noting_problems(facts):
                 if declaration:
@@ -111,9 +117,6 @@ class _Pass:
                 # An abort goes through whatever else is wrong with the spec.
                 if is_declared or (spec.reshard is None and not spec.paused):
                     await self._submit(sidecar, request, report)
-        except Unreachable as error:
-            message = f"The sidecar at {url.raw_authority} {error}."
-            facts.waits.append(Note(Wait.SIDECAR_UNREACHABLE, message))
 
     async def _declare(self, sidecar: Sidecar, declaration: Declaration, report: Report) -> Report:
         facts = self._facts
@@ -136,6 +139,8 @@ class _Pass:
         if report.store_id != self._facts.store_id:
             return
         if wanted := intent.next_intent(request, report):
+            if wanted.request and pod_state.wait(self._facts.stateful_set, self._facts.pod):
+                return  # the pod is about to be replaced, so its successor is asked
             await self._cluster.confirm_spec()
             report = self._facts.report = await _submit_unless_stale(sidecar, wanted)
             if intent.next_intent(request, report):
@@ -144,6 +149,15 @@ class _Pass:
     def _wait_for_sidecar(self) -> None:
         message = "The sidecar has yet to take up the spec."
         self._facts.waits.append(Note(Wait.SUBMITTING_SPEC, message))
+
+
+@contextlib.contextmanager
+def _noting_silence(sidecar: Sidecar, facts: Facts) -> Iterator[None]:
+    try:
+        yield
+    except Unreachable as error:
+        message = f"The sidecar at {sidecar.url.raw_authority} {error}."
+        facts.waits.append(Note(Wait.SIDECAR_UNREACHABLE, message))
 
 
 async def _submit_unless_stale(sidecar: Sidecar, wanted: Intent) -> Report:
