@@ -8,6 +8,7 @@ class Problem(StrEnum):
 
     API_REJECTED = "ApiRejected"
     CLAIM_BEING_DELETED = "ClaimBeingDeleted"
+    CLAIM_IN_USE = "ClaimInUse"
     CLAIM_LOST = "ClaimLost"
     CLAIM_NOT_FOUND = "ClaimNotFound"
     CONTAINER_FAILING = "ContainerFailing"

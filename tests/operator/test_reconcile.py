@@ -325,6 +325,17 @@ def test_an_existing_claim_is_awaited_and_used_as_it_is(bench):
     assert bench.kubectl.get("pvc", "old") == before
 
 
+def test_a_claim_is_not_given_to_a_second_store_until_the_first_has_gone(bench):
+    bench.kubectl.apply(store("first", deletionProtection=False))
+    bench.until("the first store", lambda: bench.kubectl.get("statefulset", "first"))
+    bench.apply(storage={"existingClaim": "first-data"})
+    assert "volume of first" in bench.until_condition("Stalled", "ClaimInUse")["Stalled"]["message"]
+    assert bench.children() == {}
+
+    bench.kubectl("delete", "kiwistore/first", "statefulset/first")
+    bench.until_condition("Reconciling", "WaitingForPod")
+
+
 def test_a_users_password_is_cleaned_and_a_bad_one_reaches_neither_pod_nor_log(bench, operator):
     auth = {"passwordSecretRef": {"name": "mine"}}
     bench.apply(auth=auth)

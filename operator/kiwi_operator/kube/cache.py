@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
 
 from kiwi_operator.kube.fields import our_records
@@ -45,6 +45,10 @@ class Cache:
     def get(self, kind: Kind, key: Key) -> Json | None:
         entry = self._entries[kind].get(key)
         return dict(json.loads(entry.text)) if entry and entry.text else None
+
+    def each(self, kind: Kind, namespace: str) -> Iterator[Json]:
+        keys = [key for key in self._entries[kind] if key.namespace == namespace]
+        return filter(None, (self.get(kind, key) for key in keys))
 
     def note(self, kind: Kind, body: Json, *, deleted: bool = False) -> bool:
         """Says whether this was news. A watch can be behind the reply to our own write."""

@@ -87,6 +87,8 @@ class Children:
             facts.store_id = self._recorded_id()
         facts.claim_size = claim.requested_size(self._claim)
         facts.stateful_set = self._live.get((kinds.STATEFUL_SET, names.store))
+        with noting_problems(facts):
+            claim.check_is_free(self._cluster, self._blueprint, facts.stateful_set)
         pod = self._cluster.cache.get(kinds.POD, Key(names.namespace, names.pod))
         if pod and facts.stateful_set:
             is_ours = _controller_uid(pod) == facts.stateful_set["metadata"]["uid"]

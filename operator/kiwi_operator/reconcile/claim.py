@@ -57,6 +57,26 @@ def check(blueprint: Blueprint, claim: Json | None, facts: Facts) -> None:
         facts.warnings.append(refusal.finding)
 
 
+def check_is_free(cluster: Cluster, blueprint: Blueprint, own: Json | None) -> None:
+    """A second store would take the volume over as soon as the first one's pod restarted."""
+    name = blueprint.claim_name
+    if own and _mounts(own, name):
+        return
+    for other in cluster.cache.each(kinds.STATEFUL_SET, blueprint.names.namespace):
+        if _mounts(other, name) and kinds.store_of(other) != blueprint.names.store:
+            raise Refusal(
+                Problem.CLAIM_IN_USE,
+                expected=f"claim {name} to be used by no other store",
+                found=f"that it is the volume of {kinds.store_of(other)}",
+                next_step="Name another claim in spec.storage.existingClaim, or delete that store.",
+            )
+
+
+def _mounts(stateful_set: Json, claim: str) -> bool:
+    volumes = stateful_set["spec"]["template"]["spec"].get("volumes", ())
+    return any(one.get("persistentVolumeClaim", {}).get("claimName") == claim for one in volumes)
+
+
 async def grow(cluster: Cluster, claim: Json, size: str | None) -> Json:
     """A claim can be resized only once it is bound."""
     is_bound = claim.get("status", {}).get("phase") == "Bound"
