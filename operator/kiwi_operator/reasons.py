@@ -27,6 +27,7 @@ class Wait(StrEnum):
     CHECKING_VOLUME = "CheckingVolume"
     ENGINE_STARTING = "EngineStarting"
     ENGINE_STOPPING = "EngineStopping"
+    NAMESPACE_TERMINATING = "NamespaceTerminating"
     SIDECAR_UNREACHABLE = "SidecarUnreachable"
     SUBMITTING_SPEC = "SubmittingSpec"
     UPDATING_POD = "UpdatingPod"

@@ -1,6 +1,7 @@
 """The operator, as a process with the chart's rights, against a real API server."""
 
 import json
+import re
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -46,7 +47,7 @@ def claim(name, **fields):
 
 def remove_claim(bench):
     bench.patch("pvc", "orders-data", {"metadata": {"finalizers": None}})
-    bench.kubectl("delete", "pvc", "orders-data")
+    bench.kubectl("delete", "pvc", "orders-data", "--ignore-not-found")
 
 
 def test_a_new_store_gets_its_objects_and_none_of_the_resources_labels(bench):
@@ -288,6 +289,20 @@ def test_a_lost_claim_is_replaced_only_once_its_data_is_given_up(bench):
     bench.kubectl("delete", "configmap", "orders-identity")
     assert "storeId" not in bench.until_condition("Reconciling", "WaitingForPod")
     assert "PersistentVolumeClaim/orders-data" in bench.children()
+
+
+def test_a_namespace_that_is_being_deleted_raises_no_alarm(bench, operator):
+    bench.serve()
+    bench.kubectl("delete", "namespace", bench.kubectl.namespace, "--wait=false")
+    # As the namespace controller would.
+    bench.kubectl("delete", "pvc/orders-data", "service/orders", "--wait=false")
+    assert bench.until_condition("Reconciling", "NamespaceTerminating")["phase"] == "Stable"
+    remove_claim(bench)
+    bench.kubectl("delete", "configmap", "orders-identity")
+    bench.full_pass()
+    bench.until_condition("Reconciling", "NamespaceTerminating")
+    about_it = f"{bench.kubectl.namespace}/orders: (\\w+)"
+    assert re.findall(about_it, operator.log.read_text()) == ["Serving"]
 
 
 def test_growth_goes_to_the_claim_and_a_refusal_of_it_is_shown(bench):

@@ -43,7 +43,7 @@ class Api:
     def __init__(self, client: ApiClient) -> None:
         self._client = client
 
-    async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
+    async def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
         try:
             return await self._request("GET", kind.path(namespace, name))
         except Rejected as error:

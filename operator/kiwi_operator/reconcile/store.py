@@ -63,6 +63,10 @@ class Reconciler:
         if spec:
             blueprint = Blueprint(names, store["metadata"]["uid"], spec, self.defaults)
             await _Pass(self.cluster.acting_for(store), blueprint, facts).run(self.session)
+        if facts.problems and await self._is_being_deleted(names.namespace):
+            # Its objects go in no particular order, and none can be made again.
+            message = "The namespace is being deleted, and the store with it."
+            facts.problems, facts.waits = [], [Note(Wait.NAMESPACE_TERMINATING, message)]
 
         previous = Status()
         with contextlib.suppress(ValidationError):  # another release's status is simply replaced
@@ -77,6 +81,10 @@ class Reconciler:
                 logger.info("%s: %s: %s", key_of(store), *event.note)
                 await self.cluster.api.create(kinds.EVENT, event.about(store, now))
         return _pace(status, facts)
+
+    async def _is_being_deleted(self, namespace: str) -> bool:
+        found = await self.cluster.api.get(kinds.NAMESPACE, None, namespace)
+        return found is None or "deletionTimestamp" in found["metadata"]
 
 
 class _Pass:
