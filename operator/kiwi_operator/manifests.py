@@ -74,7 +74,7 @@ def _definition() -> Json:
             _column("Instances", ".status.manifest.dbInstanceNum", "integer"),
             _column("Phase", ".status.phase"),
             _column("Progress", ".status.reshard.progress"),
-            # That condition's reason is the stall's, else the wait's, else Settled.
+            # That condition's reason is the stall's, else the wait's, else the reshard's.
             _column("Reason", '.status.conditions[?(@.type=="Reconciling")].reason'),
             _column("Age", ".metadata.creationTimestamp", "date"),
             _column("Target", ".status.reshard.plan.target.dbInstanceNum", "integer", wide=True),

@@ -40,6 +40,7 @@ class State(StrEnum):
     NO_PROBLEM = "NoProblem"
     NO_RESHARD = "NoReshard"
     PAUSED = "Paused"
+    RESHARDING = "Resharding"
     SERVING = "Serving"
     SETTLED = "Settled"
     STOPPED = "Stopped"

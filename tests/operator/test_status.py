@@ -12,7 +12,7 @@ from kiwi_operator.reconcile import deferral, events
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.reconcile.status import describe
 from kiwi_operator.resource.spec import Spec
-from kiwi_operator.resource.status import Status
+from kiwi_operator.resource.status import ConditionType, Status
 from kiwi_sidecar.protocol import Report
 from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.topology.request import Origin
@@ -129,6 +129,20 @@ CASES = {
 def test_the_conditions_that_hold(case):
     found, expected = CASES[case]
     assert holding(status_of(**found)) == expected
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        ("settled", "Settled"),
+        ("stopped", "Stopped"),
+        ("switching", "Resharding"),
+        ("awaiting approval", "AwaitingApproval"),
+        ("reverted late", "SpecOutOfDate"),
+    ],
+)
+def test_the_reason_that_kubectl_get_shows(case, reason):
+    assert status_of(**CASES[case][0]).condition(ConditionType.RECONCILING).reason == reason
 
 
 COPYING, SWITCHING = resharding(Phase.COPYING), resharding(Phase.SWITCHING, serving=False)

@@ -33,7 +33,7 @@ def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionT
     wait = _wait(spec, facts) if spec else None
     is_paused = spec is not None and spec.paused
 
-    reconciling: Verdict = ("True", wait) if wait else ("False", _SETTLED)
+    reconciling: Verdict = ("True", wait) if wait else ("False", _at_rest(spec, status))
     if stall or is_paused:
         reconciling = "False", Note(stall.reason, "See Stalled.") if stall else _PAUSED
     ready: Verdict = "False", stall or wait or _STOPPED
@@ -47,6 +47,16 @@ def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionT
         ConditionType.STALLED: ("True", stall) if stall else ("False", _NO_PROBLEM),
         ConditionType.RESHARDING: _resharding(facts, status),
     }
+
+
+def _at_rest(spec: Spec | None, status: Status) -> Note:
+    """Why the operator has nothing to do. `kubectl get` shows the reason."""
+    if spec and spec.stopped:
+        return _STOPPED
+    if status.reshard is None:
+        return _SETTLED
+    obstacle = status.reshard.waiting_for
+    return Note(obstacle.reason if obstacle else State.RESHARDING, "See Resharding.")
 
 
 def _problem(spec: Spec | None, facts: Facts) -> Finding | None:
