@@ -97,6 +97,12 @@ def test_only_a_store_refused_before_it_had_data_can_be_given_any_topology(kubec
         (store(dbInstances=4), 'unknown field "spec.dbInstances"'),
         (store(storage={}), "give a size"),
         (store(storage={"size": "10m"}), "spec.storage.size"),
+        (store(storage={"size": "10GB"}), "such as 512Mi, 10Gi"),
+        (store(resources={"limits": {"memory": "8GB"}}), "spec.resources.limits.memory"),
+        (
+            store(reshard={"routing": "Kiwi", "switchWindow": {"start": "2:00", "end": "04:00"}}),
+            "two digits for the hour",
+        ),
         (store(storage={"existingClaim": "a", "storageClassName": "b"}), "its own storage class"),
         (store(config={"memory": "1GB", "memroy": "1GB"}), "memroy is not a Kiwi setting"),
         (store(config={"db-instance-num": 4}), "db-instance-num is not a Kiwi setting"),
@@ -117,6 +123,8 @@ def test_bad_input_is_refused_by_name(plane, body, message):
 def test_the_size_only_grows_but_a_growth_that_never_happened_can_be_reverted(kubectl):
     kubectl.apply(store(storage={"size": "900Mi"}))
     kubectl.apply(store(storage={"size": "2Gi"}))
+    assert "evaluating rule" not in refusal(kubectl, store(storage={"size": "3GB"}))
+    assert "from 2Gi to 0.5Gi:" in refusal(kubectl, store(storage={"size": "0.5Gi"}))
     assert "from 2Gi to 2G:" in refusal(kubectl, store(storage={"size": "2G"}))
     report(kubectl, claimSize="900Mi")
     assert "only grows" in refusal(kubectl, store(storage={"size": "899Mi"}))

@@ -237,8 +237,10 @@ spec:
                   rateLimit:
                     description: Bytes of rows to copy each second, such as 50Mi. The default is no limit.
                     maxLength: 16
-                    pattern: ^[1-9][0-9]*(\.[0-9]+)?([KMGTP]i|[kMGTP])$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a number and a unit with no B, such as 512Mi, 10Gi or 1T
+                      rule: self.matches('^([1-9][0-9]*([.][0-9]+)?|0[.][1-9][0-9]*)([KMGTP]i|[kMGTP])$')
                   routing:
                     description: The routing to move to. The default is spec.routing.
                     enum:
@@ -251,14 +253,18 @@ spec:
                     properties:
                       end:
                         description: Such as "04:30".
-                        maxLength: 5
-                        pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                        maxLength: 16
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be from "00:00" to "23:59", with two digits for the hour
+                          rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
                       start:
                         description: Such as "02:00".
-                        maxLength: 5
-                        pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                        maxLength: 16
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be from "00:00" to "23:59", with two digits for the hour
+                          rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
                       timeZone:
                         default: UTC
                         description: Such as Europe/Paris.
@@ -282,6 +288,7 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
+                      pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                       x-kubernetes-int-or-string: true
                     type: object
                   requests:
@@ -289,6 +296,7 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
+                      pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                       x-kubernetes-int-or-string: true
                     type: object
                 type: object
@@ -354,6 +362,7 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
+                          pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                           x-kubernetes-int-or-string: true
                         type: object
                       requests:
@@ -361,6 +370,7 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
+                          pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                           x-kubernetes-int-or-string: true
                         type: object
                     type: object
@@ -382,8 +392,10 @@ spec:
                     description: Such as 10Gi. It only grows. A reshard needs room for a second copy of
                       the data.
                     maxLength: 16
-                    pattern: ^[1-9][0-9]*(\.[0-9]+)?([KMGTP]i|[kMGTP])$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a number and a unit with no B, such as 512Mi, 10Gi or 1T
+                      rule: self.matches('^([1-9][0-9]*([.][0-9]+)?|0[.][1-9][0-9]*)([KMGTP]i|[kMGTP])$')
                   storageClassName:
                     description: The class of the claim that the operator creates. The default is the
                       cluster's.
@@ -721,8 +733,9 @@ spec:
         - fieldPath: .spec.storage.size
           messageExpression: '''cannot shrink the volume from %s to %s: the size only grows''.format([oldSelf.spec.storage.size,
             self.spec.storage.size])'
-          rule: '!has(self.spec.storage.size) || !has(oldSelf.spec.storage.size) || [oldSelf.spec.storage.size,
-            oldSelf.?status.?claimSize.orValue(oldSelf.spec.storage.size)].exists(least, !quantity(self.spec.storage.size).isLessThan(quantity(least)))'
+          rule: '!has(self.spec.storage.size) || !has(oldSelf.spec.storage.size) || !isQuantity(self.spec.storage.size)
+            || [oldSelf.spec.storage.size, oldSelf.?status.?claimSize.orValue(oldSelf.spec.storage.size)].exists(least,
+            !quantity(self.spec.storage.size).isLessThan(quantity(least)))'
         - fieldPath: .spec.storage.existingClaim
           message: 'cannot change existingClaim while the store is serving: its data is on its present
             claim. To move it, set spec.stopped, copy the volume, and name the copy in existingClaim'

@@ -68,6 +68,7 @@ _NAME = {
 _SIZE_ONLY_GROWS = {
     "rule": (
         "!has(self.spec.storage.size) || !has(oldSelf.spec.storage.size)"
+        " || !isQuantity(self.spec.storage.size)"
         " || [oldSelf.spec.storage.size, oldSelf.?status.?claimSize.orValue("
         "oldSelf.spec.storage.size)]"
         ".exists(least, !quantity(self.spec.storage.size).isLessThan(quantity(least)))"
@@ -86,6 +87,21 @@ ROOT = validations(
     _SIZE_ONLY_GROWS,
     _fixed_while_serving("existingClaim"),
     _fixed_while_serving("storageClassName"),
+)
+
+# A unit is required: `10` and `10m` are valid quantities, and never what was meant.
+BYTE_SIZE = validations(
+    {
+        "rule": "self.matches('^([1-9][0-9]*([.][0-9]+)?|0[.][1-9][0-9]*)([KMGTP]i|[kMGTP])$')",
+        "message": "must be a number and a unit with no B, such as 512Mi, 10Gi or 1T",
+    }
+)
+
+TIME_OF_DAY = validations(
+    {
+        "rule": "self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')",
+        "message": 'must be from "00:00" to "23:59", with two digits for the hour',
+    }
 )
 
 STORAGE = validations(

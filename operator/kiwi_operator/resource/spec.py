@@ -10,13 +10,14 @@ from kiwi_sidecar.kiwi.settings import USER_SETTINGS
 from kiwi_sidecar.topology.model import InstanceCount, Routing, Topology
 from kiwi_sidecar.topology.request import Approval
 
-# A unit is required: `10` and `10m` are valid quantities, and never what was meant.
-ByteSize = Annotated[
-    str, Field(max_length=16, pattern=r"^[1-9][0-9]*(\.[0-9]+)?([KMGTP]i|[kMGTP])$")
+ByteSize = Annotated[str, Field(max_length=16, json_schema_extra=rules.BYTE_SIZE)]
+# Checked here too, since the StatefulSet's own error for `8GB` names no field.
+Quantity = Annotated[
+    int | str, Field(json_schema_extra={"pattern": r"^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$"})
 ]
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
 Image = Annotated[str, Field(max_length=1024, pattern=r"^\S+$")]
-TimeOfDay = Annotated[str, Field(max_length=5, pattern=r"^([01][0-9]|2[0-3]):[0-5][0-9]$")]
+TimeOfDay = Annotated[str, Field(max_length=16, json_schema_extra=rules.TIME_OF_DAY)]
 PullPolicy = Literal["Always", "IfNotPresent", "Never"]
 ExtraLabels = Annotated[dict[str, str], Field(json_schema_extra=rules.EXTRA_LABELS)]
 
@@ -90,8 +91,8 @@ class Auth(ResourceModel):
 class Resources(ResourceModel):
     """A container's requests and limits."""
 
-    requests: dict[str, int | str] = Field(default={})
-    limits: dict[str, int | str] = Field(default={})
+    requests: dict[str, Quantity] = Field(default={})
+    limits: dict[str, Quantity] = Field(default={})
 
 
 class Sidecar(ResourceModel):
