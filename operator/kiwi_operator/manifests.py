@@ -30,6 +30,7 @@ def operator_rules() -> list[Json]:
         {"apiGroups": [GROUP], "resources": [f"{PLURAL}/status"], "verbs": ["patch"]},
         {"apiGroups": [""], "resources": children, "verbs": write},
         {"apiGroups": [""], "resources": ["pods"], "verbs": read},
+        {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]},
         {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
         {"apiGroups": ["apps"], "resources": ["statefulsets"], "verbs": write},
     ]
@@ -73,7 +74,7 @@ def _definition() -> Json:
             _column("Instances", ".status.manifest.dbInstanceNum", "integer"),
             _column("Phase", ".status.phase"),
             _column("Progress", ".status.reshard.progress"),
-            # That condition's reason is the stall's, else the wait's, else Settled.
+            # That condition's reason is the stall's, else the wait's, else the reshard's.
             _column("Reason", '.status.conditions[?(@.type=="Reconciling")].reason'),
             _column("Age", ".metadata.creationTimestamp", "date"),
             _column("Target", ".status.reshard.plan.target.dbInstanceNum", "integer", wide=True),

@@ -8,6 +8,7 @@ class Problem(StrEnum):
 
     API_REJECTED = "ApiRejected"
     CLAIM_BEING_DELETED = "ClaimBeingDeleted"
+    CLAIM_IN_USE = "ClaimInUse"
     CLAIM_LOST = "ClaimLost"
     CLAIM_NOT_FOUND = "ClaimNotFound"
     CONTAINER_FAILING = "ContainerFailing"
@@ -26,17 +27,20 @@ class Wait(StrEnum):
     CHECKING_VOLUME = "CheckingVolume"
     ENGINE_STARTING = "EngineStarting"
     ENGINE_STOPPING = "EngineStopping"
+    NAMESPACE_TERMINATING = "NamespaceTerminating"
     SIDECAR_UNREACHABLE = "SidecarUnreachable"
     SUBMITTING_SPEC = "SubmittingSpec"
     UPDATING_POD = "UpdatingPod"
     WAITING_FOR_DELETION = "WaitingForDeletion"
     WAITING_FOR_POD = "WaitingForPod"
+    WAITING_FOR_RESHARD = "WaitingForReshard"
 
 
 class State(StrEnum):
     NO_PROBLEM = "NoProblem"
     NO_RESHARD = "NoReshard"
     PAUSED = "Paused"
+    RESHARDING = "Resharding"
     SERVING = "Serving"
     SETTLED = "Settled"
     STOPPED = "Stopped"

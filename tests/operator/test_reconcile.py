@@ -1,6 +1,7 @@
 """The operator, as a process with the chart's rights, against a real API server."""
 
 import json
+import re
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -46,7 +47,7 @@ def claim(name, **fields):
 
 def remove_claim(bench):
     bench.patch("pvc", "orders-data", {"metadata": {"finalizers": None}})
-    bench.kubectl("delete", "pvc", "orders-data")
+    bench.kubectl("delete", "pvc", "orders-data", "--ignore-not-found")
 
 
 def test_a_new_store_gets_its_objects_and_none_of_the_resources_labels(bench):
@@ -160,6 +161,46 @@ def test_a_reshard_is_submitted_followed_and_folded_without_touching_the_pod(ben
     assert reasons == ["Copying", "ReshardFinished", "Serving", "SpecOutOfDate"]
 
 
+def image(bench):
+    return bench.kubectl.get("sts", "orders")["spec"]["template"]["spec"]["containers"][0]["image"]
+
+
+def test_a_new_image_and_password_wait_for_a_reshards_end(bench):
+    bench.serve()
+    connection, to_four = bench.secret("orders-connection"), {"dbInstanceNum": 4}
+    bench.sidecar.set(phase=Phase.COPYING, reshard=running(request(4)))
+    bench.kubectl.apply(plain("Secret", "mine", stringData={"password": "next"}))
+    edits = {"image": "kiwi:2", "auth": {"passwordSecretRef": {"name": "mine"}}}
+    bench.apply(reshard=to_four | {"rateLimit": "1k"}, **edits)
+    assert bench.until_condition("Reconciling", "WaitingForReshard")["Ready"]["status"] == "True"
+    assert bench.sidecar.intents[-1].request.rate_limit_bytes == 1000
+    assert (image(bench), bench.secret("orders-connection")) == ("kiwi:1", connection)
+
+    bench.sidecar.set(phase=Phase.STABLE, reshard=None, **on_disk(4))
+    bench.until_condition("Reconciling", "UpdatingPod")
+    assert (image(bench), bench.secret("orders-connection")["password"]) == ("kiwi:2", "next")
+
+
+def test_a_reshard_that_comes_with_a_new_image_waits_for_the_new_pod(bench):
+    bench.serve()
+    bench.apply(image="kiwi:2", reshard={"dbInstanceNum": 4})
+    bench.until_condition("Reconciling", "UpdatingPod")
+    bench.full_pass()
+    assert (image(bench), bench.sidecar.intents) == ("kiwi:2", [])
+    rollout = {"status": {"observedGeneration": 2}}
+    bench.patch("statefulset", "orders", rollout, "--subresource=status")
+    assert bench.until("the request", lambda: bench.sidecar.intents)[0].request == request(4)
+
+
+def test_no_edit_replaces_the_pod_that_keeps_a_deleted_claim_alive(bench):
+    bench.serve()
+    bench.kubectl("delete", "pvc", "orders-data", "--wait=false")
+    bench.until_condition("Stalled", "ClaimBeingDeleted")
+    bench.apply(image="kiwi:2")
+    bench.until_condition("Stalled", "ClaimBeingDeleted")
+    assert image(bench) == "kiwi:1"
+
+
 def test_a_refused_request_stalls_and_an_abort_gets_past_a_bad_setting(bench):
     bench.serve()
     bench.sidecar.refusal_of_intents = Finding(
@@ -250,6 +291,20 @@ def test_a_lost_claim_is_replaced_only_once_its_data_is_given_up(bench):
     assert "PersistentVolumeClaim/orders-data" in bench.children()
 
 
+def test_a_namespace_that_is_being_deleted_raises_no_alarm(bench, operator):
+    bench.serve()
+    bench.kubectl("delete", "namespace", bench.kubectl.namespace, "--wait=false")
+    # As the namespace controller would.
+    bench.kubectl("delete", "pvc/orders-data", "service/orders", "--wait=false")
+    assert bench.until_condition("Reconciling", "NamespaceTerminating")["phase"] == "Stable"
+    remove_claim(bench)
+    bench.kubectl("delete", "configmap", "orders-identity")
+    bench.full_pass()
+    bench.until_condition("Reconciling", "NamespaceTerminating")
+    about_it = f"{bench.kubectl.namespace}/orders: (\\w+)"
+    assert re.findall(about_it, operator.log.read_text()) == ["Serving"]
+
+
 def test_growth_goes_to_the_claim_and_a_refusal_of_it_is_shown(bench):
     name = bench.kubectl.namespace
     storage_class = plain("StorageClass", name, provisioner="example.com/none")
@@ -283,6 +338,17 @@ def test_an_existing_claim_is_awaited_and_used_as_it_is(bench):
     volumes = bench.kubectl.get("pod", "orders-0")["spec"]["volumes"]
     assert {"name": "claim", "persistentVolumeClaim": {"claimName": "old"}} in volumes
     assert bench.kubectl.get("pvc", "old") == before
+
+
+def test_a_claim_is_not_given_to_a_second_store_until_the_first_has_gone(bench):
+    bench.kubectl.apply(store("first", deletionProtection=False))
+    bench.until("the first store", lambda: bench.kubectl.get("statefulset", "first"))
+    bench.apply(storage={"existingClaim": "first-data"})
+    assert "volume of first" in bench.until_condition("Stalled", "ClaimInUse")["Stalled"]["message"]
+    assert bench.children() == {}
+
+    bench.kubectl("delete", "kiwistore/first", "statefulset/first")
+    bench.until_condition("Reconciling", "WaitingForPod")
 
 
 def test_a_users_password_is_cleaned_and_a_bad_one_reaches_neither_pod_nor_log(bench, operator):

@@ -1,11 +1,13 @@
 """One pass: look, write what differs, tell the sidecar, and report.
 
-Every step can be repeated, and every write names the version or the epoch that it was based on, so
-a pass can be cut short anywhere and two operators may overlap.
+Every step can be repeated. Every write names the version or the epoch that it was based on, and is
+made only once the API server has confirmed the spec. So a pass can be cut short anywhere, and two
+operators may overlap.
 """
 
 import contextlib
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -21,7 +23,7 @@ from kiwi_operator.kube.cache import Key, key_of
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.queue import Pace
 from kiwi_operator.reasons import Problem, Wait
-from kiwi_operator.reconcile import events, intent
+from kiwi_operator.reconcile import events, intent, pod_state
 from kiwi_operator.reconcile.children import Children, noting_problems
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.reconcile.sidecar import Sidecar, Unreachable, control_url
@@ -60,7 +62,11 @@ class Reconciler:
             spec = _read_spec(store)
         if spec:
             blueprint = Blueprint(names, store["metadata"]["uid"], spec, self.defaults)
-            await _Pass(Children(self.cluster, blueprint, facts), spec, facts).run(self.session)
+            await _Pass(self.cluster.acting_for(store), blueprint, facts).run(self.session)
+        if facts.problems and await self._is_being_deleted(names.namespace):
+            # Its objects go in no particular order, and none can be made again.
+            message = "The namespace is being deleted, and the store with it."
+            facts.problems, facts.waits = [], [Note(Wait.NAMESPACE_TERMINATING, message)]
 
         previous = Status()
         with contextlib.suppress(ValidationError):  # another release's status is simply replaced
@@ -76,17 +82,30 @@ class Reconciler:
                 await self.cluster.api.create(kinds.EVENT, event.about(store, now))
         return _pace(status, facts)
 
+    async def _is_being_deleted(self, namespace: str) -> bool:
+        found = await self.cluster.api.get(kinds.NAMESPACE, None, namespace)
+        return found is None or "deletionTimestamp" in found["metadata"]
+
 
 class _Pass:
-    def __init__(self, children: Children, spec: Spec, facts: Facts) -> None:
-        self._children = children
-        self._spec = spec
+    def __init__(self, cluster: Cluster, blueprint: Blueprint, facts: Facts) -> None:
+        self._cluster = cluster
+        self._children = Children(cluster, blueprint, facts)
+        self._spec = blueprint.spec
         self._facts = facts
 
     async def run(self, session: aiohttp.ClientSession) -> None:
         spec, facts = self._spec, self._facts
+        may_write = await self._children.survey() and not spec.paused
+        url = control_url(facts.pod) if facts.pod else None
+        sidecar = Sidecar(session, url, self._children.token) if url else None
+        if sidecar:
+            # First, since a reshard in progress holds some edits back.
+            with _noting_silence(sidecar, facts):
+                facts.report = await sidecar.report()
+
         declaration = request = None
-        if await self._children.survey() and not spec.paused:
+        if may_write:
             with noting_problems(facts):
                 declaration, request = (
                     intent.declaration_of(spec, facts.store_id),
@@ -94,12 +113,9 @@ class _Pass:
                 )
             await self._children.converge(declaration)
 
-        url = control_url(facts.pod) if facts.pod else None
-        if url is None:
+        if sidecar is None or (report := facts.report) is None:
             return
-        sidecar = Sidecar(session, url, self._children.token)
-        try:
-            report = facts.report = await sidecar.report()
+        with _noting_silence(sidecar, facts):
             is_declared = False
             with noting_problems(facts):
                 if declaration:
@@ -109,9 +125,6 @@ class _Pass:
                 # An abort goes through whatever else is wrong with the spec.
                 if is_declared or (spec.reshard is None and not spec.paused):
                     await self._submit(sidecar, request, report)
-        except Unreachable as error:
-            message = f"The sidecar at {url.raw_authority} {error}."
-            facts.waits.append(Note(Wait.SIDECAR_UNREACHABLE, message))
 
     async def _declare(self, sidecar: Sidecar, declaration: Declaration, report: Report) -> Report:
         facts = self._facts
@@ -122,6 +135,7 @@ class _Pass:
             await self._children.mount(declaration)
         # An equal one may have come from the mounted file, which may not create a store.
         if report.declaration != declaration or declaration.store_id is None:
+            await self._cluster.confirm_spec()
             report = facts.report = await sidecar.declare(declaration)
         if report.declaration != declaration:
             self._wait_for_sidecar()
@@ -133,6 +147,9 @@ class _Pass:
         if report.store_id != self._facts.store_id:
             return
         if wanted := intent.next_intent(request, report):
+            if wanted.request and pod_state.wait(self._facts.stateful_set, self._facts.pod):
+                return  # the pod is about to be replaced, so its successor is asked
+            await self._cluster.confirm_spec()
             report = self._facts.report = await _submit_unless_stale(sidecar, wanted)
             if intent.next_intent(request, report):
                 self._wait_for_sidecar()
@@ -140,6 +157,15 @@ class _Pass:
     def _wait_for_sidecar(self) -> None:
         message = "The sidecar has yet to take up the spec."
         self._facts.waits.append(Note(Wait.SUBMITTING_SPEC, message))
+
+
+@contextlib.contextmanager
+def _noting_silence(sidecar: Sidecar, facts: Facts) -> Iterator[None]:
+    try:
+        yield
+    except Unreachable as error:
+        message = f"The sidecar at {sidecar.url.raw_authority} {error}."
+        facts.waits.append(Note(Wait.SIDECAR_UNREACHABLE, message))
 
 
 async def _submit_unless_stale(sidecar: Sidecar, wanted: Intent) -> Report:
