@@ -49,7 +49,7 @@ class Backend(asyncio.Protocol):
 
     def send(self, request: Request, part: int, words: list[bytes]) -> None:
         self.request, self._part = request, part
-        self._transport.write(resp.pack(words))
+        self.pool.pacer.send(self._transport, resp.pack(words))
 
     def data_received(self, data: bytes) -> None:
         self.pool.host.count_bytes(len(data))
@@ -62,6 +62,7 @@ class Backend(asyncio.Protocol):
             return
         if request is not None:
             self.request = None
+            self.pool.pacer.settle()
             self.pool.free(self)
             self.pool.host.take_reply(request, self._part, reply)
         elif resp.is_error(reply):
@@ -103,4 +104,5 @@ class Backend(asyncio.Protocol):
         request, self.request = self.request, None
         self.pool.forget(self)
         if request is not None:
+            self.pool.pacer.settle()
             self.pool.host.take_reply(request, self._part, None)

@@ -85,7 +85,7 @@ class Dispatcher:
     def in_flight(self, instances: Iterable[int] | None = None) -> int:
         pools = [*filter(None, self.pools), *self._retired]
         chosen = {pool.instance for pool in pools} if instances is None else set(instances)
-        return sum(pool.in_flight for pool in pools if pool.instance in chosen)
+        return sum(pool.pacer.owed for pool in pools if pool.instance in chosen)
 
     def watch(self, elapsed_seconds: float) -> None:
         """Call it often: it ends the waits that are too long, or whose clients have left."""

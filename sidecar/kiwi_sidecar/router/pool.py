@@ -7,6 +7,7 @@ from typing import Protocol
 
 from kiwi_sidecar.router.backend import Backend
 from kiwi_sidecar.router.messages import Engine
+from kiwi_sidecar.router.pacing import Pacer
 from kiwi_sidecar.router.request import Request
 
 _ENGINE_HOST = "127.0.0.1"
@@ -35,6 +36,7 @@ class Pool:
         self.engine = engine
         self.capacity = 0
         self.is_down = False
+        self.pacer = Pacer()
         self.backends: set[Backend] = set()
         self.idle: dict[int, list[Backend]] = {2: [], 3: []}
         self._queues: dict[int, deque[Request]] = {2: deque(), 3: deque()}
@@ -43,10 +45,6 @@ class Pool:
         self._retry: asyncio.TimerHandle | None = None
         self._silent_seconds = 0.0
         self._is_retired = False
-
-    @property
-    def in_flight(self) -> int:
-        return sum(backend.request is not None for backend in self.backends)
 
     def enqueue(self, request: Request) -> None:
         """For when no connection is idle. The host is given one later."""

@@ -1,18 +1,19 @@
 """Replies on the wire. They stay bytes unless several have to become one."""
 
-from collections.abc import Iterable
-from typing import Any, cast
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import hiredis
 
 OK = b"+OK\r\n"
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
+_pack_command: Callable[[Any], bytes] = hiredis.pack_command
 _STATUS, _INTEGER, _BULK = b"+:$"
 
 
 def pack(words: Iterable[bytes]) -> bytes:
     """An array of strings: a request, or a reply that lists keys."""
-    return cast(bytes, hiredis.pack_command(cast(Any, tuple(words))))
+    return _pack_command(tuple(words))
 
 
 def error(text: str | bytes) -> bytes:
