@@ -53,8 +53,8 @@ def reasons(report):
     return [warning.reason for warning in report.warnings]
 
 
-def declaration(count, **fields):
-    return {"topology": {"db_instance_num": count}, **fields}
+def declaration(count, routing="Kiwi", **fields):
+    return {"topology": {"db_instance_num": count, "routing": routing}, **fields}
 
 
 class Pod:
@@ -66,6 +66,7 @@ class Pod:
         self.address = (HOST, free_port())
         self.api_port = free_port()
         self.env = dict(os.environ)
+        self.routing = "Kiwi"
         self.sidecar = self.launcher = None
         self.claim.mkdir()
         self.run.path.mkdir()
@@ -116,6 +117,7 @@ class Pod:
     def start_with_store(self, store, *options, **fields):
         """Starts on a copy of a store of 3 instances, with no operator."""
         shutil.copytree(store, self.volume)
+        self.routing = read_state(self.volume).topology.routing
         self.start(self.declaration(**fields), *options)
 
     def start_launcher(self):
@@ -148,9 +150,10 @@ class Pod:
             self.sidecar.wait()
             for process in descendants:
                 kill(process.pid)
+        self.run.kill_router()  # no descendant once the control process that started it has died
 
     def declaration(self, count=3, **fields):
-        return declaration(count, store_id=self.store_id) | fields
+        return declaration(count, self.routing, store_id=self.store_id) | fields
 
     def call(self, method, path, body=None, token=TOKEN):
         request = urllib.request.Request(

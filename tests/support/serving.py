@@ -6,6 +6,10 @@ with serving(volume, instances=3) as service:
     service.kill_sidecar()  # the engine goes on serving
     service.start()  # takes it over
 
+with serving(volume, instances=4, routing="Redis") as service:
+    service.kill_engine(2)  # that of one instance; with no number, all
+    service.kill_router()
+
 `Service(...)` as a context manager starts nothing, and still cleans up.
 """
 
@@ -22,7 +26,9 @@ from pathlib import Path
 import psutil
 
 from kiwi_sandbox.engine import find_engine
+from kiwi_sidecar.router.control import RouterControl
 from kiwi_sidecar.service.client import ControlClient, SidecarAway
+from kiwi_sidecar.service.router_process import control_name
 from tests.support.engines import HOST, START_SECONDS, free_port
 from tests.support.volumes import KIWI_STORE, kiwi_store_json
 
@@ -76,18 +82,43 @@ class RunDirectory:
         return int((self.path / "starts").read_text().split()[-1])
 
     @property
-    def engine_pid(self):
-        """That of the store's engine, not of a rehearsal. None if there is none."""
+    def engine_pids(self):
+        """By instance, or {0: pid} under Kiwi routing. Only the store's, not a rehearsal's."""
+        pids = {}
         for launch in self.path.glob("launch-*"):
             with contextlib.suppress(FileNotFoundError, ValueError, psutil.NoSuchProcess):
-                if json.loads((launch / "terms.json").read_text())["store_id"]:
-                    process = psutil.Process(int((launch / "pid").read_text()))
-                    if is_running(process) and self._is_ours(process):
-                        return process.pid
-        return None
+                terms = json.loads((launch / "terms.json").read_text())
+                process = psutil.Process(int((launch / "pid").read_text()))
+                if terms["store_id"] and is_running(process) and self._is_ours(process):
+                    pids[int(Path(terms["data_dir"]).name.partition("-")[2] or 0)] = process.pid
+        return dict(sorted(pids.items()))
+
+    @property
+    def engine_pid(self):
+        """That of the first engine. None if there is none."""
+        return next(iter(self.engine_pids.values()), None)
+
+    @property
+    def router(self):
+        return RouterControl(control_name(self.path))
+
+    @property
+    def router_pid(self):
+        status = self.router.status()
+        return status and status.pid
+
+    def kill_router(self):
+        """Returns its process id, or None. Finds one that has no socket yet, too."""
+        mark, killed = f"--control={control_name(self.path)}", None
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if mark in process.cmdline():
+                    kill(killed := process.pid)
+        return killed
 
     def kill_all(self):
         """Each launcher leads a process group, which holds its engines."""
+        self.kill_router()
         with contextlib.suppress(FileNotFoundError):
             groups = {int(pid) for pid in (self.path / "starts").read_text().split()[1::2]}
             for process in psutil.process_iter():
@@ -103,10 +134,20 @@ class Service:
     """Change an attribute before `start` to run the next sidecar with it."""
 
     def __init__(
-        self, volume, instances, *, engine=None, password=None, settings=None, env=None, options=()
+        self,
+        volume,
+        instances,
+        *,
+        routing="Kiwi",
+        engine=None,
+        password=None,
+        settings=None,
+        env=None,
+        options=(),
     ):
         self.volume = Path(volume)
         self.instances = instances
+        self.routing = routing
         self.engine = engine or find_engine().path
         self.password = password
         self.settings = settings or {}
@@ -149,10 +190,28 @@ class Service:
     def engine_pid(self):
         return self.run_directory.engine_pid
 
+    @property
+    def engine_pids(self):
+        return self.run_directory.engine_pids
+
+    @property
+    def router_pid(self):
+        return self.run_directory.router_pid
+
+    def router_status(self):
+        return self.run_directory.router.status()
+
     def start(self, *, wait=True):
         """With `wait`, returns once the engine serves, or raises `SidecarExited`."""
         command = [*KIWI_STORE, "run", self.volume, "--engine", self.engine, *self.options]
-        command += ["--instances", self.instances, "--port", self.address[1]]
+        command += [
+            "--instances",
+            self.instances,
+            "--routing",
+            self.routing,
+            "--port",
+            self.address[1],
+        ]
         for key, value in self.settings.items():
             command += ["--config", f"{key}={value}"]
         if self.password is not None:
@@ -209,16 +268,20 @@ class Service:
     def kill_launcher(self):
         kill(self.launcher_pid)
 
-    def kill_engine(self):
-        """Returns its process id, or None if no engine was running."""
-        if pid := self.engine_pid:
+    def kill_engine(self, instance=None):
+        """Kills one instance's engine, or all. Returns the first process id, or None."""
+        pids = [pid for number, pid in self.engine_pids.items() if instance in (None, number)]
+        for pid in pids:
             kill(pid)
-        return pid
+        return next(iter(pids), None)
+
+    def kill_router(self):
+        return self.run_directory.kill_router()
 
 
 @contextlib.contextmanager
 def serving(volume, instances, **options):
-    """Takes the options of `Service`: engine (a path), password, settings, env and options."""
+    """Takes the options of `Service`, whose `engine` is a path."""
     with Service(volume, instances, **options) as service:
         service.start()
         yield service

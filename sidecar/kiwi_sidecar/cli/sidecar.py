@@ -17,9 +17,9 @@ _DIRECTORY = click.Path(path_type=Path, exists=True, file_okay=False, resolve_pa
 @click.option("--run-dir", type=_DIRECTORY, required=True, help="Shared with the launcher.")
 @click.option("--declaration", type=_MOUNTED_FILE, required=True, help="What the store should be.")
 @click.option("--token-file", type=_MOUNTED_FILE, required=True, help="The API's bearer token.")
-@click.option("--password-file", type=_MOUNTED_FILE, required=True, help="The engine's password.")
-@click.option("--bind", type=ip_address, required=True, help="The API's and the engine's address.")
-@click.option("--port", type=options.PORT, default=ENGINE_PORT, help="The engine's port.")
+@click.option("--password-file", type=_MOUNTED_FILE, required=True, help="The store's password.")
+@click.option("--bind", type=ip_address, required=True, help="The API's and the store's address.")
+@click.option("--port", type=options.PORT, default=ENGINE_PORT, help="The store's port.")
 @click.option("--api-port", type=options.PORT, default=API_PORT, help="The API's port.")
 @options.start_timeout_option
 def command(
@@ -34,7 +34,7 @@ def command(
     start_timeout: float,
 ) -> None:
     """Supervise the store of a pod."""
-    fork_and_keep_restarting()
+    fork_and_keep_restarting(last_step=lambda: _stop_router(run_dir))
     from kiwi_sidecar.service.pod import serve_pod  # the waiting parent stays small
 
     serve_pod(
@@ -48,3 +48,10 @@ def command(
         api_port=api_port,
         start_timeout_seconds=start_timeout,
     )
+
+
+def _stop_router(run_dir: Path) -> None:
+    from kiwi_sidecar.router.control import RouterControl
+    from kiwi_sidecar.service.router_process import control_name
+
+    RouterControl(control_name(run_dir)).stop()

@@ -5,6 +5,7 @@ quoting. A misread `requirepass` leaves the store open and a misread `data-dir` 
 """
 
 import difflib
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
@@ -40,14 +41,19 @@ def _one_of(*words: str) -> Setting:
     )
 
 
-def _is_memory(text: str) -> bool:
+def _memory_bytes(text: str) -> int | None:
     match = _MEMORY.fullmatch(text)
     if match is None:
-        return False
-    power = ("", "K", "M", "G", "T").index(match[2].upper())
-    return int(match[1]) << (10 * power) <= _MAX_INT64
+        return None
+    size = int(match[1]) << (10 * ("", "K", "M", "G", "T").index(match[2].upper()))
+    return size if size <= _MAX_INT64 else None
 
 
+def _is_memory(text: str) -> bool:
+    return _memory_bytes(text) is not None
+
+
+_FALSE = ("no", "false", "off", "0")
 _BOOLEAN = _one_of("yes", "no", "true", "false", "on", "off", "1", "0")
 _LARGE = _number(0, _MAX_INT64)
 _FILE_BYTES = _number(64 * 1024, 64 * 1024**3)
@@ -115,6 +121,27 @@ def check_settings(settings: Mapping[str, str]) -> None:
                 found=_quote(value),
                 next_step=f"Correct or remove {key}.",
             )
+
+
+def share_out(settings: Mapping[str, str], engine_count: int) -> dict[str, str]:
+    """One engine's part, so that together they use about what a single one would."""
+    shared = dict(settings)
+    if engine_count == 1:
+        return shared
+    cpus = len(os.sched_getaffinity(0))
+    defaults_and_floors = {
+        "runtime-network-threads": (min(cpus, 4), 1),
+        "runtime-storage-threads": (min(max(cpus, 2), 8), 2),
+        "rocksdb-max-background-jobs": (4, 2),  # a flush must not wait for a compaction
+    }
+    for key, (default, floor) in defaults_and_floors.items():
+        whole = int(settings.get(key, default))
+        shared[key] = str(max(-(-whole // engine_count), min(floor, whole)))
+    # A cache that is not shared is each instance's own already.
+    if settings.get("share-block-cache", "yes").lower() not in _FALSE:
+        whole = _memory_bytes(settings.get("memory", "1GB")) or 0
+        shared["memory"] = str(-(-whole // engine_count))
+    return shared
 
 
 def parse_password(content: bytes) -> str:

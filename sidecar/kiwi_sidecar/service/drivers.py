@@ -18,6 +18,7 @@ from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.store import Store
 
 _PATIENCE_SECONDS = 15  # a pod's control process is back within this after a crash
+_RETRIED = (ServiceReason.ENGINE_FAILED, ServiceReason.ROUTER_FAILED)
 
 
 class Driver(Protocol):
@@ -72,8 +73,8 @@ class _Online:
     @_patiently
     def report(self) -> Report:
         report = self._client.report()
-        # A reshard outlives an engine that fails, but not a volume that the gate refuses.
-        if report.refusal and report.refusal.reason != ServiceReason.ENGINE_FAILED:
+        # A reshard outlives a process that fails, but not a volume that the gate refuses.
+        if report.refusal and report.refusal.reason not in _RETRIED:
             raise Refusal(**report.refusal.model_dump())
         if report.epoch is None:
             raise SidecarAway

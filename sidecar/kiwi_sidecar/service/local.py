@@ -8,8 +8,9 @@ from kiwi_sidecar.protocol import Declaration, Report
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.service import api, control_socket, process
 from kiwi_sidecar.service.declarations import Declared
-from kiwi_sidecar.service.engine import LAUNCHER_ABSENT
 from kiwi_sidecar.service.local_launcher import running_launcher
+from kiwi_sidecar.service.router_process import SupervisedRouter
+from kiwi_sidecar.service.startup import LAUNCHER_ABSENT
 from kiwi_sidecar.service.supervisor import Supervisor
 from kiwi_sidecar.service.terms import Site
 from kiwi_sidecar.topology.model import Topology
@@ -29,7 +30,7 @@ def serve_locally(
     start_timeout_seconds: float,
     announce: Callable[[Report], None],
 ) -> None:
-    """Calls `announce` when the engine first serves."""
+    """Calls `announce` when the store first serves."""
     process.start_logging()
     store_id = read_state(volume).store_id
     declared = Declared(Declaration(topology=topology, store_id=store_id, config=dict(settings)))
@@ -37,6 +38,7 @@ def serve_locally(
         supervisor = Supervisor(
             Site(volume, ADDRESS, port, lambda: password),
             launcher,
+            SupervisedRouter(launcher.run_dir, log_path=launcher.run_dir / "router.log"),
             lambda: declared,
             start_timeout_seconds=start_timeout_seconds,
         )
@@ -48,25 +50,25 @@ def serve_locally(
 
 
 def _supervise(supervisor: Supervisor, announce: Callable[[Report], None]) -> None:
-    engine, has_served = supervisor.engine, False
-    engine.take_over()
+    fleet, has_served = supervisor.fleet, False
+    fleet.take_over()
     try:
         while not supervisor.closing.is_set():
             # A reshard whose new generation does not start needs the time to go back.
             may_go_back = not has_served and supervisor.report().reshard is not None
             supervisor.step()
-            if (refusal := supervisor.verdict.refusal) and not (has_served and engine.terms):
+            if (refusal := supervisor.verdict.refusal) and not (has_served and fleet.running):
                 raise Refusal(**refusal.model_dump())
             if has_served:
                 continue
             report = supervisor.report()
-            if engine.failure and not (may_go_back or report.reshard):
-                raise engine.failure
-            if engine.misses_launcher:
+            if fleet.failure and not (may_go_back or report.reshard):
+                raise fleet.failure
+            if fleet.misses_launcher:
                 raise Refusal(**LAUNCHER_ABSENT.model_dump())
             if report.serving and report.phase:
                 has_served = True
                 announce(report)
     finally:
-        # An engine that an earlier run left serving is not stopped by a mistyped command.
-        supervisor.end_session(stop_engine=supervisor.closing.is_set() or engine.is_starting)
+        # A store that an earlier run left serving is not stopped by a mistyped command.
+        supervisor.end_session(stop_serving=supervisor.closing.is_set() or not fleet.is_reachable)

@@ -15,31 +15,50 @@ from uuid import UUID
 
 from pydantic import Field, ValidationError
 
-from kiwi_sidecar.kiwi.settings import render_config
+from kiwi_sidecar.kiwi.settings import render_config, share_out
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.topology.model import Frozen
 
-POLL_SECONDS = 0.001  # clients wait for this twice in a switch
+_POLL_SECONDS = 0.001  # clients wait for this twice in a switch
+_ENGINES_FOR_EACH_POLL = 4  # many are watched at once, and need the processors themselves
 _RESEND_SECONDS = 0.1
 # Kiwi flushes nothing when it stops, so killing it loses no more than waiting would.
 _KILL_AFTER_SECONDS = 2
 _STUCK_AFTER_SECONDS = 30
 
 
-class Terms(Frozen):
+class Endpoint(Frozen):
+    address: str
+    port: int
+    password: str | None = Field(repr=False)
+
+    @property
+    def place(self) -> str:
+        return f"{self.address}:{self.port}"
+
+
+class Terms(Endpoint):
     """All that an engine process is started with."""
 
     store_id: UUID | None  # None for a rehearsal
     data_dir: Path
     db_instance_num: int
-    address: str
-    port: int
-    password: str | None = Field(repr=False)
-    settings: dict[str, str]
+    settings: dict[str, str]  # the whole store's
+    is_routed: bool = False
+    engine_count: int = 1  # of those that share what the settings grant
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(address=self.address, port=self.port, password=self.password)
 
     def config(self) -> str:
-        return render_config(**self.model_dump(exclude={"store_id"}))
+        return render_config(
+            **self.endpoint.model_dump(),
+            data_dir=self.data_dir,
+            db_instance_num=self.db_instance_num,
+            settings=share_out(self.settings, self.engine_count),
+        )
 
 
 class Launcher:
@@ -107,6 +126,7 @@ class Launch:
     def __init__(self, launcher: Launcher, directory: Path, terms: Terms) -> None:
         self.terms = terms
         self.ordered_at = time.monotonic()
+        self.poll_seconds = _POLL_SECONDS * max(1, terms.engine_count / _ENGINES_FOR_EACH_POLL)
         self._launcher = launcher
         self._directory = directory
         _, self._token, self._name = directory.name.split("-")
@@ -156,7 +176,7 @@ class Launch:
             if now >= resend_at:  # Kiwi misses a SIGINT while it starts
                 self.send("INT" if now - began < _KILL_AFTER_SECONDS else "KILL")
                 resend_at = now + _RESEND_SECONDS
-            time.sleep(POLL_SECONDS)
+            time.sleep(self.poll_seconds)
         self.discard()
 
     def discard(self) -> None:

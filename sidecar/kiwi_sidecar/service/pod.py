@@ -1,4 +1,7 @@
-"""The control process of a pod. It never stops the engine on its way out: the launcher does."""
+"""The control process of a pod.
+
+It stops nothing on its way out. The launcher stops the engines, and the restart loop the router.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -11,6 +14,7 @@ from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.service import api, control_socket, process
 from kiwi_sidecar.service.declarations import PodDeclarations
 from kiwi_sidecar.service.orders import Launcher
+from kiwi_sidecar.service.router_process import SupervisedRouter
 from kiwi_sidecar.service.supervisor import Supervisor
 from kiwi_sidecar.service.terms import Site
 
@@ -33,12 +37,13 @@ def serve_pod(
     supervisor = Supervisor(
         Site(volume, address, port, lambda: parse_password(password_file.read_bytes())),
         Launcher(run_dir),
+        SupervisedRouter(run_dir),
         declarations.current,
         start_timeout_seconds=start_timeout_seconds,
     )
 
     def supervise() -> None:
-        supervisor.engine.take_over()
+        supervisor.fleet.take_over()
         while not supervisor.closing.is_set():
             supervisor.step()
         supervisor.end_session()

@@ -1,19 +1,25 @@
-"""Asks an engine whether it serves. A Redis client library would double this process's memory."""
+"""Asks an engine or the router whether it serves.
+
+A Redis client library would double this process's memory.
+"""
 
 import errno
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
 
 import hiredis
 
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.service.orders import Terms
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.service.orders import Endpoint
 from kiwi_sidecar.service.reasons import ServiceReason
 
 TIMEOUT_SECONDS = 2
 _PROBE_KEY = b"kiwi-store:probe"
+_PULSE_SECONDS = 1
+_MISSES_ALLOWED = 2
 
 
 class WrongAnswer(Exception):
@@ -40,49 +46,91 @@ class Connection:
 
 
 @contextmanager
-def logged_in(terms: Terms, timeout_seconds: float = TIMEOUT_SECONDS) -> Iterator[Connection]:
-    address = ip_address(terms.address)
-    host = {4: "127.0.0.1", 6: "::1"}[address.version] if address.is_unspecified else terms.address
-    with socket.create_connection((host, terms.port), timeout_seconds) as stream:
+def logged_in(endpoint: Endpoint, timeout_seconds: float = TIMEOUT_SECONDS) -> Iterator[Connection]:
+    address = ip_address(endpoint.address)
+    host = (
+        {4: "127.0.0.1", 6: "::1"}[address.version] if address.is_unspecified else endpoint.address
+    )
+    with socket.create_connection((host, endpoint.port), timeout_seconds) as stream:
         # Linux can give a client the very port that it dials, which would keep Kiwi from binding.
         if stream.getsockname() == stream.getpeername():
             stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1\0\0\0\0\0\0\0")
             raise ConnectionRefusedError
         connection = Connection(stream)
-        if terms.password is not None:
+        if endpoint.password is not None:
             if not _is_error(connection.call(b"GET", _PROBE_KEY), "NOAUTH"):
                 raise WrongAnswer("answers without the password")
-            if _is_error(connection.call(b"AUTH", terms.password.encode())):
+            if _is_error(connection.call(b"AUTH", endpoint.password.encode())):
                 raise WrongAnswer("rejects its own password")
         yield connection
 
 
-def read_once(terms: Terms) -> None:
+def read_once(endpoint: Endpoint) -> None:
     """Raises `OSError` or `WrongAnswer`. PING would prove nothing: it never reaches storage."""
-    with logged_in(terms) as connection:
+    with logged_in(endpoint) as connection:
         reply = connection.call(b"GET", _PROBE_KEY)
     if _is_error(reply) and "WRONGTYPE" not in str(reply):
         raise WrongAnswer(f"answers GET with {str(reply)!r}")
 
 
-def free_port(address: str) -> int:
-    with socket.create_server((address, 0)) as listener:
+class Pulse:
+    """A read every second."""
+
+    def __init__(self, endpoint: Endpoint, *, has_answered: bool = True) -> None:
+        self.endpoint = endpoint
+        self.has_answered = has_answered
+        self.loss: Exception | None = None  # the latest, after too many in a row
+        self._misses = 0
+        self._due_at = time.monotonic() + _PULSE_SECONDS if has_answered else 0
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due_at
+
+    def take(self) -> None:
+        self._due_at = time.monotonic() + _PULSE_SECONDS
+        try:
+            read_once(self.endpoint)
+        except (OSError, WrongAnswer) as error:
+            self._misses += 1
+            self.loss = error if self._misses > _MISSES_ALLOWED else None
+        else:
+            self._misses, self.loss, self.has_answered = 0, None, True
+
+    def silence(self, reason: ServiceReason, next_step: str) -> Finding | None:
+        if (loss := self.loss) is None:
+            return None
+        return Finding(
+            reason=reason,
+            expected=f"an answer to a read within {TIMEOUT_SECONDS} s",
+            found=f"{_MISSES_ALLOWED + 1} failures in a row ({loss})",
+            next_step=next_step,
+        )
+
+
+def reserve_port(address: str) -> int:
+    """Leaves it in TIME_WAIT, so that for a minute only a server that names it can have it."""
+    with (
+        socket.create_server((address, 0)) as listener,
+        socket.create_connection(listener.getsockname()),
+    ):
+        listener.accept()[0].close()
         return int(listener.getsockname()[1])
 
 
-def check_port_is_free(terms: Terms) -> None:
+def check_port_is_free(endpoint: Endpoint) -> None:
     """Kiwi outlives a failed bind, and the port's owner might answer in its place."""
-    family = socket.AF_INET6 if ip_address(terms.address).version == 6 else socket.AF_INET
+    family = socket.AF_INET6 if ip_address(endpoint.address).version == 6 else socket.AF_INET
     with socket.socket(family) as trial:
         trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            trial.bind((terms.address, terms.port))
+            trial.bind((endpoint.address, endpoint.port))
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise
             raise Refusal(
                 ServiceReason.PORT_IN_USE,
-                expected=f"port {terms.port} of {terms.address} to be free for the engine",
+                expected=f"port {endpoint.port} of {endpoint.address} to be free for the store",
                 found="another process on it",
                 next_step="Stop that process, or choose another port.",
             ) from None

@@ -21,6 +21,8 @@ class ServiceReason(StrEnum):
     RESHARD_ABORTED = "ReshardAborted"
     RESTART_PENDING = "RestartPending"
     ROCKSDB_ERROR = "RocksDBError"
+    ROUTER_FAILED = "RouterFailed"
+    ROUTER_UNRESPONSIVE = "RouterUnresponsive"
     RUN_DIRECTORY_UNSAFE = "RunDirectoryUnsafe"
     SETTINGS_REJECTED = "SettingsRejected"
     SIDECAR_GONE = "SidecarGone"

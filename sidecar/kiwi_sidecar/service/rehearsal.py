@@ -1,15 +1,15 @@
 """Has the user's own Kiwi open a clone of a new generation, while the real one still serves."""
 
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.service import probe
+from kiwi_sidecar.service.charter import private_endpoint
 from kiwi_sidecar.service.orders import Terms
 from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.service.startup import EngineFailure, Starter
 
-_LOOPBACK = "127.0.0.1"
 _REPLY_SECONDS = 30
 # It shares the container's memory limit and processors with the engine that serves.
 _FRUGAL = {
@@ -22,19 +22,31 @@ _FRUGAL = {
 }
 
 
-def rehearsal_terms(data_dir: Path, db_instance_num: int, settings: Mapping[str, str]) -> Terms:
-    return Terms(
+def rehearse(
+    starter: Starter,
+    data_dir: Path,
+    db_instance_num: int,
+    settings: Mapping[str, str],
+    types: Mapping[bytes, str],
+) -> None:
+    terms = Terms(
+        **private_endpoint().model_dump(),
         store_id=None,
         data_dir=data_dir,
         db_instance_num=db_instance_num,
-        address=_LOOPBACK,
-        port=probe.free_port(_LOOPBACK),
-        password=secrets.token_hex(16),
         settings={**settings, **_FRUGAL},
     )
+    launch = starter.launcher.order(starter.await_launcher(), terms)
+    try:
+        starter.await_serving(launch)
+        _check_types(terms, types)
+    except EngineFailure as failure:
+        raise _failed(failure.finding.found) from None
+    finally:
+        launch.stop()
 
 
-def check_types(terms: Terms, types: Mapping[bytes, str]) -> None:
+def _check_types(terms: Terms, types: Mapping[bytes, str]) -> None:
     """Names no key: keys are the user's data, and a refusal reaches Events."""
     try:
         with probe.logged_in(terms, _REPLY_SECONDS) as connection:
@@ -42,12 +54,12 @@ def check_types(terms: Terms, types: Mapping[bytes, str]) -> None:
                 reply = connection.call(b"TYPE", key)
                 if reply != expected.encode():
                     found = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
-                    raise failed(f"one that answers TYPE with '{found}' for a {expected} key")
+                    raise _failed(f"one that answers TYPE with '{found}' for a {expected} key")
     except (OSError, probe.WrongAnswer) as error:
-        raise failed(f"one that stopped answering ({error})") from None
+        raise _failed(f"one that stopped answering ({error})") from None
 
 
-def failed(found: str) -> Refusal:
+def _failed(found: str) -> Refusal:
     return Refusal(
         ServiceReason.REHEARSAL_FAILED,
         expected="an engine that serves a clone of the new generation",

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from kiwi_sidecar.protocol import Report, report_of
 from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.service.declarations import Declared
-from kiwi_sidecar.service.engine import LAUNCHER_ABSENT, SupervisedEngine
+from kiwi_sidecar.service.fleet import Fleet
 from kiwi_sidecar.service.session import Session
+from kiwi_sidecar.service.startup import LAUNCHER_ABSENT
 from kiwi_sidecar.topology.state import Phase, StoreState
 
 
@@ -22,29 +23,29 @@ class Verdict:
 
 
 def report_of_service(
-    verdict: Verdict, session: Session | None, engine: SupervisedEngine, others: Iterable[Finding]
+    verdict: Verdict, session: Session | None, fleet: Fleet, others: Iterable[Finding]
 ) -> Report:
     if session:
         report = report_of(session.store.state, session.resharder.progress)
     else:
         report = report_of(verdict.state) if verdict.state else Report(phase=None)
-    # A refusal stops no engine, so while one runs it is only a warning about the next start.
-    objection, refusal = (verdict.refusal, None) if engine.terms else (None, verdict.refusal)
-    if refusal is None and (failure := engine.failure):
+    # A refusal stops no engine, so while all run it is only a warning about the next start.
+    objection, refusal = (verdict.refusal, None) if fleet.is_complete else (None, verdict.refusal)
+    if refusal is None and (failure := fleet.failure):
         refusal = failure.finding
     warnings = (
         objection,
         *report.warnings,
         *verdict.warnings,
         *others,
-        engine.silence,
+        *fleet.silences,
         session.sync_failure if session else None,
-        LAUNCHER_ABSENT if engine.misses_launcher else None,
+        LAUNCHER_ABSENT if fleet.misses_launcher else None,
     )
     return report.model_copy(
         update={
             "phase": Phase.REFUSED if refusal else report.phase,
-            "serving": engine.is_serving,
+            "serving": fleet.is_serving,
             "declaration": verdict.declared.declaration if verdict.declared else None,
             "refusal": refusal,
             "warnings": tuple(dict.fromkeys(filter(None, warnings))),

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 _FIRST_DELAY_SECONDS = 0.1
@@ -16,31 +17,35 @@ _STEADY_AFTER_SECONDS = 10
 _PR_SET_PDEATHSIG = 1
 
 
-def fork_and_keep_restarting() -> None:
-    """Returns in each new child. The parent exits once it has passed a stop signal on."""
+def fork_and_keep_restarting(*, last_step: Callable[[], None]) -> None:
+    """Returns in each new child. The parent passes a stop signal on, and ends with `last_step`."""
     parent, delay = os.getpid(), _FIRST_DELAY_SECONDS
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_STOP_SIGNALS, signal.SIGCHLD})
     while child := os.fork():
         began = time.monotonic()
-        status = _await_end(child)
+        if (status := _await_end(child)) is None:
+            break
         if time.monotonic() - began > _STEADY_AFTER_SECONDS:
             delay = _FIRST_DELAY_SECONDS
         print(f"The control process ended with status {status}. Restarting.", file=sys.stderr)
         if signal.sigtimedwait(_STOP_SIGNALS, delay):
-            sys.exit(0)
+            break
         delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
+    if child:
+        last_step()
+        sys.exit(0)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         sys.exit(1)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _await_end(child: int) -> int:
-    """Also reaps the orphans that a container's first process inherits."""
+def _await_end(child: int) -> int | None:
+    """None after a stop signal. Also reaps the orphans that a container's init inherits."""
     while signal.sigwait({*_STOP_SIGNALS, signal.SIGCHLD}) == signal.SIGCHLD:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == child:
                 return os.waitstatus_to_exitcode(ended[1])
     os.kill(child, signal.SIGTERM)
     os.waitpid(child, 0)
-    sys.exit(0)
+    return None

@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.resharder import Resharder
-from kiwi_sidecar.service.engine import SupervisedEngine
 from kiwi_sidecar.service.failures import as_refusals
+from kiwi_sidecar.service.fleet import Fleet
 from kiwi_sidecar.topology.state import StoreState
 from kiwi_sidecar.volume.records import sync_instances
 from kiwi_sidecar.volume.store import Store
@@ -20,13 +21,13 @@ _SYNC_EVERY_SECONDS = 1
 
 
 class Session:
-    def __init__(self, volume: Path, engine: SupervisedEngine) -> None:
+    def __init__(self, volume: Path, fleet: Fleet, engine: Engine) -> None:
         self._open = ExitStack()
         self._working = ExitStack()
         self.store = self._open.enter_context(Store.open(volume))
         self.resharder = Resharder(self.store, engine)
         self.sync_failure: Finding | None = None
-        self._engine = engine
+        self._fleet, self._engine = fleet, engine
         self._syncing = threading.Lock()
         self._ending = threading.Event()
 
@@ -38,7 +39,7 @@ class Session:
         self._working.enter_context(self.resharder)
 
     def end(self, last_step: Callable[[], None] = lambda: None) -> None:
-        """Never while holding the engine's turn: the reshard may be waiting for it."""
+        """Never while holding the fleet's turn: the reshard may be waiting for it."""
         with self._open:
             self._working.close()
             self._engine.release()
@@ -65,5 +66,5 @@ class Session:
 
     def _keep_syncing(self) -> None:
         while not self._ending.wait(_SYNC_EVERY_SECONDS):
-            if self._engine.terms and not self._engine.is_held:
+            if self._fleet.running and not self._fleet.is_held:
                 self.sync()

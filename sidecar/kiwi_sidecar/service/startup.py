@@ -1,14 +1,24 @@
 """Follows a launch until it serves, and says in the engine's own words why it does not."""
 
+import math
 import signal
 import threading
 import time
+from dataclasses import dataclass
 
-from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.reshard.journal import Interrupted
 from kiwi_sidecar.rocks.files import is_locked
 from kiwi_sidecar.service import probe
-from kiwi_sidecar.service.orders import POLL_SECONDS, Launch
+from kiwi_sidecar.service.orders import Launch, Launcher
 from kiwi_sidecar.service.reasons import ServiceReason
+
+LAUNCHER_ABSENT = Finding(
+    reason=ServiceReason.LAUNCHER_ABSENT,
+    expected="the launcher to run in Kiwi's container",
+    found="nothing that listens for orders",
+    next_step="Check that the container has started, and that its image has sh, mkfifo and sleep.",
+)
 
 # All that Kiwi does when it cannot bind or accept is to log this.
 _LISTENER_FAILED = "Redis server error"
@@ -41,20 +51,42 @@ def death_of(launch: Launch) -> EngineFailure:
     return EngineFailure(launch, f"exited with status {status}", was_killed=status == 0)
 
 
-def await_serving(
-    launch: Launch, *, timeout_seconds: float, patience_seconds: float, closing: threading.Event
-) -> bool:
-    """False if the launch is still starting when the caller's patience ends, or at `closing`."""
-    leave_at = time.monotonic() + patience_seconds
-    while not _serves(launch):
-        now = time.monotonic()
-        age = now - launch.ordered_at
-        if age > timeout_seconds:
-            raise EngineFailure(launch, f"did not answer within {timeout_seconds:g} s")
-        if now > leave_at or closing.is_set():
-            return False
-        time.sleep(POLL_SECONDS if age < _BRISK_SECONDS else 20 * POLL_SECONDS)
-    return True
+@dataclass(frozen=True)
+class Starter:
+    launcher: Launcher
+    timeout_seconds: float
+    closing: threading.Event
+
+    def await_launcher(self) -> str:
+        """Returns its token."""
+        give_up_at = time.monotonic() + self.timeout_seconds
+        while (token := self.launcher.token()) is None:
+            if self.closing.wait(0.02):
+                raise Interrupted
+            if time.monotonic() > give_up_at:
+                raise Refusal(**LAUNCHER_ABSENT.model_dump())
+        return token
+
+    def await_serving(self, launch: Launch) -> None:
+        launch.ordered_at = time.monotonic()  # one that runs already gets the whole time too
+        if not self.follow(launch, allowance=1, patience_seconds=math.inf):
+            raise Interrupted
+
+    def follow(self, launch: Launch, *, allowance: int, patience_seconds: float) -> bool:
+        """False if it is still starting when the caller's patience ends, or at `closing`.
+
+        It may take `allowance` times the timeout.
+        """
+        leave_at, limit = time.monotonic() + patience_seconds, self.timeout_seconds * allowance
+        while not _serves(launch):
+            now = time.monotonic()
+            age = now - launch.ordered_at
+            if age > limit:
+                raise EngineFailure(launch, f"did not answer within {limit:g} s")
+            if now > leave_at or self.closing.is_set():
+                return False
+            time.sleep(launch.poll_seconds + (0 if age < _BRISK_SECONDS else 0.02))
+        return True
 
 
 def _serves(launch: Launch) -> bool:

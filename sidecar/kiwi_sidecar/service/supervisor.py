@@ -2,27 +2,30 @@
 
 Each pass reads the declaration, judges the volume if that is due, and takes one step. No engine
 starts without a gate pass made for that start. What would be refused at a start is only a warning
-while an engine serves. A refused volume is left unlocked, and judged again until it is mended.
+while all engines serve. A refused volume is left unlocked, and judged again until it is mended.
 """
 
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.protocol import Declaration, Intent, Report
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.service.bootstrap import bootstrap, store_lost
+from kiwi_sidecar.service.charter import Charter, Choices, Roots, roots_of
 from kiwi_sidecar.service.declarations import Declared
-from kiwi_sidecar.service.engine import SupervisedEngine
 from kiwi_sidecar.service.failures import as_refusals
-from kiwi_sidecar.service.orders import Launcher, Terms
-from kiwi_sidecar.service.probe import check_port_is_free
+from kiwi_sidecar.service.fleet import Fleet
+from kiwi_sidecar.service.orders import Launcher
 from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.service.reports import Verdict, report_of_service
+from kiwi_sidecar.service.router_process import SupervisedRouter
 from kiwi_sidecar.service.session import Session
-from kiwi_sidecar.service.terms import Site, choose_terms
+from kiwi_sidecar.service.startup import Starter
+from kiwi_sidecar.service.switchover import Switchover
+from kiwi_sidecar.service.terms import Site, choose
 from kiwi_sidecar.topology.state import StoreState
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.reasons import VolumeReason
@@ -31,6 +34,7 @@ from kiwi_sidecar.volume.store import read_state
 log = logging.getLogger(__name__)
 
 _PASS_SECONDS = 0.1
+_BRISK_PASS_SECONDS = 0.01
 _REJUDGE_SECONDS = 1
 _REJUDGE_COST_FACTOR = 20  # a slow judgement, such as a failed adoption, is made less often
 _LONGEST_REJUDGE_SECONDS = 60
@@ -41,17 +45,13 @@ class Supervisor:
         self,
         site: Site,
         launcher: Launcher,
+        router: SupervisedRouter,
         read_declaration: Callable[[], Declared],
         *,
         start_timeout_seconds: float,
     ) -> None:
         self.closing = threading.Event()
-        self.engine = SupervisedEngine(
-            launcher,
-            admit=self._admit_switch,
-            start_timeout_seconds=start_timeout_seconds,
-            closing=self.closing,
-        )
+        self.fleet = Fleet(Starter(launcher, start_timeout_seconds, self.closing), router)
         self.verdict = Verdict()
         self._site = site
         self._read_declaration = read_declaration
@@ -59,11 +59,12 @@ class Supervisor:
         self._session_lock = threading.Lock()  # a request must not meet a store that is closing
         self._accepted: Declaration | None = None  # the latest that passed the gate
         self._state: StoreState | None = None  # as last read, for the report of a refusal
-        self._attempted: object = None  # what the engine's failures so far are about
+        self._attempted: object = None  # what the engines' failures so far are about
         self._judged: object = None
         self._rejudge_at = 0.0
         self._synced_stops = 0
-        self._terms_warnings: list[Finding] = []
+        self._choices: Choices | None = None  # the latest made under an accepted declaration
+        self._choice_warnings: list[Finding] = []
         self._wake = threading.Event()
 
     # From any thread.
@@ -76,7 +77,7 @@ class Supervisor:
         self.wake()
 
     def report(self) -> Report:
-        return report_of_service(self.verdict, self._session, self.engine, self._terms_warnings)
+        return report_of_service(self.verdict, self._session, self.fleet, self._choice_warnings)
 
     def intend(self, intent: Intent) -> None:
         with self._session_lock:
@@ -99,24 +100,43 @@ class Supervisor:
         with self._session_lock:
             self._open_session().resharder.abort()
 
+    # From a reshard's thread, which has the turn: `switchover.Authority`. These go by the accepted
+    # declaration, so that a bad edit cannot strand a switch.
+
+    def roots(self) -> Roots:
+        assert self._session
+        return roots_of(self._site.volume, self._session.store.state.layout)
+
+    def charter_for_switch(self) -> Charter | None:
+        assert self._session and self._accepted
+        return None if self._is_stopped() else self._charter(self._accepted)
+
+    def admit_switch(self, instances: Collection[int]) -> None:
+        assert self._session and self._accepted
+        self._pass_gate(self._accepted, self._session.store.state, starting=instances)
+        self._fence()
+
     # From the one thread that supervises.
 
     def step(self) -> None:
         """One pass, and the wait for the next."""
         self._wake.clear()
-        self.engine.watch()
-        with self.engine.turn:
-            keeps_session = self.engine.is_held or self._act()
+        self.fleet.watch()
+        keeps_session = True
+        with self.fleet.turn:
+            if not self.fleet.is_held:
+                keeps_session = self._act()
+                self._tend_router()
         if not keeps_session:
             self.end_session()
-        if not self.engine.is_starting:  # or else `watch` does the waiting
-            self._wake.wait(_PASS_SECONDS)
+        if not self.fleet.is_starting:  # or else `watch` does the waiting
+            self._wake.wait(_BRISK_PASS_SECONDS if self.fleet.router.is_starting else _PASS_SECONDS)
 
-    def end_session(self, *, stop_engine: bool = False) -> None:
+    def end_session(self, *, stop_serving: bool = False) -> None:
         def stop() -> None:
-            if stop_engine:
-                with self.engine.turn:
-                    self.engine.halt()
+            if stop_serving:
+                with self.fleet.turn:
+                    self.fleet.halt_all()
                     self._sync_after_stop()
 
         with self._session_lock:
@@ -124,7 +144,7 @@ class Supervisor:
                 self._session.end(stop)
             else:
                 stop()
-            self._session = self._accepted = None
+            self._session = self._accepted = self._choices = None
 
     def _act(self) -> bool:
         """Returns whether the store may stay open."""
@@ -134,14 +154,15 @@ class Supervisor:
                 declared = self._read_declaration()
                 if (attempt := (declared, self._epoch())) != self._attempted:
                     self._attempted = attempt
-                    self.engine.forgive()
+                    self.fleet.forgive()
                 if declared.declaration.stopped:
-                    self.engine.halt()
-                    self.engine.stopped_for_switch = False
+                    self.fleet.halt_all()
                 self._sync_after_stop()
-                if self.engine.terms is None:
+                if state := self._known_state() or (self.fleet.running and self._read_state()):
+                    self.fleet.expect(roots_of(self._site.volume, state.layout))
+                if not self.fleet.is_complete:
                     return self._tend_stopped(declared)
-                if not self.engine.is_starting:  # its recovery is rewriting what the gate reads
+                if not self.fleet.is_starting:  # a recovery is rewriting what the gate reads
                     self._tend_running(declared)
                 return True
         except Refusal as refusal:
@@ -149,7 +170,7 @@ class Supervisor:
                 log.warning("%s", refusal)
             self.verdict = Verdict(declared, self._state, refusal.finding)
             self._judge_again(began)
-            return self.engine.terms is not None
+            return bool(self.fleet.running)
 
     def _tend_running(self, declared: Declared) -> None:
         declaration, began = declared.declaration, time.monotonic()
@@ -157,25 +178,23 @@ class Supervisor:
             state = self._state = self._session.store.state if self._session else self._read_state()
             if state is None:
                 raise store_lost(declaration)
-            warnings = self._pass_gate(declaration, state, serving=True)
+            warnings = self._pass_gate(declaration, state, starting=None)
             self._accept(declaration)
             self.verdict = Verdict(declared, state, None, warnings)
             if warnings:
                 self._judge_again(began)
-        if self._session and self.engine.is_serving and not self.verdict.refusal:
-            terms = self._choose_terms(self._session.store.state, declaration)
-            if terms != self.engine.terms and declaration.store_id:
-                if self.engine.terms and terms.port != self.engine.terms.port:
-                    check_port_is_free(terms)
-                log.info("Restarting the engine, whose settings or password have changed")
-                self.engine.halt()
+        if self._session and self.fleet.engines_serve and not self.verdict.refusal:
+            if declaration.store_id is None:
+                self._choice_warnings = []
+            elif self.fleet.restart_outdated(self._charter(declaration)):
                 self.wake()
 
     def _tend_stopped(self, declared: Declared) -> bool:
+        """Starts the engines that are missing, which may be all of them."""
         declaration, began = declared.declaration, time.monotonic()
-        # A reshard that took the engine away owes it back, whatever has been declared since.
-        judged = (self.engine.stopped_for_switch and self._accepted) or declaration
-        token = self.engine.token_if_due() if judged.store_id and not declaration.stopped else None
+        # A reshard that took engines away owes them back, whatever has been declared since.
+        judged = (self.fleet.stopped_for_switch and self._accepted) or declaration
+        token = self.fleet.token_if_due() if judged.store_id and not declaration.stopped else None
         if not self._is_judgement_due(declared) and (token is None or self.verdict.refusal):
             return True
         state = self._read_state() or self._fill_volume(declared)
@@ -183,26 +202,45 @@ class Supervisor:
             self.verdict = Verdict(declared)
             self._judge_again(began)
             return False
-        warnings = self._pass_gate(judged, state, serving=False)
-        self._choose_terms(state, declaration)
+        roots, running = roots_of(self._site.volume, state.layout), self.fleet.running
+        missing = [number for root in roots.keys() - running.keys() for number in roots[root]]
+        warnings = self._pass_gate(judged, state, starting=missing)
+        self._choose(state, declaration)
         self._accept(judged)
         if self._session and not self._session.agrees_with(state):
             self._judged = None
             return False
         if token:
-            self.engine.launch(token, self._fenced_terms(declaration))
+            charter = self._charter(declaration)
+            self._fence()
+            self.fleet.launch(token, charter)
         self.verdict = Verdict(declared, state, None, warnings)
-        if token and self.engine.terms and not warnings:
+        if token and self.fleet.is_complete and not warnings:
             self._judged = self._subject(declared)
         else:
             self._judge_again(began)
         return True
 
+    def _tend_router(self) -> None:
+        """Also under a refusal, since engines that run should stay within reach."""
+        if self._is_stopped():
+            return
+        state, choices = self._known_state(), self._choices or self.fleet.last_served
+        charter = Charter(self._site.volume, state, choices) if state and choices else None
+        self.fleet.tend_router(charter, is_refused=self.verdict.refusal is not None)
+
+    def _is_stopped(self) -> bool:
+        declared = self.verdict.declared
+        return declared is not None and declared.declaration.stopped
+
     def _subject(self, declared: Declared) -> object:
-        return declared, self.engine.terms is None, self._epoch()
+        return declared, self.fleet.is_complete, self._epoch()
+
+    def _known_state(self) -> StoreState | None:
+        return self._session.store.state if self._session else self._state
 
     def _epoch(self) -> int | None:
-        state = self._session.store.state if self._session else self._state
+        state = self._known_state()
         return state.epoch if state else None
 
     def _is_judgement_due(self, declared: Declared) -> bool:
@@ -228,7 +266,7 @@ class Supervisor:
         return self._state
 
     def _fill_volume(self, declared: Declared) -> StoreState | None:
-        if declared.declaration.store_id:
+        if declared.declaration.store_id or self.fleet.running:
             raise store_lost(declared.declaration)
         if not declared.was_sent:
             return None
@@ -238,15 +276,17 @@ class Supervisor:
         return self._read_state()
 
     def _pass_gate(
-        self, declaration: Declaration, state: StoreState, *, serving: bool
+        self, declaration: Declaration, state: StoreState, *, starting: Collection[int] | None
     ) -> tuple[Finding, ...]:
+        """For the instances that are to start, or with None for a store that is serving."""
         return gate.check(
             self._site.volume,
             state,
             topologies=[one for one in (declaration.topology, declaration.reshard_topology) if one],
             accept_former=True,
             store_id=declaration.store_id,
-            serving=serving,
+            serving=starting is None,
+            instances=starting,
         )
 
     def _accept(self, declaration: Declaration) -> None:
@@ -254,35 +294,28 @@ class Supervisor:
             return
         self._accepted = declaration
         if self._session is None:
-            self._session = Session(self._site.volume, self.engine)
+            self._session = Session(self._site.volume, self.fleet, Switchover(self.fleet, self))
             self._session.begin()
 
-    def _admit_switch(self) -> Terms | None:
-        """Goes by the accepted declaration, so that a bad edit cannot strand a switch."""
-        assert self._session and self._accepted
-        declared = self.verdict.declared
-        if declared and declared.declaration.stopped:
-            return None
-        self._pass_gate(self._accepted, self._session.store.state, serving=False)
-        return self._fenced_terms(self._accepted)
-
-    def _fenced_terms(self, declaration: Declaration) -> Terms:
+    def _fence(self) -> None:
         assert self._session
-        terms = self._choose_terms(self._session.store.state, declaration)
         self._session.store.fence_former_epochs()
         failpoint("engine-admitted")
-        return terms
 
-    def _choose_terms(self, state: StoreState, declaration: Declaration) -> Terms:
-        terms, self._terms_warnings = choose_terms(
-            self._site, state, declaration.config, self.engine
-        )
-        return terms
+    def _charter(self, declaration: Declaration) -> Charter:
+        assert self._session
+        state = self._session.store.state
+        self._choices = self._choose(state, declaration)
+        return Charter(self._site.volume, state, self._choices)
+
+    def _choose(self, state: StoreState, declaration: Declaration) -> Choices:
+        choices, self._choice_warnings = choose(self._site, state, declaration.config, self.fleet)
+        return choices
 
     def _sync_after_stop(self) -> None:
-        if self._session and self.engine.terms is None and self._synced_stops != self.engine.stops:
+        if self._session and not self.fleet.is_complete and self._synced_stops != self.fleet.stops:
             self._session.sync()
-        self._synced_stops = self.engine.stops
+        self._synced_stops = self.fleet.stops
 
     def _open_session(self) -> Session:
         if self._session:

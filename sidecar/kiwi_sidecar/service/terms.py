@@ -1,4 +1,4 @@
-"""Chooses what the engine should run with. A bad change never costs a store its engine."""
+"""Chooses the settings and the password. A bad change never costs a store its engine."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,10 +6,12 @@ from pathlib import Path
 
 from kiwi_sidecar.kiwi.settings import check_settings
 from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.service.engine import SupervisedEngine
+from kiwi_sidecar.service.charter import Choices
 from kiwi_sidecar.service.failures import as_refusals
-from kiwi_sidecar.service.orders import Terms
+from kiwi_sidecar.service.fleet import Fleet
+from kiwi_sidecar.service.orders import Endpoint
 from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.topology.model import Routing
 from kiwi_sidecar.topology.state import StoreState
 
 _RESTART_PENDING = Finding(
@@ -30,14 +32,14 @@ class Site:
     read_password: Callable[[], str | None]
 
 
-def choose_terms(
-    site: Site, state: StoreState, declared: Mapping[str, str], engine: SupervisedEngine
-) -> tuple[Terms, list[Finding]]:
-    """Refuses bad settings or a bad password only if no engine has served with good ones."""
-    former = engine.last_served
+def choose(
+    site: Site, state: StoreState, declared: Mapping[str, str], fleet: Fleet
+) -> tuple[Choices, list[Finding]]:
+    """Refuses bad settings or a bad password only if the store has not served with good ones."""
+    former = fleet.last_served
     warnings = []
     try:
-        settings = _usable(declared, engine)
+        settings = _usable(declared, fleet)
     except Refusal as refusal:
         if former is None:
             raise
@@ -49,31 +51,25 @@ def choose_terms(
     except Refusal as refusal:
         if former is None:
             raise
-        password = former.password
+        password = former.entrance.password
         warnings.append(refusal.finding)
-    if state.reshard and former and (settings, password) != (former.settings, former.password):
-        settings, password = former.settings, former.password
-        warnings.append(_RESTART_PENDING)
-    (data_root,) = state.layout.data_roots
-    terms = Terms(
-        store_id=state.store_id,
-        data_dir=site.volume / data_root,
-        db_instance_num=state.topology.db_instance_num,
-        address=site.address,
-        port=site.port,
-        password=password,
-        settings=settings,
-    )
-    return terms, warnings
+    if state.reshard and former:
+        is_routed = state.topology.routing is Routing.REDIS  # then a password restarts nothing
+        kept = (former.settings, password if is_routed else former.entrance.password)
+        if (settings, password) != kept:
+            settings, password = kept
+            warnings.append(_RESTART_PENDING)
+    entrance = Endpoint(address=site.address, port=site.port, password=password)
+    return Choices(entrance, settings), warnings
 
 
-def _usable(declared: Mapping[str, str], engine: SupervisedEngine) -> dict[str, str]:
+def _usable(declared: Mapping[str, str], fleet: Fleet) -> dict[str, str]:
     check_settings(declared)
-    if engine.rejected and engine.rejected[0] == declared:
+    if fleet.rejected and fleet.rejected[0] == declared:
         raise Refusal(
             ServiceReason.SETTINGS_REJECTED,
             expected="an engine that starts with the declared settings",
-            found=engine.rejected[1].found,
+            found=fleet.rejected[1].found,
             next_step="Correct the settings. Until then the engine keeps the former ones.",
         )
     return dict(declared)

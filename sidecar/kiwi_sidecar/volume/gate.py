@@ -7,6 +7,7 @@ go from the whole store to single files, so that a refusal names the cause and n
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from posixpath import dirname
 from uuid import UUID
 
 from kiwi_sidecar.refusal import Finding, Refusal
@@ -30,24 +31,27 @@ def check(
     accept_former: bool,
     store_id: UUID | None = None,
     serving: bool = False,
+    instances: Collection[int] | None = None,
 ) -> tuple[Finding, ...]:
-    """Returns warnings, or raises `Refusal`. `serving` says that our own engine is running."""
+    """Returns warnings, or raises `Refusal`. `serving` says that our own engines are running.
+
+    `instances` are those to be started while others have their engines. Of the data roots, only
+    theirs are read, so a running engine can neither disturb nor lengthen the pass.
+    """
     with errors.reading(volume):
         _check_store_id(state, store_id)
-        check_slot_map(state.layout)
+        state.layout.placement.slot_map()
         fence.check(volume, state)
         _check_topology(state, topologies, accept_former=accept_former)
+        roots = _roots(state.layout, instances)
+        checked = [record for records in roots.values() for record in records]
         if not serving:
-            check_not_served(volume, state.layout)
-        roots = {
-            root: identity_check.instances_in(state.layout, root)
-            for root in state.layout.data_roots
-        }
+            _check_unlocked(volume, checked)
         for root, records in roots.items():
             identity_check.check_no_strangers(volume / root, len(records))
-        for record in state.layout.instances:
+        for record in checked:
             identity_check.check_present(volume / record.path)
-        for record in state.layout.instances:
+        for record in checked:
             (_check_moving_database if serving else _check_database)(volume, state.layout, record)
         for root, records in roots.items():
             identity_check.check_kiwi_manifests(volume, root, records)
@@ -68,7 +72,21 @@ def check_slot_map(current: Layout) -> None:
 
 
 def check_not_served(volume: Path, current: Layout) -> None:
+    _check_unlocked(volume, current.instances)
+
+
+def _roots(current: Layout, instances: Collection[int] | None) -> dict[str, list[InstanceRecord]]:
+    roots: dict[str, list[InstanceRecord]] = {}
     for record in current.instances:
+        roots.setdefault(dirname(record.path), []).append(record)
+    if instances is None:
+        return roots
+    wanted = {dirname(current.instances[number].path) for number in instances}
+    return {root: records for root, records in roots.items() if root in wanted}
+
+
+def _check_unlocked(volume: Path, records: Collection[InstanceRecord]) -> None:
+    for record in records:
         if (volume / record.path).is_dir() and is_locked(volume / record.path):
             raise errors.in_use(volume, f"that another process is serving {record.path}")
 

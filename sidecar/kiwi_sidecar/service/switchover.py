@@ -1,0 +1,149 @@
+"""Lends the fleet to a reshard's switch. `reshard.engine.Engine` says what each call promises."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Protocol
+
+import tenacity
+
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.reshard.journal import Interrupted
+from kiwi_sidecar.router.reasons import RouterReason
+from kiwi_sidecar.service import rehearsal
+from kiwi_sidecar.service.charter import Charter, Roots
+from kiwi_sidecar.service.engine import FIRST_DELAY_SECONDS, SupervisedEngine
+from kiwi_sidecar.service.failures import as_refusals
+from kiwi_sidecar.service.fleet import Fleet, in_parallel
+from kiwi_sidecar.service.router_process import router_failed
+from kiwi_sidecar.service.startup import EngineFailure
+
+log = logging.getLogger(__name__)
+
+_HOLDS = 6
+_SECONDS_BETWEEN_HOLDS = 1
+_ROUTER_POLL_SECONDS = 0.005
+
+
+class Authority(Protocol):
+    """The supervisor, as a switch needs it."""
+
+    def roots(self) -> Roots: ...
+
+    def charter_for_switch(self) -> Charter | None:
+        """None if the store is to stay stopped."""
+
+    def admit_switch(self, instances: Collection[int]) -> None:
+        """Passes the gate for these, and fences former epochs."""
+
+    def wake(self) -> None: ...
+
+
+def _is_undrained(error: BaseException) -> bool:
+    return isinstance(error, Refusal) and error.reason == RouterReason.NOT_DRAINED
+
+
+class Switchover:
+    def __init__(self, fleet: Fleet, authority: Authority) -> None:
+        self._fleet, self._authority, self._starter = fleet, authority, fleet.starter
+
+    def stop(self, instances: Collection[int]) -> None:
+        self._fleet.is_held = True
+        with self._fleet.turn:
+            charter = self._authority.charter_for_switch()
+            if charter and charter.needs_router and not charter.is_routed:
+                self._with_router(charter, lambda: None)
+            self._withdraw(instances)
+
+    def start(self, instances: Collection[int]) -> None:
+        with self._fleet.turn:
+            self._fleet.is_held = True
+            try:
+                with as_refusals():
+                    self._serve(instances)
+            except Refusal:
+                self._withdraw(instances)
+                raise
+            self.release()
+
+    def release(self) -> None:
+        self._fleet.is_held = False
+        self._authority.wake()
+
+    def rehearse(self, data_dir: Path, db_instance_num: int, types: Mapping[bytes, str]) -> None:
+        served = self._fleet.last_served
+        settings = served.settings if served else {}
+        rehearsal.rehearse(self._starter, data_dir, db_instance_num, settings, types)
+
+    def _roots_of(self, instances: Collection[int]) -> Roots:
+        roots, wanted = self._authority.roots(), set(instances)
+        return {root: numbers for root, numbers in roots.items() if wanted.intersection(numbers)}
+
+    # One slow command should cost neither its client the reply nor the reshard its work.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(_is_undrained),
+        wait=tenacity.wait_fixed(_SECONDS_BETWEEN_HOLDS),
+        stop=tenacity.stop_after_attempt(_HOLDS),
+        reraise=True,
+    )
+    def _withdraw(self, instances: Collection[int]) -> None:
+        self._fleet.stopped_for_switch = True
+        self._fleet.withdraw(self._roots_of(instances))
+
+    def _serve(self, instances: Collection[int]) -> None:
+        charter = self._authority.charter_for_switch()
+        if charter is None:
+            return
+        self._fleet.make_way(charter)
+        self._start_engines(charter, self._roots_of(instances))
+        if charter.is_routed:
+            self._with_router(charter, lambda: self._fleet.publish(charter))
+        self._fleet.note_served()
+
+    def _start_engines(self, charter: Charter, roots: Roots) -> None:
+        """An engine that is killed while it starts says nothing about the layout: try again."""
+        engines = {root: self._fleet.engines[root] for root in roots}
+        give_up_at = time.monotonic() + self._starter.timeout_seconds
+
+        def serves(engine: SupervisedEngine) -> bool:
+            try:
+                engine.await_serving()
+            except EngineFailure as failure:
+                log.warning("%s", failure)
+                if not failure.was_killed or time.monotonic() > give_up_at:
+                    raise
+                engine.halt()
+                return False
+            return True
+
+        while True:
+            if missing := [root for root, engine in engines.items() if engine.terms is None]:
+                token = self._starter.await_launcher()
+                self._authority.admit_switch([one for root in missing for one in roots[root]])
+                for root in missing:
+                    engines[root].order(token, charter.terms_for(root))
+            if all(in_parallel(serves, engines.values())):
+                return
+            self._starter.closing.wait(FIRST_DELAY_SECONDS)
+
+    def _with_router(self, charter: Charter, action: Callable[[], None]) -> None:
+        """Nor does a router that is killed meanwhile."""
+        router = self._fleet.router
+        give_up_at = time.monotonic() + self._starter.timeout_seconds
+        router.failure = None
+        while True:
+            try:
+                router.prepare(charter.choices.entrance)
+                if router.is_up:
+                    return action()
+            except Refusal as refusal:
+                if refusal.reason != RouterReason.UNREACHABLE:
+                    raise
+            if self._starter.closing.wait(_ROUTER_POLL_SECONDS):
+                raise Interrupted
+            router.look()
+            if router.failure:
+                raise router.failure
+            if time.monotonic() > give_up_at:
+                raise router_failed(f"none within {self._starter.timeout_seconds:g} s")
