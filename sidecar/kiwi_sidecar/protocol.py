@@ -6,13 +6,16 @@ and return the `Report` that follows, or 409 with a `Finding`. So does `POST /v1
 any reshard that has not switched. A wrong token gets 401, and a malformed body 400.
 """
 
+import re
+from collections.abc import Sequence
+from functools import lru_cache
 from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict
 
-from kiwi_sidecar.refusal import Finding
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.topology.placement import Manifest
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.topology.model import Routing, Topology
+from kiwi_sidecar.topology.placement import Manifest, Placement
 from kiwi_sidecar.topology.progress import Progress
 from kiwi_sidecar.topology.request import ReshardRequest, SlotRange
 from kiwi_sidecar.topology.state import Outcome, Phase, Plan, StoreState
@@ -20,6 +23,7 @@ from kiwi_sidecar.topology.state import Outcome, Phase, Plan, StoreState
 API_PORT = 9379
 ENGINE_PORT = 6379
 STORE_DIRECTORY = "kiwistore"  # at the root of the claim
+_MOST_RANGES = 512  # listed for all instances together
 
 
 class Message(BaseModel):
@@ -57,11 +61,20 @@ class ReshardReport(Message):
     progress: Progress
 
 
+class InstanceReport(Message):
+    slots: int
+    pinned_slots: int = 0
+    # Under Redis routing, the first runs of its slots, like "5" and "100-200", and how many follow.
+    ranges: tuple[str, ...] = ()
+    ranges_omitted: int = 0
+    disk_bytes: int | None = None
+
+
 class Report(Message):
     phase: Phase | None  # None until the volume has been judged
-    serving: bool = False  # the engine answers
+    serving: bool = False  # every engine answers, and so does the router if there is one
     declaration: Declaration | None = None  # the one in force
-    refusal: Finding | None = None  # why no engine serves
+    refusal: Finding | None = None  # why an engine, or the router, does not serve
     warnings: tuple[Finding, ...] = ()
     # From the disk, also when refused, as far as it can be read.
     store_id: UUID | None = None
@@ -69,13 +82,20 @@ class Report(Message):
     topology: Topology | None = None
     manifest: Manifest | None = None
     pinned: tuple[SlotRange, ...] = ()
+    instances: tuple[InstanceReport, ...] = ()  # by number
     former_topologies: tuple[Topology, ...] = ()
     reshard: ReshardReport | None = None
     last_reshard: Outcome | None = None
+    stopped_reshard: Outcome | None = None
 
 
-def report_of(state: StoreState, progress: Progress | None = None) -> Report:
+def report_of(
+    state: StoreState, progress: Progress | None = None, *, disk_bytes: Sequence[int] = ()
+) -> Report:
     """What the state alone can tell."""
+    instances = list(_instances_of(state.layout.placement))
+    for number, size in enumerate(disk_bytes[: len(instances)]):
+        instances[number] = instances[number].model_copy(update={"disk_bytes": size})
     reshard = None
     if state.reshard:
         reshard = ReshardReport(
@@ -92,7 +112,36 @@ def report_of(state: StoreState, progress: Progress | None = None) -> Report:
         topology=state.topology,
         manifest=state.layout.placement.manifest,
         pinned=state.layout.placement.pinned,
+        instances=tuple(instances),
         former_topologies=state.former_topologies,
         reshard=reshard,
         last_reshard=state.last_reshard,
+        stopped_reshard=state.stopped_reshard,
+    )
+
+
+@lru_cache(maxsize=2)
+def _instances_of(placement: Placement) -> tuple[InstanceReport, ...]:
+    try:
+        owners = placement.slot_map()
+    except Refusal:  # the gate reports it
+        return ()
+    count = placement.manifest.db_instance_num
+    ranges: list[list[str]] = [[] for _ in range(count)]
+    if placement.routing is Routing.REDIS:
+        for run in re.finditer(rb"(.)\1*", owners, re.DOTALL):
+            first, last = run.start(), run.end() - 1
+            ranges[owners[first]].append(str(SlotRange(first=first, last=last, instance=None)))
+    pinned = [0] * count
+    for pin in placement.pinned:
+        pinned[owners[pin.first]] += pin.last - pin.first + 1
+    listed = _MOST_RANGES // count
+    return tuple(
+        InstanceReport(
+            slots=owners.count(number),
+            pinned_slots=pinned[number],
+            ranges=tuple(own[:listed]),
+            ranges_omitted=len(own[listed:]),
+        )
+        for number, own in enumerate(ranges)
     )

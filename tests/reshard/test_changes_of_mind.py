@@ -104,7 +104,7 @@ def waiting_for(trial, reason):
 def test_a_reshard_waits_for_approval_and_then_for_its_window(trial):
     planned = digest(trial, 2)
     now = datetime.now(UTC)
-    hours = [(now + timedelta(hours=offset)).time() for offset in (-1, 1, 2)]
+    hours = [(now + timedelta(minutes=offset)).time() for offset in (-60, 8, 120)]
     later = {
         "approval": Approval.MANUAL,
         "switch_window": SwitchWindow(start=hours[1], end=hours[2]),
@@ -113,6 +113,12 @@ def test_a_reshard_waits_for_approval_and_then_for_its_window(trial):
     with trial.writers() as load:
         trial.ask(2, Origin.SPEC, **later)
         assert waiting_for(trial, "AwaitingApproval").plan.digest == planned
+        assert not (trial.volume / "work" / "reshard").exists()
+
+        trial.ask(2, Origin.SPEC, approved_plan=planned, **later)
+        waiting_for(trial, "AwaitingSwitchWindow")
+        trial.ask(2, Origin.SPEC, **later)  # the approval is taken back, and the work with it
+        waiting_for(trial, "AwaitingApproval")
         assert not (trial.volume / "work" / "reshard").exists()
 
         trial.ask(2, Origin.SPEC, approved_plan=planned, **later)

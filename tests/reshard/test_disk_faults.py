@@ -134,6 +134,7 @@ FILLS = (
     "drained",
     "generation-sealed",
     "commit-prepared",
+    "commit-confirmed",
     "commit-fenced",
     "entered-Cleaning",
 )

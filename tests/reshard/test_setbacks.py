@@ -179,7 +179,7 @@ def test_a_second_sidecar_on_the_volume_is_refused(moment, small, failpoints):
 @pytest.mark.parametrize("jump", ["+2d", "-2d"])
 @pytest.mark.parametrize("moment", ["range-recorded", "entered-CatchingUp", "engine-stopped"])
 def test_a_clock_that_jumps_loses_nothing(moment, jump, small, failpoints, tmp_path):
-    """The sidecar, its worker and the engine all see the jump. No stored key expires that soon."""
+    """The sidecar, its worker and the engine all see the jump."""
     (library,) = tools.install("libfaketime").parent.glob("lib/**/libfaketimeMT.so.1")
     offset = tmp_path / "offset"
     offset.write_text("+0d")
@@ -190,6 +190,10 @@ def test_a_clock_that_jumps_loses_nothing(moment, jump, small, failpoints, tmp_p
         "DONT_FAKE_MONOTONIC": "1",
     }
     with Trial(*small, failpoints) as trial:
+        with contextlib.closing(Client(trial.address)) as client:
+            client.ask("HSET", "for a day", "field", "value")
+            client.ask("EXPIRE", "for a day", 86400)
+            trial.expected += [client.read("for a day")] if jump == "-2d" else []
         moments.bring_to(trial, moment)
         offset.write_text(jump)
         failpoints.release_all()
@@ -247,7 +251,7 @@ def test_a_kill_while_a_setback_is_recorded(moment, cause, result, victim, small
 @real_kiwi
 @pytest.mark.parametrize("victim", VICTIMS)
 def test_a_long_wait_for_the_window_lets_spent_wals_go(victim, small, failpoints):
-    start = datetime.now(UTC) + timedelta(hours=1)
+    start = datetime.now(UTC) + timedelta(minutes=8)
     window = SwitchWindow(start=start.time(), end=(start + timedelta(hours=1)).time())
     settings = {"rocksdb-write-buffer-size": str(4 << 20)}
     with Trial(*small, failpoints, settings=settings) as trial, trial.writers():

@@ -49,6 +49,12 @@ class Disk:
                 except OSError as error:
                     assert error.errno == errno.ENOSPC
                     break
+        with contextlib.suppress(OSError):  # ext4 gives writes some blocks that it does not report
+            while not leaving:
+                with (self.path / "filler").open("ab") as filler:
+                    filler.write(bytes(4096))
+                    filler.flush()
+                    os.fsync(filler)
 
     def free_up(self):
         with contextlib.suppress(FileNotFoundError):

@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.topology import intents, plans, transitions
+from kiwi_sidecar.topology import intents, plans, transitions, waits
 from kiwi_sidecar.topology.model import Routing, Topology
 from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.request import Approval, Origin, ReshardRequest, SwitchWindow
@@ -114,6 +114,25 @@ def test_a_stopped_reshard_starts_again_only_when_asked(result):
     assert submit(intents.withdraw(stopped, NOW), request_for(4)).reshard
     assert submit(stopped, request_for(4, Origin.COMMAND)).reshard
     assert submit(stopped, request_for(5)).reshard
+
+
+def test_a_commands_reshard_does_not_make_the_spec_try_again():
+    aborted = intents.abort(in_phase(Phase.COPYING), NOW)
+    later = intents.abort(submit(aborted, request_for(5, Origin.COMMAND)), NOW)
+    assert submit(later, request_for(4)) == later
+
+
+def test_the_copy_begins_shortly_before_the_window():
+    window = SwitchWindow(start=time(0, 5), end=time(1))
+    reshard = submit(store_of(3), request_for(4, switch_window=window)).reshard
+    waits_at = {
+        minutes: tuple(
+            bool(wait(reshard, NOW + timedelta(minutes=minutes)))
+            for wait in (waits.wait_to_copy, waits.wait_to_switch)
+        )
+        for minutes in (-6, -4, 6, 61)
+    }
+    assert waits_at == {-6: (True, True), -4: (False, True), 6: (False, False), 61: (True, True)}
 
 
 def test_the_spec_cannot_stop_a_command():

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kiwi_sidecar.kiwi.families import VECTOR_DATA
 from kiwi_sidecar.kiwi.rows import MALFORMED, incarnation_of_row, prefix_end, slot_of_row
-from kiwi_sidecar.rocks.native import memcpy
+from kiwi_sidecar.rocks.native import memmove
 
 DEAD = -2
 
@@ -53,7 +53,7 @@ def destination_of(routes: Routes, source: int, family: int, key: int, size: int
 @shared
 def with_incarnation(key: int, size: int, incarnation: int, scratch: Buffer) -> int:
     """Copies a vector key into `scratch`, which must be long enough, and returns its address."""
-    memcpy(scratch.ctypes.data, key, size)
+    memmove(scratch.ctypes.data, key, size)
     start = prefix_end(VECTOR_DATA, bytes_at(key), size)
     for index in range(8):
         scratch[start + index] = incarnation >> 8 * (7 - index) & 0xFF

@@ -16,15 +16,15 @@ from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.holding import Holder
 from kiwi_sidecar.reshard.journal import Journal
 from kiwi_sidecar.reshard.planning import make_plan
-from kiwi_sidecar.reshard.reasons import RETRY, UNCHANGED, ReshardReason
+from kiwi_sidecar.reshard.reasons import RETRY, UNCHANGED, Postponed, ReshardReason
 from kiwi_sidecar.reshard.switching import Switch
 from kiwi_sidecar.reshard.tracking import Step, Tracker
 from kiwi_sidecar.reshard.worker import Worker
 from kiwi_sidecar.rocks.snapshot import take_snapshot
 from kiwi_sidecar.topology.moves import Move
-from kiwi_sidecar.topology.plans import is_approved
 from kiwi_sidecar.topology.request import Origin
 from kiwi_sidecar.topology.state import Phase
+from kiwi_sidecar.topology.waits import wait_to_copy, wait_to_switch
 
 _MOST_THREADS = 8  # more would outgrow the memory that the plan states
 _REHEARSALS_AT_ONCE = 4
@@ -83,9 +83,7 @@ class Attempt:
         while True:
             journal.check()
             reshard = journal.reshard
-            if not is_approved(reshard):
-                obstacle = _awaiting_approval(reshard.plan.digest)
-            else:
+            if (obstacle := wait_to_copy(reshard, datetime.now(UTC))) is None:
                 if time.monotonic() - planned_at > _SECONDS_BETWEEN_PLANS:
                     plan = make_plan(volume, journal.store.state, reshard.request)
                     planned_at = time.monotonic()
@@ -157,15 +155,7 @@ class Attempt:
         self._tracker.wait_for(None)
 
     def _closed_window(self) -> Finding | None:
-        window = self._journal.reshard.request.switch_window
-        if window is None or window.is_open(datetime.now(UTC)):
-            return None
-        return Finding(
-            reason=ReshardReason.AWAITING_SWITCH_WINDOW,
-            expected=f"a time from {window.start:%H:%M} to {window.end:%H:%M} {window.time_zone}",
-            found="the copy verified and following the writes, outside that window",
-            next_step="Wait, or change `spec.reshard.switchWindow`.",
-        )
+        return wait_to_switch(self._journal.reshard, datetime.now(UTC))
 
     def _close_the_lag(self) -> None:
         """Replays until a round is short. Each round that gains nothing lowers the bar."""
@@ -194,6 +184,8 @@ class Attempt:
     def _check(self) -> None:
         self._journal.check()
         self._holder.raise_any_error()
+        if obstacle := wait_to_copy(self._journal.reshard, datetime.now(UTC)):
+            raise Postponed(f"it had to wait again for {obstacle.expected}")
         if (limit := self._journal.reshard.request.rate_limit_bytes) != self._rate_limit:
             self._rate_limit = limit
             self._worker.send(messages.RateLimit(limit))
@@ -212,12 +204,3 @@ class Attempt:
     def _copied_share(self) -> float:
         shares, senders = self._journal.reshard.copied_shares, self._job.move.senders
         return sum(shares[one] for one in senders) / len(senders) if shares and senders else 0.0
-
-
-def _awaiting_approval(digest: str) -> Finding:
-    return Finding(
-        reason=ReshardReason.AWAITING_APPROVAL,
-        expected=f"an approval of plan {digest}",
-        found="none",
-        next_step=f"Read the plan, then set `spec.reshard.approvedPlan` to {digest}.",
-    )

@@ -5,6 +5,10 @@ from pathlib import Path
 from typing import Protocol
 
 
+class EngineAway(Exception):
+    """No engine can be run for now, for a reason that says nothing about the data."""
+
+
 class Engine(Protocol):
     def stop(self, instances: Collection[int]) -> None:
         """Returns once the processes that hold these instances are gone, and keeps them so.
@@ -16,9 +20,9 @@ class Engine(Protocol):
         """Undoes `stop`: passes the gate, and serves the store's current layout, of which these
         instances are new. Returns once each has answered a read and clients can reach it.
 
-        Does nothing more than that read for one that runs already. If the store is declared
-        stopped, waits for nothing and starts nothing. Raises `Refusal` if one does not serve
-        within a deadline, and then leaves them all as `stop` does.
+        Does nothing more than that read for one that runs already. Raises `Refusal` if one does
+        not serve within a deadline, and then leaves them all as `stop` does. Raises `EngineAway`
+        if the store is declared stopped or has no launcher.
         """
 
     def release(self) -> None:
@@ -27,5 +31,6 @@ class Engine(Protocol):
     def rehearse(self, data_dir: Path, db_instance_num: int, types: Mapping[bytes, str]) -> None:
         """Has a second engine open a throwaway clone, on loopback, and stops it again.
 
-        Raises `Refusal` unless it starts and answers TYPE for each key as given. Several may run at once.
+        Raises `Refusal` unless it starts and answers TYPE for each key as given, or `EngineAway`
+        if it was killed. Several may run at once.
         """

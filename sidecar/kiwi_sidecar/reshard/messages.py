@@ -43,6 +43,7 @@ class Reading:
 
     rows: int
     size: int
+    activity: int  # rises for as long as it gets anywhere
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from kiwi_sidecar.topology.state import Plan, StoreState
 
 _MEBIBYTE = 1 << 20
 _MOVER_BYTES = 400 * _MEBIBYTE
+_MOVER_BYTES_PER_INSTANCE = _MEBIBYTE // 2
 # RocksDB allocates disk ahead for each instance: 4 MiB of MANIFEST, and a WAL of 1.1 memtables.
 _OPEN_INSTANCE_BYTES = 4.25 * _MEBIBYTE
 _WAL_ALLOCATION = 1.1
@@ -64,6 +65,7 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
         copied_bytes=copied,
         disk_bytes_needed=int(copied * _GROWTH + overhead) + RESERVE_BYTES + floor_bytes(volume),
         memory_bytes_needed=_MOVER_BYTES
+        + (len(move.sources) + len(move.targets)) * _MOVER_BYTES_PER_INSTANCE
         + max((size.unflushed for size in sizes.values()), default=0),
         estimated_seconds=round(_FIXED_SECONDS + read / rate),
         behaviour_changes=plans.behaviour_changes(source.topology, target.topology),

@@ -9,8 +9,6 @@ UNCHANGED = "The store is as it was."
 
 
 class ReshardReason(StrEnum):
-    AWAITING_APPROVAL = "AwaitingApproval"
-    AWAITING_SWITCH_WINDOW = "AwaitingSwitchWindow"
     CATCH_UP_TOO_SLOW = "CatchUpTooSlow"
     NOT_ENOUGH_MEMORY = "NotEnoughMemory"
     NOT_ENOUGH_SPACE = "NotEnoughSpace"
@@ -21,6 +19,10 @@ class ReshardReason(StrEnum):
 
 class StartOver(Exception):
     """The work so far cannot be trusted or continued, but a fresh copy may succeed."""
+
+
+class Postponed(Exception):
+    """The approval has been withdrawn, or the switch window is now too far away."""
 
 
 def unknown_row(found: str) -> Refusal:

@@ -11,10 +11,10 @@ from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.reshard import resources
 from kiwi_sidecar.reshard.attempt import Attempt
-from kiwi_sidecar.reshard.engine import Engine
+from kiwi_sidecar.reshard.engine import Engine, EngineAway
 from kiwi_sidecar.reshard.journal import Interrupted, Journal, Superseded
 from kiwi_sidecar.reshard.planning import make_plan
-from kiwi_sidecar.reshard.reasons import RETRY, UNCHANGED, ReshardReason, StartOver
+from kiwi_sidecar.reshard.reasons import RETRY, UNCHANGED, Postponed, ReshardReason, StartOver
 from kiwi_sidecar.reshard.switching import Switch
 from kiwi_sidecar.reshard.tracking import Step, Tracker
 from kiwi_sidecar.reshard.worker import WorkerLost
@@ -28,6 +28,8 @@ from kiwi_sidecar.volume.store import Change, Store
 
 MOST_ATTEMPTS = 5
 _RETRY_SECONDS = 1.0
+_FIRST_BACK_OFF_SECONDS = 0.1
+_FORESEEN = (StartOver, Postponed, OSError, RocksError)
 
 logger = logging.getLogger(__name__)
 
@@ -95,6 +97,8 @@ class Resharder:
                 elif not is_leaving:
                     with suppress(Superseded, Interrupted):
                         self._advance(Journal(self._store, reshard, self._leaving))
+            except EngineAway:  # the former generation is kept until an engine has answered
+                self._leaving.wait(_RETRY_SECONDS)
             except (OSError, Refusal, RocksError) as error:
                 logger.error("The reshard cannot go on for now: %s", error)
                 if resources.is_out_of_space(error):
@@ -135,11 +139,15 @@ class Resharder:
         elif isinstance(error, Refusal):
             self._give_up(journal, error.finding)
         else:
-            is_foreseen = isinstance(error, StartOver | WorkerLost | OSError | RocksError)
+            is_copy_good = isinstance(error, WorkerLost | EngineAway)
+            is_foreseen = is_copy_good or isinstance(error, _FORESEEN)
             logger.warning("The reshard will try again: %s", error, exc_info=not is_foreseen)
             self._last_failure = str(error)
-            phase = journal.reshard.phase if isinstance(error, WorkerLost) else Phase.PREPARING
+            phase = journal.reshard.phase if is_copy_good else Phase.PREPARING
             journal.amend(moment="attempt-failed", phase=phase, attempts=attempts)
+            if not is_copy_good:
+                journal.workspace.discard()
+            self._asked.wait(_FIRST_BACK_OFF_SECONDS * 3 ** (attempts - 1))
 
     def _give_up(self, journal: Journal, cause: Finding) -> None:
         logger.error("The reshard has stopped. %s", cause)

@@ -14,6 +14,7 @@ from kiwi_sidecar.reshard import messages
 from kiwi_sidecar.reshard.reasons import StartOver
 
 _CHECK_SECONDS = 0.05
+_LONGEST_STANDSTILL_SECONDS = 900
 
 
 class WorkerLost(Exception):
@@ -49,9 +50,13 @@ class Worker:
         except ConnectionError:
             raise self._lost() from None
 
-    def call(self, step: str, check: Callable[[], None], *, seconds: float = float("inf")) -> Any:
-        """Runs a method of `Mover`. `check` is called while it runs, and may raise."""
-        deadline = time.monotonic() + seconds
+    def call(self, step: str, check: Callable[[], None], *, seconds: float | None = None) -> Any:
+        """Runs a method of `Mover`. `check` is called while it runs, and may raise.
+
+        It has `seconds` in all, or else as long as it keeps getting somewhere.
+        """
+        patience = seconds or _LONGEST_STANDSTILL_SECONDS
+        deadline, reading = time.monotonic() + patience, None
         self.send(step)
         while time.monotonic() < deadline:
             check()
@@ -64,9 +69,10 @@ class Worker:
                     raise Refusal(**finding.model_dump())
                 case messages.Failed(cause, is_out_of_space):
                     raise OSError(errno.ENOSPC, cause) if is_out_of_space else StartOver(cause)
-                case _:
-                    self._observe(message)
-        raise WorkerLost(f"the worker took more than {seconds:g} s to {step}")
+                case messages.Reading() if message != reading and seconds is None:
+                    deadline, reading = time.monotonic() + patience, message
+            self._observe(message)
+        raise WorkerLost(f"the worker stood in the step {step!r} for {patience:g} s")
 
     def _receive(self) -> Any:
         try:

@@ -44,7 +44,7 @@ class _Conversation:
             mover = Mover(job, crew, lambda shares: self._send(messages.Copied(shares)))
             while True:
                 result = getattr(mover, self._steps.get())()
-                self._send(messages.Reading(crew.rows_read, crew.bytes_read))
+                self._send(messages.Reading(crew.rows_read, crew.bytes_read, crew.activity))
                 self._send(messages.Done(result))
         except Refusal as refusal:
             self._send(messages.Refused(refusal.finding))
@@ -67,7 +67,7 @@ class _Conversation:
     def _report(self, crew: Crew) -> None:
         while True:
             time.sleep(_REPORT_SECONDS)
-            self._send(messages.Reading(crew.rows_read, crew.bytes_read))
+            self._send(messages.Reading(crew.rows_read, crew.bytes_read, crew.activity))
 
     def _send(self, message: object) -> None:
         with self._sending:

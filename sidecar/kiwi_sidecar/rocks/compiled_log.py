@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import overload
 
 from kiwi_sidecar.rocks import log
-from kiwi_sidecar.rocks.native import crc32c_extend, memcpy
+from kiwi_sidecar.rocks.native import crc32c_extend, memmove
 
 little_endian = shared(log.little_endian)
 next_record = shared(log.next_record)
@@ -21,7 +21,7 @@ def _checksum(data: Any, start: Any, size: Any) -> Any:
 
 
 def _copy_bytes(source: Any, start: Any, size: Any, target: Any, target_start: Any) -> Any:
-    return lambda source, start, size, target, target_start: memcpy(
+    return lambda source, start, size, target, target_start: memmove(
         target.ctypes.data + target_start, source.ctypes.data + start, size
     )
 

@@ -21,4 +21,4 @@ crc32c_extend = external("_ZN7rocksdb6crc32c6ExtendEjPKcm", 3, types.uint32)
 xxh3 = external("ROCKSDB_XXH3_64bits_withSeed", 3)
 
 memcmp = external("memcmp", 3, types.int32)
-memcpy = external("memcpy", 3)
+memmove = external("memmove", 3)

@@ -17,6 +17,8 @@ def submit(
     now: datetime,
     make_plan: Callable[[StoreState, ReshardRequest], Plan],
 ) -> StoreState:
+    if state.stopped_reshard and state.stopped_reshard.request == request:
+        return state
     if (running := state.reshard) and _goal(running.request) == _goal(request):
         return _restate(state, running, request)
     target = target_placement(state, request)
@@ -26,14 +28,12 @@ def submit(
             if request.origin is Origin.SPEC and moves_nothing:
                 return state  # a spec that asks for nothing does not get in a command's way
             raise _in_progress(running)
-        state = _forget_request(end(state, Result.ABORTED, now))
+        state = end(state, Result.ABORTED, now)
+    if request.origin is Origin.SPEC:
+        state = _forget_stop(state)
     if moves_nothing:  # though slots may have been pinned where they are, or set free
         layout = state.layout.model_copy(update={"placement": target})
-        state = state.model_copy(update={"layout": layout})
-        return _forget_request(state) if _was_stopped(state, Origin.SPEC) else state
-    last = state.last_reshard
-    if _was_stopped(state, request.origin) and last and last.request == request:
-        return state
+        return state.model_copy(update={"layout": layout})
     reshard = Reshard(
         request=request,
         plan=make_plan(state, request),
@@ -50,7 +50,7 @@ def withdraw(state: StoreState, now: datetime) -> StoreState:
     running = state.reshard
     if running and running.request.origin is Origin.SPEC and not running.is_committed:
         state = end(state, Result.ABORTED, now)
-    return _forget_request(state) if _was_stopped(state, Origin.SPEC) else state
+    return _forget_stop(state)
 
 
 def abort(state: StoreState, now: datetime) -> StoreState:
@@ -77,18 +77,8 @@ def _restate(state: StoreState, running: Reshard, request: ReshardRequest) -> St
     return amend(state, approved_by_command=True) if request.origin is Origin.COMMAND else state
 
 
-def _was_stopped(state: StoreState, origin: Origin) -> bool:
-    """Only a spec is held back: it is repeated without anybody asking again."""
-    last = state.last_reshard
-    if origin is not Origin.SPEC or last is None or last.request is None:
-        return False
-    return last.result is not Result.FINISHED and last.request.origin is Origin.SPEC
-
-
-def _forget_request(state: StoreState) -> StoreState:
-    assert state.last_reshard
-    outcome = state.last_reshard.model_copy(update={"request": None})
-    return state.model_copy(update={"last_reshard": outcome})
+def _forget_stop(state: StoreState) -> StoreState:
+    return state.model_copy(update={"stopped_reshard": None})
 
 
 def _in_progress(running: Reshard) -> Refusal:

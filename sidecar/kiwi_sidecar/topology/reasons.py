@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class TopologyReason(StrEnum):
+    AWAITING_APPROVAL = "AwaitingApproval"
+    AWAITING_SWITCH_WINDOW = "AwaitingSwitchWindow"
     FORMAT_UNKNOWN = "FormatUnknown"
     HASH_MISMATCH = "HashMismatch"
     HASH_TAG_RULE_MISMATCH = "HashTagRuleMismatch"

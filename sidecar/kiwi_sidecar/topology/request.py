@@ -1,6 +1,6 @@
 """What somebody asks of a reshard."""
 
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from enum import StrEnum
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo
@@ -38,6 +38,14 @@ class SwitchWindow(Frozen):
         except (KeyError, OSError, ValueError):
             raise ValueError(f"{name!r} is not a time zone; use one like Europe/Paris") from None
         return name
+
+    def opens_in(self, moment: datetime) -> timedelta:
+        """Zero while it is open."""
+        if self.is_open(moment):
+            return timedelta()
+        local = moment.astimezone(ZoneInfo(self.time_zone))
+        opening = datetime.combine(local.date(), self.start, local.tzinfo)
+        return (opening - local) % timedelta(days=1)
 
     def is_open(self, moment: datetime) -> bool:
         now = moment.astimezone(ZoneInfo(self.time_zone)).time()

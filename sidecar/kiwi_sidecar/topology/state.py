@@ -102,9 +102,7 @@ class Result(StrEnum):
 
 
 class Outcome(Frozen):
-    """How the last reshard ended. It keeps a spec from starting a stopped one again unasked."""
-
-    request: ReshardRequest | None  # None once the request has been withdrawn
+    request: ReshardRequest
     plan: Plan
     result: Result
     cause: Finding | None = None
@@ -125,6 +123,8 @@ class StoreState(Frozen):
     warnings: tuple[Finding, ...] = ()
     reshard: Reshard | None = None
     last_reshard: Outcome | None = None
+    # The spec's reshard, if it failed or was aborted. It does not start again until the spec changes.
+    stopped_reshard: Outcome | None = None
 
     @property
     def topology(self) -> Topology:

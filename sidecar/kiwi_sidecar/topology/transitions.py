@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.topology.request import Origin
 from kiwi_sidecar.topology.state import (
     Commit,
     InstanceRecord,
@@ -75,7 +76,10 @@ def end(
         ended_at=now,
         pause_seconds=reshard.pause_seconds,
     )
-    return state.model_copy(update={"reshard": None, "last_reshard": outcome})
+    is_stopped = reshard.request.origin is Origin.SPEC and result is not Result.FINISHED
+    stopped = outcome if is_stopped else state.stopped_reshard
+    changes = {"reshard": None, "last_reshard": outcome, "stopped_reshard": stopped}
+    return state.model_copy(update=changes)
 
 
 def _switch(

@@ -15,7 +15,7 @@ def compile_loops() -> None:
     routes = Routes(owners, owners, numbers, numbers, numbers)
     subject = digest_loop.Subject(0, 0, 0, 0, 0, 0, owners)
     _compile(copy_loop.copy_rows, 0, numbers, routes, numbers, 0)
-    _compile(wal_loop.decode, buffer, 0, numbers, 0, 0, 0, buffer, table)
+    _compile(wal_loop.decode, buffer, 0, numbers, 0, 0, 0, table)
     _compile(wal_loop.route, table, 0, routes)
     _compile(wal_loop.fill_batch, table, numbers, 0, numbers, 0)
     _compile(digest_loop.tally_rows, subject, 0, 0, table, 0)

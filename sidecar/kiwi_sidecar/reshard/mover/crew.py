@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import psutil
@@ -17,6 +17,22 @@ Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
 
+def run_all(
+    pool: ThreadPoolExecutor,
+    work: Callable[[Task], Outcome],
+    tasks: Iterable[Task],
+    on_failure: Callable[[], None] = lambda: None,
+) -> list[Outcome]:
+    """Raises only once every task has ended: the caller then closes databases that they use."""
+    futures = [pool.submit(work, task) for task in tasks]
+    done, pending = wait(futures, return_when=FIRST_EXCEPTION)
+    for error in filter(None, map(Future.exception, done)):
+        on_failure()
+        wait([future for future in pending if not future.cancel()])
+        raise error
+    return [future.result() for future in futures]
+
+
 class Crew:
     def __init__(self, threads: int, *, yields: bool) -> None:
         self.threads = threads
@@ -24,10 +40,16 @@ class Crew:
         self._changed = threading.Condition()
         self._rate_limit: int | None = None
         self._paid_until = time.monotonic()
-        self.rows_read = self.bytes_read = 0
+        self._is_called_off = False
+        self.rows_read = self.bytes_read = self.activity = 0
 
     def map(self, work: Callable[[Task], Outcome], tasks: Iterable[Task]) -> list[Outcome]:
-        return list(self._pool.map(work, tasks))
+        return run_all(self._pool, work, tasks, on_failure=self._call_off)
+
+    def _call_off(self) -> None:
+        with self._changed:
+            self._is_called_off = True
+            self._changed.notify_all()
 
     def limit_rate(self, bytes_per_second: int | None) -> None:
         with self._changed:
@@ -37,8 +59,15 @@ class Crew:
     def slice_bytes(self) -> int:
         return min(SLICE_BYTES, max(1, (self._rate_limit or 1 << 62) // 10))
 
+    def note_activity(self) -> None:
+        """For work that is not paced, so that it is not taken for a hang."""
+        self.activity += 1
+
     def account(self, rows: int, size: int) -> None:
         with self._changed:
+            if self._is_called_off:
+                raise CancelledError
+            self.note_activity()
             self.rows_read += rows
             self.bytes_read += size
             if self._rate_limit:

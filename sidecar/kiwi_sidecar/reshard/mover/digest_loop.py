@@ -47,7 +47,7 @@ def _write_meta_key(family: int, key: int, end: int, meta_key: Buffer) -> int:
         meta_key[length : length + 2] = 0
         length += 2
     else:
-        native.memcpy(meta_key.ctypes.data, key, end)
+        native.memmove(meta_key.ctypes.data, key, end)
     meta_key[length : length + rows.PADDING] = 0
     return length + rows.PADDING
 
@@ -111,7 +111,7 @@ def tally_rows(
                 end = rows.prefix_end(family, bytes_at(key), size)
                 if end > len(prefix):
                     prefix, meta_key = np.empty(2 * end, np.uint8), np.empty(4 * end + 32, np.uint8)
-                native.memcpy(prefix.ctypes.data, key, end)
+                native.memmove(prefix.ctypes.data, key, end)
                 length = _write_meta_key(family, key, end, meta_key)
                 collection_is_live, version = _live_version(
                     subject, family, meta_key, length, error, value_size
@@ -182,7 +182,7 @@ def count_unapplied(
                 continue
             if size > len(scratch):
                 scratch = np.empty(2 * size, np.uint8)
-            native.memcpy(scratch.ctypes.data, key, size)
+            native.memmove(scratch.ctypes.data, key, size)
             last = rows.prefix_end(family, bytes_at(key), size) + 7
             for byte in range(8):
                 scratch[last - byte] = bytes_at(targets[target, 1:].ctypes.data)[byte]

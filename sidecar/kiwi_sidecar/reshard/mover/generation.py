@@ -16,6 +16,7 @@ from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.kiwi.routes import Numbers, Routes
 from kiwi_sidecar.kiwi.rows import MALFORMED
 from kiwi_sidecar.reshard.mover import wal_loop
+from kiwi_sidecar.reshard.mover.crew import run_all
 from kiwi_sidecar.reshard.mover.ledger import CopiedTable
 from kiwi_sidecar.reshard.reasons import unknown_row
 from kiwi_sidecar.reshard.workspace import Blueprint, Workspace
@@ -52,7 +53,7 @@ class Generation:
         for directory in roots:
             durable.make_directory(directory)
         self.instances = dict(
-            zip(blueprints, self._pool.map(self._create, blueprints), strict=True)
+            zip(blueprints, run_all(self._pool, self._create, blueprints), strict=True)
         )
         self._each(lambda directory: roots[directory].write(directory), roots)
         self.hidden: dict[int, Database] = {}  # by source
@@ -164,4 +165,4 @@ class Generation:
         return [*self.instances.values(), *self.hidden.values(), *self.superseded.values()]
 
     def _each(self, work: Callable[[Task], None], tasks: Iterable[Task]) -> None:
-        list(self._pool.map(work, tasks))
+        run_all(self._pool, work, tasks)

@@ -17,7 +17,7 @@ from kiwi_sidecar.reshard.holding import hold_wals
 from kiwi_sidecar.reshard.messages import Job, Sealed
 from kiwi_sidecar.reshard.mover import verification
 from kiwi_sidecar.reshard.mover.copying import copy_tables
-from kiwi_sidecar.reshard.mover.crew import Crew
+from kiwi_sidecar.reshard.mover.crew import Crew, run_all
 from kiwi_sidecar.reshard.mover.generation import Generation
 from kiwi_sidecar.reshard.mover.repair import Repair
 from kiwi_sidecar.reshard.mover.verification import Instance
@@ -31,6 +31,7 @@ from kiwi_sidecar.topology.state import QUARANTINE_INCARNATION
 from kiwi_sidecar.volume.records import last_sequence
 
 _REHEARSED_KEYS = 24
+_SYNCS_AT_ONCE = 32
 _SPENT_WAL_BYTES_KEPT = 256 << 20
 _SPARE_VECTOR_GENERATIONS = 1 << 32
 
@@ -65,6 +66,7 @@ class Mover:
             )
             for number in self._sources
         }
+        self._syncers = ThreadPoolExecutor(_SYNCS_AT_ONCE)
         self._is_verified = False
         self._repair: Repair | None = None
 
@@ -95,6 +97,7 @@ class Mover:
     def catch_up(self) -> int:
         """Replays what the sources have written so far. Returns its bytes."""
         before = sum(reader.bytes_read for reader in self._readers.values())
+        self._sync_sources()
         for source in self._sources:
             self._replay(source, NO_CUT)
         failpoint("wals-replayed")
@@ -122,6 +125,7 @@ class Mover:
                 types |= verification.sample_types(instance)
                 sequences[number] = database.latest_sequence
             shutil.rmtree(cut)
+        self._sync_sources()
         for number, sequence in sequences.items():
             self._replay_exactly(number, sequence)
         quarantines = [
@@ -147,7 +151,7 @@ class Mover:
             vector_generation=self._next_vector_generation() + _SPARE_VECTOR_GENERATIONS,
             now_microseconds=time.time_ns() // 1000,
         )
-        self._repair.restore()
+        self._repair.restore(self._crew.note_activity)
         failpoint("hidden-keys-restored")
 
     def flush(self) -> None:
@@ -171,6 +175,7 @@ class Mover:
     def seal(self) -> Sealed:
         """With the sources stopped and locked: drains them, and makes the generation durable."""
         assert self._is_verified
+        self._sync_sources()
         for number, source in self._sources.items():
             # An engine's recovery removes any hole that a power cut left. Without one, look for it.
             record = self._job.source.instances[number]
@@ -196,11 +201,18 @@ class Mover:
                 f"instance {source} is at write {sequence}, but its held WALs end at {reached}"
             )
 
+    def _sync_sources(self) -> None:
+        def sync(source: int) -> None:
+            hold_wals(self._sources[source], self._workspace.held(source))
+            self._readers[source].sync()
+
+        run_all(self._syncers, sync, self._sources)
+
     def _replay(self, source: int, cut: int) -> None:
-        hold_wals(self._sources[source], self._workspace.held(source))
         incarnation = self._job.source.instances[source].storage_incarnation
         subject = verification.closed_source(source, incarnation, self._routes.source_owners)
         for operations in self._readers[source].read(cut):
+            self._crew.note_activity()
             self._generation.apply(operations.table, source, self._routes)
             if self._is_verified:
                 verification.confirm_applied(operations.table, subject, self._targets)

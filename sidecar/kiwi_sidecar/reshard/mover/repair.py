@@ -1,7 +1,7 @@
 """Brings hidden keys back into a verified generation. A reachable key always wins."""
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from kiwi_sidecar.kiwi import rows
@@ -31,9 +31,10 @@ class Repair:
         self._hidden_sets, self._generation, self._targets = hidden_sets, generation, targets
         self.vector_generation, self._now = vector_generation, now_microseconds
 
-    def restore(self) -> None:
+    def restore(self, note_activity: Callable[[], None]) -> None:
         for number, hidden in enumerate(self._hidden_sets):
             for key, meta in hidden.rows(META):
+                note_activity()
                 if not self._is_live(meta):
                     continue
                 target = self._targets[self._targets[0].owner_of(key)]

@@ -72,30 +72,31 @@ def decode(
     sequence: int,
     latest_start: int,
     cut: int,
-    payloads: Buffer,
     operations: Numbers,
 ) -> tuple[int, int, int, int]:
     """Decodes whole batches, from the one numbered `sequence` up to `cut`.
+
+    Their fragments are joined in place, at the front of `data`.
 
     With ANY_SEQUENCE the first may have any number up to `latest_start`. `families` is by
     RocksDB's id. Returns why it stopped, the bytes used, the operations and the next sequence.
     """
     position = filled = count = 0
     while True:
-        after, end, damaged = next_record(data, position, file_offset, payloads, filled)
+        after, end, damaged = next_record(data, position, file_offset, data, filled)
         if after == position:
             return DAMAGED if damaged else END_OF_DATA, position, count, sequence
         if end - filled < _BATCH_HEADER:
             return UNKNOWN_OPERATION, position, count, sequence
-        first = little_endian(payloads, filled, 8)
+        first = little_endian(data, filled, 8)
         if first != sequence and not (sequence == ANY_SEQUENCE and first <= latest_start):
             return GAP, position, count, sequence
         if first > cut:
             return REACHED_CUT, position, count, first
-        decoded = _decode_batch(payloads, filled, end, families, operations, count)
+        decoded = _decode_batch(data, filled, end, families, operations, count)
         if decoded < 0:
             return UNKNOWN_OPERATION, position, count, sequence
-        sequence = first + little_endian(payloads, filled + 8, 4)
+        sequence = first + little_endian(data, filled + 8, 4)
         position, filled, count = after, end, decoded
 
 

@@ -21,7 +21,7 @@ _CHUNK_BYTES = 4 << 20
 @dataclass(frozen=True)
 class Operations:
     table: Numbers  # in the columns of `wal_loop`
-    payloads: Buffer  # what its addresses point into
+    data: Buffer | None  # what its addresses point into
 
 
 class WalReader:
@@ -29,6 +29,7 @@ class WalReader:
         self._held, self._snapshot, self._serving = held, snapshot, serving
         self._number, self._offset = snapshot.first_needed_log, 0
         self._next_sequence = wal_loop.ANY_SEQUENCE
+        self._synced: dict[int, tuple[Path, int]] = {}
         self.bytes_read = 0
 
     @property
@@ -39,15 +40,25 @@ class WalReader:
     def spent_wals(self) -> list[Path]:
         return [path for number, path in list_wals(self._held).items() if number < self._number]
 
-    def read(self, cut: int = NO_CUT) -> Iterator[Operations]:
-        """What has been written since the last call, up to the sequence number `cut`."""
+    def sync(self) -> None:
+        """Notes how long the WALs are, and makes that much durable. Kiwi itself never syncs."""
         # Listed before they are measured: a WAL is whole once it has a successor.
         wals = {n: path for n, path in list_wals(self._held).items() if n >= self._number}
+        known, self._synced = self._synced, {}
         for number, path in wals.items():
+            with path.open("rb") as file:
+                self._synced[number] = (path, os.fstat(file.fileno()).st_size)
+                if self._synced[number] != known.get(number):
+                    os.fdatasync(file)
+
+    def read(self, cut: int = NO_CUT) -> Iterator[Operations]:
+        """What has been synced since the last call, up to the sequence number `cut`."""
+        wals = {number: wal for number, wal in self._synced.items() if number >= self._number}
+        for number, (path, size) in wals.items():
             if number > self._number:
                 self._number, self._offset = number, 0
             status = wal_loop.END_OF_DATA
-            for operations, status in self._read_file(path, cut):  # noqa: B007
+            for operations, status in self._read_file(path, size, cut):  # noqa: B007
                 yield operations
             # With no engine since a power cut, a gap is where Kiwi's recovery would end too.
             # The comparison with RocksDB's own reading confirms that.
@@ -61,19 +72,15 @@ class WalReader:
             if status == wal_loop.DAMAGED and self._serving and number == max(wals):
                 raise StartOver(f"{path} is damaged at byte {self._offset}")
 
-    def _read_file(self, path: Path, cut: int) -> Iterator[tuple[Operations, int]]:
+    def _read_file(self, path: Path, size: int, cut: int) -> Iterator[tuple[Operations, int]]:
         families = self._families()
         with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size > self._offset:
-                os.fdatasync(file)  # Kiwi never syncs, and we apply only what is durable
             wanted = _CHUNK_BYTES
             while self._offset < size:
                 is_last_chunk = self._offset + wanted >= size
                 data = np.empty(min(wanted, size - self._offset), np.uint8)
                 file.seek(self._offset)
                 data = data[: file.readinto(data.data)]
-                payloads = np.empty_like(data)
                 table = np.empty((len(data) // wal_loop.SHORTEST_KEY, wal_loop.COLUMNS), np.int64)
                 status, used, count, self._next_sequence = wal_loop.decode(
                     data,
@@ -82,12 +89,11 @@ class WalReader:
                     self._next_sequence,
                     self._snapshot.last_sequence + 1,
                     cut,
-                    payloads,
                     table,
                 )
                 self._offset += used
                 self.bytes_read += used
-                yield Operations(table[:count], payloads), status
+                yield Operations(table[:count], data if count else None), status
                 if is_last_chunk or status != wal_loop.END_OF_DATA:
                     return
                 wanted = _CHUNK_BYTES if used else 2 * wanted  # one batch can be any size
