@@ -4,7 +4,7 @@ import pytest
 
 from tests.service.pod import Pod
 from tests.support.failpoints import Failpoints
-from tests.support.volumes import adopted
+from tests.support.volumes import adopted, kiwi_store
 
 
 @pytest.fixture(scope="session")
@@ -16,6 +16,19 @@ def kiwi_3(tmp_path_factory):
 @pytest.fixture
 def volume(kiwi_3, tmp_path):
     return shutil.copytree(kiwi_3.volume, tmp_path / "volume")
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Of 3 instances with Redis routing. Only to be copied."""
+    volume = tmp_path_factory.mktemp("redis-3") / "volume"
+    kiwi_store("init", volume, "--instances", 3, "--routing", "redis")
+    return volume
+
+
+@pytest.fixture
+def routed(empty_store, tmp_path):
+    return shutil.copytree(empty_store, tmp_path / "routed")
 
 
 @pytest.fixture

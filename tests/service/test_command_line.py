@@ -42,6 +42,7 @@ def test_every_command_takes_json(name):
         "reshard v --to 257",
         "reshard v --routing other",
         "reshard v --to 2 --abort",
+        "reshard v --move 5:1 --abort",
         "reshard v --rate-limit 0",
         "reshard v --rate-limit fast",
         "run v --instances 3 --port 80",
@@ -53,6 +54,24 @@ def test_bad_usage_exits_with_2(arguments):
     result = invoke(*arguments.split())
     assert result.exit_code == 2
     assert "hunter2" not in result.output
+
+
+@pytest.mark.parametrize(
+    ("move", "words"),
+    [
+        ("5", "write '5' as SLOTS:INSTANCE"),
+        ("5:", "'' is not an instance"),
+        ("5:256", "from 0 to 255"),
+        ("5:1,6:2", "'5:1' is not a slot"),
+        ("5,,6:1", "'' is not a slot"),
+        ("\N{ARABIC-INDIC DIGIT FIVE}:1", "is not a slot"),
+        ("9-5:1", "ends before it begins"),
+        ("0-16384:1", "The last is 16383"),
+    ],
+)
+def test_a_bad_move_is_explained(move, words):
+    result = invoke("reshard", "v", "--move", move)
+    assert (result.exit_code, words in result.stderr) == (2, True), result.stderr
 
 
 @pytest.mark.parametrize(
@@ -111,3 +130,8 @@ def test_status_has_the_manifest_at_the_top_level(volume):
         "Stable",
     )
     assert status["data_dirs"] == [str(data_dir(volume))]
+    instances = [(one["slots"], one["ranges"], one["disk_bytes"]) for one in status["instances"]]
+    assert instances == [
+        (slots, [], sum(path.stat().st_size for path in (data_dir(volume) / name).iterdir()))
+        for name, slots in (("0", 21846), ("1", 21845), ("2", 21845))
+    ]

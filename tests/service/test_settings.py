@@ -10,6 +10,7 @@ from kiwi_sidecar.kiwi.settings import (
     check_settings,
     parse_password,
     render_config,
+    share_out,
 )
 from kiwi_sidecar.refusal import Refusal
 from tests.service.pod import ask
@@ -149,3 +150,20 @@ def test_the_engine_serves_with_every_setting_and_an_awkward_password(volume):
         with pytest.raises(redis.AuthenticationError):
             ask(service.address, "GET", "k")
         assert password not in service.output
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, {"memory": "268435456", "rocksdb-max-background-jobs": "2"}),
+        ({"memory": "0"}, {"memory": "0"}),
+        ({"memory": "1"}, {"memory": "1"}),
+        ({"memory": "8MB", "share-block-cache": "No"}, {"memory": "8MB"}),
+        ({"runtime-network-threads": "9"}, {"runtime-network-threads": "3"}),
+        ({"runtime-storage-threads": "4"}, {"runtime-storage-threads": "2"}),
+        ({"runtime-storage-threads": "1"}, {"runtime-storage-threads": "1"}),
+    ],
+)
+def test_four_engines_share_what_one_would_have(settings, expected):
+    assert share_out(settings, 4).items() >= expected.items()
+    assert share_out(settings, 1) == settings

@@ -1,3 +1,4 @@
+import re
 import shlex
 import time
 from pathlib import Path
@@ -10,9 +11,11 @@ from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.service.drivers import Driver, driver_for
 from kiwi_sidecar.service.reasons import ServiceReason
-from kiwi_sidecar.topology.model import Routing, Topology
+from kiwi_sidecar.topology.hashing import REDIS_SLOTS
+from kiwi_sidecar.topology.model import MAX_INSTANCES, Routing, Topology
+from kiwi_sidecar.topology.plans import target_placement
 from kiwi_sidecar.topology.progress import Progress
-from kiwi_sidecar.topology.request import Origin, ReshardRequest
+from kiwi_sidecar.topology.request import Origin, ReshardRequest, SlotRange
 from kiwi_sidecar.topology.state import Outcome, Result, StoreState
 from kiwi_sidecar.volume.store import read_state
 
@@ -20,10 +23,49 @@ EXIT_INTERRUPTED = 130
 _POLL_SECONDS = 0.1
 
 
+def _parse_moves(_: click.Context, __: click.Parameter, moves: list[str]) -> tuple[SlotRange, ...]:
+    chosen = {one for move in moves for one in _parse_move(move)}
+    if len(chosen) > REDIS_SLOTS:
+        raise click.BadParameter("a slot is named more than once.")
+    return tuple(sorted(chosen, key=lambda one: one.first))
+
+
+def _parse_move(move: str) -> list[SlotRange]:
+    slots, separator, name = map(str.strip, move.lower().rpartition(":"))
+    if not separator:
+        raise click.BadParameter(f"write {move!r} as SLOTS:INSTANCE, like 5,100-200:2.")
+    instance = int(name) if re.fullmatch(r"[0-9]{1,3}", name) else None
+    if name != "any" and (instance is None or instance >= MAX_INSTANCES):
+        raise click.BadParameter(
+            f"{name!r} is not an instance. Give one from 0 to {MAX_INSTANCES - 1}, or 'any'."
+        )
+    ranges = []
+    for part in map(str.strip, slots.split(",")):
+        match = re.fullmatch(r"([0-9]{1,9})(?: *- *([0-9]{1,9}))?", part)
+        if match is None:
+            raise click.BadParameter(f"{part!r} is not a slot like 5 or a range like 100-200.")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if first > last:
+            raise click.BadParameter(f"the range {part} ends before it begins.")
+        if last >= REDIS_SLOTS:
+            raise click.BadParameter(f"there is no slot {last}. The last is {REDIS_SLOTS - 1}.")
+        ranges.append(SlotRange(first=first, last=last, instance=instance))
+    return ranges
+
+
 @click.command()
 @options.volume_argument
 @click.option("--to", type=options.INSTANCE_COUNT, help="The new number of instances.")
 @click.option("--routing", type=options.RoutingName(), help="The new routing.")
+@click.option(
+    "--move",
+    "slots",
+    multiple=True,
+    callback=_parse_moves,
+    metavar="SLOTS:INSTANCE",
+    help="Pin slots to an instance, like 5,100-200:2. The instance `any` frees them. "
+    "Needs Redis routing. May be repeated.",
+)
 @click.option("--rate-limit", type=options.ByteSize(), help="Bytes to read a second, like 50Mi.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
 @click.option("--abort", is_flag=True, help="Drop a reshard that has not switched yet.")
@@ -31,6 +73,7 @@ def command(
     volume: Path,
     to: int | None,
     routing: Routing | None,
+    slots: tuple[SlotRange, ...],
     rate_limit: int | None,
     dry_run: bool,
     abort: bool,
@@ -40,21 +83,21 @@ def command(
     If a sidecar is serving the store, it does the work while the store goes on serving.
     """
     if abort:
-        if to or routing or rate_limit or dry_run:
+        if to or routing or slots or rate_limit or dry_run:
             raise click.UsageError("--abort goes with no other option but --json.")
         _abort(volume)
         return
     state = read_state(volume)
-    request = _request(state, to, routing, rate_limit)
+    request = _request(state, to, routing, slots, rate_limit)
     if dry_run:
         _show_plan(volume, state, request)
     else:
-        run_reshard(volume, request, resuming=to is None and routing is None)
+        run_reshard(volume, request, resuming=not (to or routing or slots))
 
 
 def run_reshard(volume: Path, request: ReshardRequest, *, resuming: bool = False) -> None:
     """Waits for the end and prints the result. Raises `Refusal` unless the target is reached."""
-    earlier = read_state(volume).last_reshard
+    before = read_state(volume)
     is_online = False
     try:
         with driver_for(volume) as driver:
@@ -70,33 +113,44 @@ def run_reshard(volume: Path, request: ReshardRequest, *, resuming: bool = False
             err=True,
         )
         raise click.exceptions.Exit(EXIT_INTERRUPTED) from None
-    outcome = report.last_reshard
+    outcome, earlier = report.last_reshard, before.last_reshard
     if outcome and earlier and outcome.started_at == earlier.started_at:
         outcome = None
-    _show_result(report, request, outcome)
+    _show_result(before, read_state(volume), report, request, outcome)
 
 
 def _request(
-    state: StoreState, to: int | None, routing: Routing | None, rate_limit: int | None
+    state: StoreState,
+    to: int | None,
+    routing: Routing | None,
+    slots: tuple[SlotRange, ...],
+    rate_limit: int | None,
 ) -> ReshardRequest:
     """What is not given stays as the running reshard has it, or else as the store has it."""
     running = state.reshard.request if state.reshard else None
     basis = running.target if running else state.topology
     target = Topology(db_instance_num=to or basis.db_instance_num, routing=routing or basis.routing)
     resumed = running if running and running.target == target else None
+    if resumed and slots and set(slots) != set(resumed.slots):
+        resumed = None
     return ReshardRequest(
         target=target,
         origin=Origin.COMMAND,
+        slots=resumed.slots if resumed else slots,
         repair=bool(resumed and resumed.repair),
         rate_limit_bytes=rate_limit or (resumed.rate_limit_bytes if resumed else None),
     )
+
+
+def _is_same_move(one: ReshardRequest, other: ReshardRequest) -> bool:
+    return (one.target, one.slots) == (other.target, other.slots)
 
 
 def _await_end(driver: Driver, request: ReshardRequest) -> Report:
     waited_for = None
     with output.progress_bar(f"To {request.target}") as advance:
         while (report := driver.report()).reshard:
-            if report.reshard.request.target != request.target:
+            if not _is_same_move(report.reshard.request, request):
                 break  # ours has ended, and somebody has begun another
             progress = report.reshard.progress
             advance(progress.share, f"{report.phase}  {_describe_progress(progress)}")
@@ -116,8 +170,14 @@ def _describe_progress(progress: Progress) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _show_result(report: Report, request: ReshardRequest, outcome: Outcome | None) -> None:
-    has_arrived = report.topology == request.target
+def _show_result(
+    before: StoreState,
+    after: StoreState,
+    report: Report,
+    request: ReshardRequest,
+    outcome: Outcome | None,
+) -> None:
+    has_arrived = target_placement(after, request) == after.layout.placement
     has_stopped = outcome is not None and outcome.result is not Result.FINISHED
     if not has_arrived or (request.repair and has_stopped):
         if outcome and outcome.cause:
@@ -125,17 +185,25 @@ def _show_result(report: Report, request: ReshardRequest, outcome: Outcome | Non
         raise Refusal(
             ServiceReason.RESHARD_ABORTED,
             expected=f"the reshard to {request.target} to finish",
-            found=f"that it was aborted, so the store has {report.topology}",
+            found=f"that it was aborted, so no slot has moved and the store has {report.topology}",
             next_step="Repeat the command to start it again.",
         )
     if outcome is None or has_stopped:
-        _emit(report, outcome, f"The store has {report.topology}. There is nothing to move.")
+        has_new_pins = after.layout.placement.pinned != before.layout.placement.pinned
+        _emit(report, outcome, _nothing_to_move(after) + " The pins have changed." * has_new_pins)
         return
     seconds = (outcome.ended_at - outcome.started_at).total_seconds()
-    text = f"The store now has {report.topology}. That took {seconds:.1f} s"
+    text = f"The store now has {report.topology}."
+    if outcome.plan.source == outcome.plan.target and (moved := outcome.plan.moving_slots):
+        text = f"Moved {moved:,} {'slot' if moved == 1 else 'slots'}."
+    text += f" That took {seconds:.1f} s"
     if outcome.pause_seconds is not None:
         text += f", of which clients waited {outcome.pause_seconds:.2f} s"
     _emit(report, outcome, f"{text}.")
+
+
+def _nothing_to_move(state: StoreState) -> str:
+    return f"The store has {state.topology}. There is nothing to move."
 
 
 def _abort(volume: Path) -> None:
@@ -156,16 +224,19 @@ def _emit(report: Report, outcome: Outcome | None, text: str) -> None:
         **report.manifest.model_dump(),
         "phase": report.phase,
         "epoch": report.epoch,
+        "pinned": report.pinned,
         "last_reshard": report.last_reshard,
     }
     output.emit(document, text)
 
 
 def _show_plan(volume: Path, state: StoreState, request: ReshardRequest) -> None:
-    if state.reshard and state.reshard.request.target == request.target:
+    current, target = state.layout.placement, target_placement(state, request)
+    if state.reshard and _is_same_move(state.reshard.request, request):
         plan = state.reshard.plan
-    elif request.target == state.topology:
-        _emit(report_of(state), None, f"The store has {state.topology}. There is nothing to move.")
+    elif target.manifest == current.manifest:
+        pins = " Only the pins would change." * (target.pinned != current.pinned)
+        _emit(report_of(state), None, _nothing_to_move(state) + pins)
         return
     else:
         plan = make_plan(volume, state, request)

@@ -96,6 +96,7 @@ def _outdated(declared: Topology, actual: Topology | None) -> list[Finding]:
             reason=ServiceReason.TOPOLOGY_OUTDATED,
             expected=str(declared),
             found=f"that a reshard has taken the store to {actual}",
-            next_step=f"It is served as it is. Next time use --instances {actual.db_instance_num}.",
+            next_step=f"It is served as it is. Next time use --instances {actual.db_instance_num} "
+            f"--routing {actual.routing.lower()}.",
         )
     ]

@@ -1,13 +1,17 @@
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.protocol import Report, ReshardReport, report_of
+from kiwi_sidecar.protocol import InstanceReport, Report, ReshardReport, report_of
 from kiwi_sidecar.service.client import ControlClient, SidecarAway
+from kiwi_sidecar.service.sizes import measure
 from kiwi_sidecar.topology.slots import SlotRecord, slot_records
 from kiwi_sidecar.topology.state import Outcome
 from kiwi_sidecar.volume.store import read_state
+
+_RANGES_ON_A_LINE = 6
 
 
 @click.command()
@@ -17,7 +21,8 @@ def command(volume: Path, slots: bool) -> None:
     """Show the manifest and the phase of the store in VOLUME. It is safe while the store serves."""
     live = _ask_sidecar(volume)
     state = read_state(volume)
-    stored = report_of(state, live.reshard.progress if live and live.reshard else None)
+    progress = live.reshard.progress if live and live.reshard else None
+    stored = report_of(state, progress, disk_bytes=measure(volume, state.layout))
     judged = live or stored
     data_dirs = [volume / root for root in state.layout.data_roots]
     fields = {
@@ -31,6 +36,8 @@ def command(volume: Path, slots: bool) -> None:
         **fields,
         "data_dirs": data_dirs,
         "serving": live.serving if live else None,
+        "instances": stored.instances,
+        "pinned": stored.pinned,
         "former_topologies": state.former_topologies,
         "reshard": stored.reshard,
         "last_reshard": state.last_reshard,
@@ -46,7 +53,7 @@ def command(volume: Path, slots: bool) -> None:
         rows["reshard"] = _describe_reshard(stored.reshard, is_driven=live is not None)
     if state.last_reshard:
         rows["last_reshard"] = _describe_outcome(state.last_reshard)
-    lines = [output.table(rows)]
+    lines = [output.table(rows), *_instance_lines(stored.instances)]
     if judged.refusal:
         lines.append(output.describe("Refused", judged.refusal))
     if slots:
@@ -64,7 +71,10 @@ def _ask_sidecar(volume: Path) -> Report | None:
 
 
 def _describe_reshard(reshard: ReshardReport, *, is_driven: bool) -> str:
-    move = f"from {reshard.plan.source} to {reshard.plan.target}"
+    plan = reshard.plan
+    move = f"from {plan.source} to {plan.target}"
+    if plan.source == plan.target and plan.moving_slots:
+        move = f"of {plan.moving_slots:,} slots"
     if waiting := reshard.progress.waiting_for:
         return f"{move}; {waiting}"
     return f"{move}, {reshard.progress.share:.0%} done" if is_driven else move
@@ -73,6 +83,19 @@ def _describe_reshard(reshard: ReshardReport, *, is_driven: bool) -> str:
 def _describe_outcome(outcome: Outcome) -> str:
     text = f"to {outcome.plan.target}: {outcome.result} at {outcome.ended_at:%F %T %Z}"
     return f"{text}; {outcome.cause}" if outcome.cause else text
+
+
+def _instance_lines(instances: Sequence[InstanceReport]) -> list[str]:
+    template = "{:>8}  {:>6}  {:>6}  {:>10}  {}"
+    has_ranges = any(one.ranges for one in instances)
+    lines = [template.format("instance", "slots", "pinned", "on disk", "ranges" * has_ranges)]
+    for number, one in enumerate(instances):
+        ranges = ",".join(one.ranges[:_RANGES_ON_A_LINE])
+        if more := len(one.ranges[_RANGES_ON_A_LINE:]) + one.ranges_omitted:
+            ranges += f" and {more:,} more"
+        size = output.format_bytes(one.disk_bytes or 0)
+        lines.append(template.format(number, one.slots, one.pinned_slots, size, ranges))
+    return ["", *map(str.rstrip, lines)] if instances else []
 
 
 def _slot_lines(records: list[SlotRecord]) -> list[str]:

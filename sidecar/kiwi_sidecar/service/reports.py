@@ -8,6 +8,7 @@ from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.service.declarations import Declared
 from kiwi_sidecar.service.fleet import Fleet
 from kiwi_sidecar.service.session import Session
+from kiwi_sidecar.service.sizes import Gauge
 from kiwi_sidecar.service.startup import LAUNCHER_ABSENT
 from kiwi_sidecar.topology.state import Phase, StoreState
 
@@ -23,12 +24,12 @@ class Verdict:
 
 
 def report_of_service(
-    verdict: Verdict, session: Session | None, fleet: Fleet, others: Iterable[Finding]
+    verdict: Verdict, session: Session | None, fleet: Fleet, gauge: Gauge, others: Iterable[Finding]
 ) -> Report:
-    if session:
-        report = report_of(session.store.state, session.resharder.progress)
-    else:
-        report = report_of(verdict.state) if verdict.state else Report(phase=None)
+    report = Report(phase=None)
+    if state := session.store.state if session else verdict.state:
+        progress = session.resharder.progress if session else None
+        report = report_of(state, progress, disk_bytes=gauge.read(state.layout))
     # A refusal stops no engine, so while all run it is only a warning about the next start.
     objection, refusal = (verdict.refusal, None) if fleet.is_complete else (None, verdict.refusal)
     if refusal is None and (failure := fleet.failure):

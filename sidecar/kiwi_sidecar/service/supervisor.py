@@ -23,6 +23,7 @@ from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.service.reports import Verdict, report_of_service
 from kiwi_sidecar.service.router_process import SupervisedRouter
 from kiwi_sidecar.service.session import Session
+from kiwi_sidecar.service.sizes import Gauge
 from kiwi_sidecar.service.startup import Starter
 from kiwi_sidecar.service.switchover import Switchover
 from kiwi_sidecar.service.terms import Site, choose
@@ -54,6 +55,7 @@ class Supervisor:
         self.fleet = Fleet(Starter(launcher, start_timeout_seconds, self.closing), router)
         self.verdict = Verdict()
         self._site = site
+        self._gauge = Gauge(site.volume)
         self._read_declaration = read_declaration
         self._session: Session | None = None
         self._session_lock = threading.Lock()  # a request must not meet a store that is closing
@@ -77,7 +79,9 @@ class Supervisor:
         self.wake()
 
     def report(self) -> Report:
-        return report_of_service(self.verdict, self._session, self.fleet, self._choice_warnings)
+        return report_of_service(
+            self.verdict, self._session, self.fleet, self._gauge, self._choice_warnings
+        )
 
     def intend(self, intent: Intent) -> None:
         with self._session_lock:

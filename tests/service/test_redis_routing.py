@@ -1,0 +1,251 @@
+"""Several engines behind the router, under `kiwi-store run` and in a pod."""
+
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import psutil
+import pytest
+import redis
+
+from kiwi_sandbox.engine import find_engine
+from kiwi_sandbox.readback import Client, differences, read_server
+from kiwi_sidecar.topology.hashing import redis_slot
+from kiwi_sidecar.volume.store import read_state
+from tests.service.pod import PASSWORD, ask, reasons, write_program
+from tests.support.serving import Service, is_listening, is_running, kill, serving, wait_until
+from tests.support.trial import Trial
+
+KEYS = [f"key {number}" for number in range(12)]
+
+
+@contextmanager
+def counting(address, password=None):
+    """Counts up each key on its own connection. An error, a drop or a wrong count fails."""
+    stopping, counts = threading.Event(), dict.fromkeys(KEYS, 0)
+
+    def count(key):
+        with closing(Client(address, password=password)) as client:
+            while not stopping.wait(0.01):
+                assert client.ask("INCR", key) == counts[key] + 1
+                counts[key] += 1
+
+    def await_progress():
+        before = dict(counts)
+        wait_until(
+            lambda: (
+                any(one.done() for one in counters)
+                or all(counts[key] > before[key] for key in KEYS)
+            ),
+            "every key to be counted",
+        )
+
+    with ThreadPoolExecutor(len(KEYS)) as pool:
+        counters = [pool.submit(count, key) for key in KEYS]
+        try:
+            await_progress()
+            yield await_progress
+            await_progress()
+        finally:
+            stopping.set()
+    for counter in counters:
+        counter.result()
+
+
+def key_of(volume, instance):
+    owners = read_state(volume).layout.placement.slot_map()
+    return next(key for key in KEYS if owners[redis_slot(key.encode())] == instance)
+
+
+def picky_engine(folder):
+    """Exits if its config matches a line of the returned file."""
+    picky = folder / "picky"
+    picky.write_text("^nothing$\n")
+    body = f'if grep -qf "{picky}" "$2"; then echo "not that one"; exit 1; fi'
+    return write_program(folder / "engine", f'{body}\nexec "{find_engine().path}" "$@"'), picky
+
+
+def configs(run_directory):
+    texts = (path.read_text() for path in run_directory.path.glob("launch-*/kiwi.conf"))
+    return [dict(line.split("=", 1) for line in text.splitlines()) for text in texts]
+
+
+def test_reshards_fail_no_request_and_restart_only_the_instances_that_they_touch(routed):
+    with serving(routed, 3, routing="Redis", password="hunter2") as service:
+        router = service.router_pid
+        with counting(service.address, "hunter2") as await_progress:
+            assert service.command("reshard", "--to", 4)["result"] == "Finished"
+            await_progress()
+            before = service.engine_pids
+            slot = redis_slot(key_of(routed, 1).encode())
+            assert service.command("reshard", "--move", f"{slot}:3")["result"] == "Finished"
+        after = service.engine_pids
+        assert [number for number in range(4) if after[number] != before[number]] == [1, 3]
+        assert service.router_pid == router
+        assert read_state(routed).layout.placement.slot_map()[slot] == 3
+
+
+def test_each_part_comes_back_alone_and_an_orderly_stop_ends_all(routed):
+    with serving(routed, 3, routing="Redis", settings={"memory": "12MB"}) as service:
+        key, engines, router = key_of(routed, 1), service.engine_pids, service.router_pid
+        first = configs(service.run_directory)
+        assert {(one["binding"], one["memory"]) for one in first} == {("127.0.0.1", "4194304")}
+        with pytest.raises(redis.AuthenticationError):
+            ask(("127.0.0.1", int(first[0]["port"])), "GET", key)
+
+        with closing(Client(service.address)) as client:
+            client.ask("SET", key, "v")
+            service.kill_engine(1)
+            assert client.ask("GET", key) == "v"
+            assert service.engine_pids[1] != engines[1]
+            engines[1] = service.engine_pids[1]
+            both = first + configs(service.run_directory)
+            assert len({one["requirepass"] for one in both}) == 4
+
+            report = service.await_serving()
+            assert [one.ranges for one in report.instances][1] == ("5462-10922",)
+            assert min(one.disk_bytes for one in report.instances) > 0
+            client.ask("SET", "other", "x" * 100_000)
+            assert service.report() == report
+
+            service.kill_sidecar()
+            assert client.ask("GET", key) == "v"
+            service.start()
+            assert client.ask("GET", key) == "v"
+        assert (service.engine_pids, service.router_pid) == (engines, router)
+
+        service.kill_router()
+        service.await_serving()
+        assert ask(service.address, "GET", key) == "v"
+        assert service.engine_pids == engines
+
+        family = [psutil.Process(pid) for pid in (service.router_pid, *engines.values())]
+        assert service.stop() == 0
+        assert not any(map(is_running, family))
+
+
+def test_a_start_that_fails_opens_no_port_and_leaves_nothing_running(routed, tmp_path):
+    engine, picky = picky_engine(tmp_path)
+    picky.write_text("^data-dir=.*-2$\n")
+    with Service(routed, 3, routing="Redis", engine=engine) as service:
+        service.start(wait=False)
+        while service.process.poll() is None:
+            assert not is_listening(service.address)
+            time.sleep(0.02)
+        assert (service.process.returncode, "not that one" in service.output) == (3, True)
+        assert not list(service.folder.glob("kiwi-store-*"))
+
+
+@pytest.mark.slow
+def test_a_port_in_use_is_refused(routed):
+    with Service(routed, 3, routing="Redis") as service, socket.create_server(service.address):
+        service.start(wait=False)
+        assert (service.process.wait(120), "PortInUse" in service.output) == (3, True)
+        assert not list(service.folder.glob("kiwi-store-*"))
+
+
+def test_a_switch_is_undone_if_one_engine_does_not_start(routed, tmp_path):
+    engine, picky = picky_engine(tmp_path)
+    picky.write_text("^data-dir=.*/generations/2-3$\n")
+    with serving(routed, 3, routing="Redis", engine=engine) as service, counting(service.address):
+        assert "not that one" in service.command("reshard", "--to", 4, status=3)["found"]
+        assert service.await_serving().topology.db_instance_num == 3
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [
+        "commit-confirmed",
+        pytest.param("engine-stopped", marks=pytest.mark.slow),
+        pytest.param("engine-admitted", marks=pytest.mark.slow),
+        pytest.param("engine-started", marks=pytest.mark.slow),
+    ],
+)
+def test_a_new_sidecar_ends_the_hold_of_a_killed_one(routed, failpoints, moment):
+    with Trial(routed, [], failpoints) as trial, counting(trial.address):
+        bystander, key = trial.engine_pids[2], key_of(routed, 2)
+        failpoints.arm(moment)
+        trial.ask(3, slots=[{"first": 0, "last": 99, "instance": 1}])
+        failpoints.wait(moment)
+        assert trial.router_status().held == (() if moment == "engine-started" else (0, 1))
+        assert ask(trial.address, "GET", key)
+        trial.strike("sidecar")
+        assert trial.await_end().result == "Finished"
+        assert trial.engine_pids[2] == bystander
+
+
+@pytest.mark.slow
+def test_the_port_is_handed_over_in_both_directions_and_when_undone(volume, kiwi_3, tmp_path):
+    engine, picky = picky_engine(tmp_path)
+    with serving(volume, 3, engine=engine, password="hunter2") as service:
+        for target, refused, served in [
+            ("redis", "2-1", "Kiwi"),
+            ("redis", "none", "Redis"),
+            ("kiwi", "5", "Redis"),
+            ("kiwi", "none", "Kiwi"),
+        ]:
+            picky.write_text(f"^data-dir=.*/generations/{refused}$\n")
+            service.command("reshard", "--routing", target, status=0 if refused == "none" else 3)
+            assert service.await_serving().topology.routing == served
+            found = read_server(service.address, password="hunter2")
+            assert differences(kiwi_3.expected, found) == []
+            assert (service.router_pid is not None) == (served == "Redis")
+
+
+def test_a_pod_changes_its_password_and_settings_with_no_failed_request(pod, empty_store):
+    pod.use_engine('if grep -q ^timeout=13 "$2"; then echo unlucky; exit 1; fi')
+    pod.start_with_store(empty_store)
+    pod.await_serving()
+    engines, router = pod.run.engine_pids, pod.run.router_pid
+
+    def accepts(password):
+        try:
+            return pod.ask("GET", "absent", password=password) is None
+        except redis.AuthenticationError:
+            return False
+
+    with counting(pod.address, PASSWORD):
+        pod.mount("password", "second\n")
+        wait_until(lambda: accepts("second"), "the new password")
+        assert not (accepts(PASSWORD) or accepts(None))
+        pod.mount("password", "#")
+        kill(pod.control_process.pid)
+        pod.await_report(lambda one: one.serving and reasons(one) == ["PasswordInvalid"])
+        assert accepts("second")
+        assert pod.run.engine_pids == engines
+
+        pod.declare(config={"timeout": "7"})
+        wait_until(lambda: [one.get("timeout") for one in configs(pod.run)] == ["7"] * 3, "7")
+        pod.await_serving()
+        pod.declare(config={"timeout": "13"})
+        pod.await_report(lambda one: one.serving and "SettingsRejected" in reasons(one))
+    assert pod.run.router_pid == router
+
+    assert not pod.declare(stopped=True).serving
+    assert not is_listening(pod.address)
+    pod.declare()
+    pod.await_serving()
+    pod.sidecar.terminate()
+    assert (pod.sidecar.wait(60), pod.run.router_pid) == (0, None)
+
+
+@pytest.mark.slow
+def test_a_refused_instance_leaves_the_others_serving(pod, empty_store):
+    pod.start_with_store(empty_store)
+    pod.await_serving()
+    engines = pod.run.engine_pids
+    stranger = pod.volume / read_state(pod.volume).layout.data_roots[1] / "1"
+    stranger.mkdir()
+    kill(engines.pop(1))
+    assert not pod.await_refusal("InstanceUndeclared").serving
+    assert pod.ask("GET", key_of(pod.volume, 0)) is None
+    assert pod.run.engine_pids == engines
+
+    for pid in engines.values():
+        kill(pid)
+    wait_until(lambda: not is_listening(pod.address), "the port to close")
+    stranger.rmdir()
+    pod.await_serving()
+    assert pod.report().refusal is None
