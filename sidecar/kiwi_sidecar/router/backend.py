@@ -53,7 +53,7 @@ class Backend(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self.pool.host.count_bytes(len(data))
-        request = self.request
+        request, part = self.request, self._part  # once freed, it may carry the next at once
         if request is None and not self.is_greeting:
             self.close()
             return
@@ -64,7 +64,7 @@ class Backend(asyncio.Protocol):
             self.request = None
             self.pool.pacer.settle()
             self.pool.free(self)
-            self.pool.host.take_reply(request, self._part, reply)
+            self.pool.host.take_reply(request, part, reply)
         elif resp.is_error(reply):
             self.close()
         else:
