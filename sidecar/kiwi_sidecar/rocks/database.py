@@ -13,6 +13,8 @@ from kiwi_sidecar.rocks.options import Mode
 
 __all__ = ["Change", "Database", "Mode"]
 
+_BULK_READ_BYTES = 64 << 10  # a read for each 4 KiB block makes a scan a fifth slower
+
 # The family, the key, and the value or None to delete.
 Change = tuple[int, bytes, bytes | None]
 
@@ -79,6 +81,7 @@ class Database:
         """
         reading = call("readoptions_create")
         call("readoptions_set_fill_cache", reading, not bulk)
+        call("readoptions_set_readahead_size", reading, _BULK_READ_BYTES if bulk else 0)
         if end:
             call("readoptions_set_iterate_upper_bound", reading, end, len(end))
         iterator = call("create_iterator_cf", self.handle, reading, self.family_handles[family])

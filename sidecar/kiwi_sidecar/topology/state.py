@@ -123,7 +123,7 @@ class StoreState(Frozen):
     warnings: tuple[Finding, ...] = ()
     reshard: Reshard | None = None
     last_reshard: Outcome | None = None
-    # The spec's reshard, if it failed or was aborted. It does not start again until the spec changes.
+    # The spec's reshard, if it failed or was aborted. It waits for the spec to change.
     stopped_reshard: Outcome | None = None
 
     @property

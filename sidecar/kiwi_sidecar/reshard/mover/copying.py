@@ -12,11 +12,11 @@ from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.kiwi.families import FAMILIES
 from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
+from kiwi_sidecar.kiwi.ranges import KeyRange, key_ranges
 from kiwi_sidecar.kiwi.routes import Routes
 from kiwi_sidecar.reshard.mover import copy_loop
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.ledger import CopiedTable, Ledger
-from kiwi_sidecar.reshard.mover.ranges import KeyRange, key_ranges
 from kiwi_sidecar.reshard.reasons import unknown_row
 from kiwi_sidecar.reshard.workspace import Workspace
 from kiwi_sidecar.rocks.database import Database, Mode

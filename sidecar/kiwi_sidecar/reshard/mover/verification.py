@@ -8,11 +8,11 @@ import numpy as np
 
 from kiwi_sidecar.kiwi import rows
 from kiwi_sidecar.kiwi.families import FAMILIES, META
+from kiwi_sidecar.kiwi.ranges import KeyRange, key_ranges
 from kiwi_sidecar.kiwi.routes import Buffer, Numbers, as_signed
 from kiwi_sidecar.reshard.mover import digest_loop
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.digest_loop import ALL_ROWS, LIVE_ROWS, MISPLACED, OWNED, Subject
-from kiwi_sidecar.reshard.mover.ranges import KeyRange, key_ranges
 from kiwi_sidecar.reshard.reasons import mismatch, unknown_row
 from kiwi_sidecar.rocks import options
 from kiwi_sidecar.rocks.database import Database
