@@ -26,7 +26,7 @@ from kiwi_sidecar.router.messages import SLOT_COUNT
 from kiwi_sidecar.topology.hashing import redis_slot
 from tests.support.engines import HOST, Server, free_port
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 30
 
 
 def valkey(program):

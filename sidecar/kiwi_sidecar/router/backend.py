@@ -18,6 +18,8 @@ from kiwi_sidecar.router.request import Request
 if TYPE_CHECKING:
     from kiwi_sidecar.router.pool import Pool
 
+# Being no error is not enough: a connection to a closed loopback port can meet itself, and echo.
+_IN_EVERY_GREETING = resp.bulk(b"server")
 _CUT_SHORT = resp.error(
     "ERR the engine ran the command but sent only part of its large reply; ask for less at a time"
 )
@@ -65,10 +67,10 @@ class Backend(asyncio.Protocol):
             self.pool.pacer.settle()
             self.pool.free(self)
             self.pool.host.take_reply(request, part, reply)
-        elif resp.is_error(reply):
-            self.close()
-        else:
+        elif _IN_EVERY_GREETING in reply:
             self.pool.take_greeted(self)
+        else:
+            self.close()
 
     def _collect(self, data: bytes) -> bytes | None:
         if not self._echo:

@@ -32,12 +32,12 @@ from kiwi_sidecar.router.reasons import RouterReason
 __all__ = ["Engine", "Limits", "RouterControl", "Status", "Table", "command_line"]
 
 _ANSWER_SECONDS = 10
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.002
 
 
 def command_line(control: str | Path, bind: str, port: int) -> list[str]:
     options = [f"--control={control}", f"--bind={bind}", f"--port={port}"]
-    return [sys.executable, "-m", "kiwi_sidecar.router", *options]
+    return [sys.executable, "-P", "-m", "kiwi_sidecar.router", *options]
 
 
 class _Absent(Refusal):

@@ -38,8 +38,8 @@ class Limits(_Message):
     buffered_bytes: Annotated[int, Field(gt=0)] = 256 * _MIB  # of all clients together
     waiting_requests: Annotated[int, Field(gt=0)] = 10_000
     wait_seconds: PositiveFloat = 30
-    # Kiwi serves 1,000, and probes need some.
-    engine_connections: Annotated[int, Field(gt=0, le=900)] = 512
+    # Kiwi serves 1,000. Probes need some, and a former table may still be owed replies on as many.
+    engine_connections: Annotated[int, Field(gt=0, le=900)] = 480
 
 
 class Table(_Message):

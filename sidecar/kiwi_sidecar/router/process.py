@@ -43,15 +43,18 @@ class Router:
         orders = await asyncio.start_unix_server(
             self._converse, sock=control, limit=_LONGEST_ORDER_BYTES
         )
-        while not self._stop_asked.is_set():
-            await asyncio.sleep(_WATCH_SECONDS)
-            self._dispatcher.watch(_WATCH_SECONDS)
+        self._watch()
+        await self._stop_asked.wait()
         if self._server:
             self._server.close()
         self._dispatcher.stop()
         await _wait_until(lambda: not self._dispatcher.in_flight(), _STOP_SECONDS)
         await asyncio.sleep(_POLL_SECONDS)  # the last replies leave on the loop's next turn
         orders.close()
+
+    def _watch(self) -> None:
+        asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch)
+        self._dispatcher.watch(_WATCH_SECONDS)
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):

@@ -1,0 +1,88 @@
+import socket
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pydantic import ValidationError
+
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.router.control import Engine, RouterControl, Table, command_line
+from kiwi_sidecar.router.reasons import RouterReason
+from tests.support.routing import RouterProcess, Wire, even_map, until
+
+ALL_DOWN = Table(epoch=7, slot_map=even_map(2), engines=[None, None], password=None)
+
+
+@pytest.fixture(params=["control", None], ids=["path", "abstract"])
+def router(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a socket's path must be short
+    with RouterProcess(request.param) as process:
+        yield process
+
+
+def test_a_routers_life(router):
+    assert router.control.status().epoch is None
+    with pytest.raises(ConnectionRefusedError):
+        Wire(router.address)
+
+    with socket.create_server(router.address), pytest.raises(Refusal, match="in use") as refusal:
+        router.control.route(ALL_DOWN)
+    assert refusal.value.reason == RouterReason.CANNOT_LISTEN
+    assert router.control.status().epoch is None
+
+    second = subprocess.run(command_line(router.socket, *router.address), capture_output=True)
+    assert (second.returncode, second.stderr.split(b":")[0]) == (3, b"RouterAlreadyRunning")
+
+    router.control.hold([1])
+    status = RouterControl(router.socket).route(ALL_DOWN)
+    assert (status.pid, status.epoch, status.held) == (router.process.pid, 7, (1,))
+    libraries = Path(f"/proc/{status.pid}/maps").read_text()
+    assert "uvloop" in libraries and "rocksdb" not in libraries and "numba" not in libraries
+
+    with Wire(router.address) as wire:
+        wire.send(("GET", "k"))
+        until(lambda: router.control.status().requests_waiting)
+        router.control.stop()
+        assert wire.read() == b"-TRYAGAIN the router is stopping; the command was not run\r\n"
+    assert router.process.poll() == 0
+    assert router.control.status() is None
+    router.control.stop()
+    with pytest.raises(Refusal) as refusal:
+        router.control.release()
+    assert refusal.value.reason == RouterReason.UNREACHABLE
+
+
+@pytest.mark.parametrize("router", ["control"], indirect=True)
+def test_the_socket_file_is_private_and_a_dead_routers_is_taken_over(router):
+    assert stat.S_IMODE(Path(router.socket).stat().st_mode) == 0o600
+    router.control.route(ALL_DOWN)
+    with Wire(router.address) as wire:
+        wire.ask("PING")
+        router.kill()
+    assert router.control.status() is None
+    router.start()
+    assert router.control.route(ALL_DOWN).epoch == 7
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"slot_map": b"\0" * 100},
+        {"slot_map": even_map(3)},
+        {"engines": [Engine(port=2000, password="secret")] * 2},
+        {"password": ""},
+    ],
+)
+def test_a_table_that_cannot_be_right_is_refused_and_shows_no_password(fault):
+    fields = {**dict(ALL_DOWN), "password": "secret"}
+    with pytest.raises(ValidationError) as error:
+        Table(**fields | fault)
+    assert "secret" not in f"{error.value} {Table(**fields)!r}"
+
+
+def test_the_control_client_is_light():
+    script = "import sys, kiwi_sidecar.router.control; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"uvloop", "hiredis", "numba", "numpy", "click"} & set(modules)
