@@ -183,7 +183,12 @@ def test_a_clock_that_jumps_loses_nothing(moment, jump, small, failpoints, tmp_p
     (library,) = tools.install("libfaketime").parent.glob("lib/**/libfaketimeMT.so.1")
     offset = tmp_path / "offset"
     offset.write_text("+0d")
+    # This libfaketime breaks the system call behind Python's own sleep.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import select, time; time.sleep = lambda seconds: select.select([], [], [], seconds)"
+    )
     failpoints.environment |= {
+        "PYTHONPATH": str(tmp_path),
         "LD_PRELOAD": str(library),
         "FAKETIME_TIMESTAMP_FILE": str(offset),
         "FAKETIME_NO_CACHE": "1",
@@ -193,13 +198,16 @@ def test_a_clock_that_jumps_loses_nothing(moment, jump, small, failpoints, tmp_p
         with contextlib.closing(Client(trial.address)) as client:
             client.ask("HSET", "for a day", "field", "value")
             client.ask("EXPIRE", "for a day", 86400)
-            trial.expected += [client.read("for a day")] if jump == "-2d" else []
         moments.bring_to(trial, moment)
         offset.write_text(jump)
         failpoints.release_all()
         outcome = trial.await_end()
         assert outcome.result == "Finished"
         assert abs(outcome.ended_at - outcome.started_at) > timedelta(days=1)
+        with contextlib.closing(Client(trial.address)) as client:
+            assert client.ask("HGET", "for a day", "field") == ("value" if jump == "-2d" else None)
+            offset.write_text("+0d")
+            client.ask("DEL", "for a day")
         assert differences(trial.expected, read_server(trial.address)) == []
 
 
