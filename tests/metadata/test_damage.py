@@ -112,6 +112,24 @@ def test_a_ruined_first_record_is_damage_rather_than_no_value(tmp_path, policy, 
     assert (tmp_path / "value.0000000000000000.chain").read_bytes() == content
 
 
+def test_a_block_of_a_deleted_segment_at_the_end_is_only_a_torn_write(tmp_path, policy):
+    """Some file systems make a file's new length durable before its new bytes."""
+    with opened(tmp_path, policy) as value:
+        for number in range(1, 21):
+            value.prepare(number, b"%d" % number)
+            value.confirm_committed(number)
+        deleted = (tmp_path / "value.0000000000000000.chain").read_bytes()
+        value.reclaim()
+    (segment,) = tmp_path.glob("value.0*.chain")
+    whole = segment.read_bytes()
+    for start in range(0, len(deleted), 4096):
+        segment.write_bytes(whole + deleted[start : start + 4096])
+        assert stored(tmp_path, policy) == (20, b"20")
+    with opened(tmp_path, policy) as value:
+        value.write(b"next", persist=True)
+    assert stored(tmp_path, policy) == (21, b"next")
+
+
 def test_a_managed_block_without_its_chain_is_damage(tmp_path):
     write_history(tmp_path, "managed", "write")
     (tmp_path / "value.0000000000000000.chain").unlink()

@@ -13,6 +13,7 @@ from kiwi_sidecar.metadata import (
     MetaBlock,
     Record,
     RecordCodec,
+    TransactionLog,
     UnknownFormatError,
     UsageError,
 )
@@ -63,6 +64,13 @@ def test_a_managed_block_is_a_length_and_the_block_in_a_chain_of_its_own(tmp_pat
     assert files_in(tmp_path)["value.meta.0000000000000000.chain"] == expected
 
 
+def test_a_transaction_log_has_the_documented_payload(tmp_path):
+    with TransactionLog(tmp_path) as log, opened(tmp_path, hints=log.hints("value")) as value:
+        value.write(b"one", persist=True)
+        log.commit({value: b"two"})
+    assert stored(tmp_path, name="transactions") == (1, b'{"value": [1, 0, 8192]}')
+
+
 def test_the_head_is_the_highest_address_and_records_step_by_their_own_lengths(tmp_path):
     first = record(0x3, NONE, 8, b"higher number", sector=1)
     (tmp_path / FIRST).write_bytes(first + record(0x3, at(0), 7, b"higher address", sector=512))
@@ -100,19 +108,20 @@ def test_a_block_may_be_padded_but_not_cut_or_altered():
 
 
 @pytest.mark.parametrize(
-    "tail",
+    "chain",
     [
-        record(0xB, at(4096), 2, b"its own predecessor"),
+        record(0xB, at(0), 2, b"its own predecessor"),
         record(0xB, at(2**63), 2, b"far beyond the end"),
-        record(0x3, at(4096), 2, b"a loop"),
-        record(0x7, at(0), 0, block(at(4096), 0, 0)),
-        record(0x7, at(0), 0, block(at(7), 0, 0)),
-        record(0x7, at(0), 0, block(at(2**64 - 1), 0, 0)),
+        record(0x3, at(0), 2, b"a loop"),
+        *(
+            record(0x3, NONE, 1, b"one") + record(0x7, at(0), 0, block(at(head), 0, 0))
+            for head in (4096, 7, 2**64 - 1)
+        ),
     ],
     ids=["prepared loop", "far previous", "loop", "head is meta", "head is askew", "far head"],
 )
-def test_whole_records_with_impossible_addresses_are_damage(tmp_path, tail):
-    (tmp_path / FIRST).write_bytes(record(0x3, NONE, 1, b"one") + tail)
+def test_whole_records_with_impossible_addresses_are_damage(tmp_path, chain):
+    (tmp_path / FIRST).write_bytes(chain)
     with pytest.raises(DamagedError):
         opened(tmp_path)
 

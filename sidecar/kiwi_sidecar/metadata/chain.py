@@ -76,8 +76,14 @@ class Chain:
         view = memoryview(data)
         entries: list[Entry] = []
         position = 0
+        links: tuple[Address | None, ...] = ()
         while record := self._codec.decode(view[position:]):
+            # A crash can extend a file over a block that still holds a record of a deleted one.
+            if links and record.previous not in links:
+                break
             entries.append(Entry(Address(number, offset + position), record))
+            if record.kind is not Kind.META:
+                links = (entries[-1].address, record.previous)
             position += self._codec.size(view[position:])
         end = Address(number, offset + position)
         if not entries:
