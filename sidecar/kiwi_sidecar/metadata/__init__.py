@@ -22,8 +22,8 @@ The first argument is a `Path`, `local:///path`, `memory:` or `s3://bucket/prefi
   `NoValueError` instead, and makes neither, where nothing is stored.
 - A full disk or a failed flush raises `StorageError` (an `OSError`). The call had no effect and
   the value stays usable. If even the undoing failed, the error is an `InDoubtError`: a restart
-  may show either outcome, until a later write or `abort` succeeds. `reclaim` can raise these too,
-  which does not affect the writes before it.
+  may show either outcome, until a later persist or `abort` succeeds. `reclaim` can raise these
+  too, which does not affect the writes before it.
 
 Every error is a `MetadataError`. `docs/metadata.md` has the byte format and the whole API.
 """

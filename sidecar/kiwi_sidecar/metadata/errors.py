@@ -45,10 +45,11 @@ class InDoubtError(StorageError):
 
 
 def storage_error(
-    cause: OSError, message: str, kind: type[StorageError] = StorageError
+    cause: BaseException, message: str, kind: type[StorageError] = StorageError
 ) -> StorageError:
-    text = f"{message}: {cause.strerror or cause}"
-    return kind(text) if cause.errno is None else kind(cause.errno, text)
+    if isinstance(cause, OSError) and cause.errno is not None:
+        return kind(cause.errno, f"{message}: {cause.strerror}")
+    return kind(f"{message}: {cause}")
 
 
 @contextmanager

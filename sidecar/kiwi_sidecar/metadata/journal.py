@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from .block import MetaBlock
 from .chain import Chain, Entry
-from .errors import InDoubtError, MetadataError, StorageError, storage_error, storage_errors
+from .errors import InDoubtError, UsageError, storage_error, storage_errors
 from .guard import ReaderGuard
 from .meta import MetaStore
 from .record import Address, Kind, Record
@@ -185,22 +185,24 @@ class Journal:
                 self.meta.store(amend(block))
         except BaseException as error:
             self.chain.rewind(tail)
-            self._is_block_stale = entries is not None and self._has_outside_block()
             self._is_in_doubt = True
-            self._undo(error)
+            self._undo(error, has_appended=entries is not None)
             raise
         return entries
 
-    def _undo(self, error: BaseException) -> None:
+    def _undo(self, error: BaseException, *, has_appended: bool) -> None:
+        # A transport that refused the block, as too large for instance, still has the one before.
+        was_refused = isinstance(error, UsageError)
+        self._is_block_stale = has_appended and self._has_outside_block() and not was_refused
         message = f"Cannot write {self.chain.segments.label}"
-        kind = StorageError
         try:
             self.settle()
-        except MetadataError:
-            message += ", nor take the attempt back"
-            kind = InDoubtError
+        except Exception:  # A supplied transport may raise anything.
+            if isinstance(error, Exception if has_appended else OSError):
+                message += ", nor take the attempt back"
+                raise storage_error(error, message, InDoubtError) from error
         if isinstance(error, OSError):
-            raise storage_error(error, message, kind) from error
+            raise storage_error(error, message) from error
 
     def _has_outside_block(self) -> bool:
         return self.meta is not None and not self.meta.is_in_chain

@@ -59,7 +59,7 @@ class TransactionLog:
                 with ExitStack() as each:
                     for value in changes:
                         each.callback(value.confirm_committed, sequence)
-            except StorageError as error:
+            except Exception as error:  # Any other kind would say that nothing has changed.
                 message = f"Transaction {sequence} is committed, but not yet confirmed everywhere"
                 raise storage_error(error, message, InDoubtError) from error
             return sequence
