@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +60,23 @@ def test_readers_follow_a_writer_in_another_process_and_a_kill_loses_nothing(tmp
         acknowledged = max(map(int, process.stdout.read().split()))
     with opened(tmp_path, policy) as value:
         assert value.version >= max(seen, acknowledged) and is_kept(value.version, value.read())
+
+
+def test_a_reclaim_in_the_middle_of_a_listing_does_not_hide_the_value(tmp_path, monkeypatch):
+    def list_across_a_reclaim(directory):
+        """POSIX promises only the names that are there from a listing's start to its end."""
+        monkeypatch.undo()
+        before = set(directory.iterdir())
+        value.reclaim()
+        lasting = before & set(directory.iterdir())
+        assert lasting == {tmp_path / "value.lock"}
+        return lasting
+
+    with opened(tmp_path) as value:
+        for number in range(1, 21):
+            value.write(b"%d" % number, persist=True)
+        monkeypatch.setattr(Path, "iterdir", list_across_a_reclaim)
+        assert stored(tmp_path) == (20, b"20")
 
 
 def test_history_can_be_read_while_another_thread_reclaims(tmp_path):

@@ -11,6 +11,7 @@ from ..errors import LockedError
 from .base import Medium, Segments
 
 _WRITERS: "weakref.WeakSet[LocalSegments]" = weakref.WeakSet()
+_EMPTY_LISTINGS = 8
 
 
 class LocalSegments(Segments):
@@ -52,6 +53,14 @@ class LocalSegments(Segments):
             os.close(descriptor)
 
     def sizes(self) -> dict[int, int]:
+        # A long directory is listed in steps. Beside a reclaim, one listing can miss both the new
+        # segment and the old one, which would look as if nothing were stored.
+        for _ in range(_EMPTY_LISTINGS):
+            if sizes := self._list():
+                return sizes
+        return {}
+
+    def _list(self) -> dict[int, int]:
         try:
             paths = list(self._directory.iterdir())
         except FileNotFoundError:
