@@ -147,11 +147,12 @@ class VersionedValue:
         self.close()
 
     async def __aenter__(self) -> Self:
+        outcome = self.open_in_background()._recovery_outcome()
         try:
-            return await self.open_in_background().wait_until_open_async()
+            return await self.wait_until_open_async()
         except BaseException:
             # Nobody will call __aexit__, and a cancelled wait must not wait for the recovery.
-            self._recovery_outcome().add_done_callback(lambda _: self.close())
+            outcome.add_done_callback(lambda _: None if outcome.exception() else self.close())
             raise
 
     async def __aexit__(self, *_: object) -> None:
