@@ -17,7 +17,7 @@ from kiwi_sandbox.network import usable_port
 from kiwi_sandbox.processes import Daemon
 from kiwi_sandbox.waiting import wait_for
 
-SEAWEEDFS = "seaweedfs 4.18.*"
+SEAWEEDFS = "seaweedfs 4.09.*"  # 4.18 refuses writes for 15 s after its first.
 ADDRESS = "127.0.0.1"
 BUCKET = "tests"
 
@@ -111,8 +111,7 @@ def _takes_writes(client):
     try:
         if not client.list_buckets()["Buckets"]:
             client.create_bucket(Bucket=BUCKET)
-        for _ in range(2):  # A new master serves one write, and may then pause for 15 s.
-            client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
+        client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
     except (BotoCoreError, ClientError):
         return False
     return True
