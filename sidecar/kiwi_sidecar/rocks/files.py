@@ -5,7 +5,7 @@ import os
 import re
 import struct
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from kiwi_sidecar.rocks import RocksError, log
@@ -14,6 +14,7 @@ _WAL_NAME = re.compile(r"(\d+)\.log")
 _FLOCK = struct.Struct("hhqqi4x")
 _WHOLE_FILE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 _WHOLE_FILE_SHARED = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
+_RECYCLED_KINDS = (5, 6, 7, 8, 11, 131)
 
 
 class LockedError(RocksError):
@@ -66,20 +67,53 @@ def _lock(descriptor: int, request: bytes, directory: Path) -> None:
 def first_record(path: Path) -> bytes | None:
     """Of a WAL or a MANIFEST, if it is whole."""
     with path.open("rb", buffering=0) as file:
-        return _record_at(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+        found = _record_at(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+    return found[0] if found else None
 
 
 def records_backward(path: Path, size: int | None = None) -> Generator[bytes, None, None]:
     """The whole records in the first `size` bytes of a log, last first. Passes over damage."""
+    with closing(_records_and_ends(path, size)) as found:
+        yield from (record for record, _ in found)
+
+
+def end_of_records(path: Path) -> int:
+    """The position after the last whole record, or 0."""
+    with closing(_records_and_ends(path, None)) as found:
+        return next((end for _, end in found), 0)
+
+
+def find_endless_header(path: Path, start: int) -> int | None:
+    """The position of a header that only a recycled WAL has, from the record at `start` on.
+
+    In any other WAL, RocksDB's recovery reads such a header again and again, for ever. Garbage is
+    enough, since the kind is judged before the checksum. Other damage sends it to the next block.
+    """
+    with path.open("rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        while start < size:
+            end = min(start - start % log.BLOCK_SIZE + log.BLOCK_SIZE, size)
+            block, position = os.pread(file.fileno(), end - start, start), 0
+            while position + log.HEADER_SIZE <= len(block):
+                checksum, length, kind = struct.unpack_from("<IHB", block, position)
+                if kind in _RECYCLED_KINDS:
+                    return start + position
+                if checksum != _masked_checksum(block[position + 6 : position + 7 + length]):
+                    break
+                position += log.HEADER_SIZE + length
+            start = end
+    return None
+
+
+def _records_and_ends(path: Path, size: int | None) -> Generator[tuple[bytes, int], None, None]:
     with path.open("rb", buffering=0) as file:
         if size is None:
             size = os.fstat(file.fileno()).st_size
         for offset in reversed(range(0, size, log.BLOCK_SIZE)):
             block = os.pread(file.fileno(), min(log.BLOCK_SIZE, size - offset), offset)
             for start in reversed(_record_starts(block)):
-                record = _record_at(file.fileno(), offset + start, size)
-                if record is not None:
-                    yield record
+                if found := _record_at(file.fileno(), offset + start, size):
+                    yield found
 
 
 def _record_starts(block: bytes) -> list[int]:
@@ -91,16 +125,21 @@ def _record_starts(block: bytes) -> list[int]:
     return starts
 
 
-def _record_at(descriptor: int, offset: int, file_size: int) -> bytes | None:
+def _record_at(descriptor: int, offset: int, file_size: int) -> tuple[bytes, int] | None:
     wanted = 1024
     while True:
         data, payload = os.pread(descriptor, min(wanted, file_size - offset), offset), bytearray()
         after, size, damaged = log.next_record(data, 0, offset, payload, 0)
         if after:
-            return bytes(payload[:size])
+            return bytes(payload[:size]), offset + after
         if damaged or len(data) < wanted:
             return None
         wanted *= 8
+
+
+def _masked_checksum(body: bytes) -> int:
+    crc = log.checksum(body, 0, len(body))
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def append_record(content: bytearray, record: bytes) -> None:
@@ -112,7 +151,5 @@ def append_record(content: bytearray, record: bytes) -> None:
             continue
         piece, rest = rest[:room], rest[room:]
         body = bytes([kinds[not rest]]) + piece
-        crc = log.checksum(body, 0, len(body))
-        masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-        content += struct.pack("<IH", masked, len(piece)) + body
+        content += struct.pack("<IH", _masked_checksum(body), len(piece)) + body
         kinds = (log.MIDDLE, log.LAST)

@@ -27,14 +27,16 @@ def _span_of_batch(record: bytes | None) -> Span | None:
     return Span(first, first + count - 1)
 
 
+def last_batch(wal: Path, size: int | None = None) -> Span | None:
+    with closing(records_backward(wal, size)) as records:
+        return _span_of_batch(next(records, None))
+
+
 def span_of(wal: Path, size: int | None = None) -> Span | None:
     """From the first batch to the last whole one, or None. Damage between them goes unseen."""
     opening = _span_of_batch(first_record(wal))
-    if opening is None:
-        return None
-    with closing(records_backward(wal, size)) as records:
-        ending = _span_of_batch(next(records, None))
-    return ending and Span(opening.first, ending.last)
+    ending = opening and last_batch(wal, size)
+    return Span(opening.first, ending.last) if opening and ending else None
 
 
 def last_written(sizes: Mapping[Path, int]) -> int:
