@@ -7,7 +7,10 @@ import resource
 import shutil
 from contextlib import contextmanager
 
+import pytest
+
 from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
+from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.database import Database, Mode
 from kiwi_sidecar.rocks.files import append_record, list_wals, records_backward
 from kiwi_sidecar.rocks.library import checked
@@ -27,6 +30,12 @@ INSTANCE_MANIFEST = f"{ROOT}/1/__kiwi_storage_manifest"
 def pass_gate(volume, count=3, **options):
     options = {"topologies": [Topology(db_instance_num=count)], "accept_former": False} | options
     return gate.check(volume, read_state(volume), **options)
+
+
+def refusal_of(action, *arguments, **options):
+    with pytest.raises(Refusal) as caught:
+        action(*arguments, **options)
+    return caught.value.finding
 
 
 def instance(volume, index=1):

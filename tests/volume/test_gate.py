@@ -12,7 +12,6 @@ from kiwi_sandbox.readback import differences, read_server
 from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.kiwi.manifests import InstanceManifest
 from kiwi_sidecar.kiwi.rows import meta_key
-from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.rocks.files import list_wals
 from kiwi_sidecar.rocks.library import checked
@@ -22,7 +21,6 @@ from kiwi_sidecar.rocks.table import TableWriter
 from kiwi_sidecar.topology.hashing import kiwi_slot
 from kiwi_sidecar.topology.model import Routing, Topology
 from kiwi_sidecar.topology.placement import pack, slot_map_checksum
-from kiwi_sidecar.volume.adoption import adopt
 from kiwi_sidecar.volume.create import init
 from kiwi_sidecar.volume.loss import accept, survey
 from kiwi_sidecar.volume.records import describe_instance, last_sequence, sync_instances
@@ -38,6 +36,7 @@ from tests.volume.harm import (
     edit_state,
     instance,
     pass_gate,
+    refusal_of,
     remove,
     resign,
     wal,
@@ -98,6 +97,8 @@ FINAL = {
         lambda v: harm.swap(instance(v, 0), instance(v, 2), "[!_]*"),
     ),
     "another store's instance": ("InstanceForeign", harm.take_from_another_store),
+    "no CURRENT": ("CurrentLost", lambda v: remove(instance(v) / "CURRENT")),
+    "an empty CURRENT": ("CurrentLost", lambda v: os.truncate(instance(v) / "CURRENT", 0)),
     "an unknown column family": ("ColumnFamilyUnknown", harm.add_family),
     "a newer Kiwi": ("FormatUnknown", lambda v: resign(v / ROOT_MANIFEST, manifest_version=3)),
     "a newer slot mapping": (
@@ -134,6 +135,14 @@ LOSSLESS = {
         lambda v: harm.swap(instance(v, 0), instance(v, 2), "_*"),
     ),
     "older metadata": ("GenerationRetired", harm.restore_older_metadata),
+    "older metadata and no fence": (
+        "GenerationRetired",
+        lambda v: (harm.restore_older_metadata(v), remove(v / "generations/lowest-epoch")),
+    ),
+    "garbage that would hang recovery": (
+        "WalGarbled",
+        lambda v: harm.append(wal(v, -1), b"\5" * 99),
+    ),
     "a damaged fence": (
         "GenerationRetired",
         lambda v: (v / "generations/lowest-epoch").write_bytes(b"\0\0"),
@@ -143,7 +152,7 @@ LOSSLESS = {
 LOSSY = {
     "a missing instance": ("InstanceMissing", lambda v: remove(instance(v))),
     "an emptied instance": ("InstanceMissing", lambda v: remove(*instance(v).iterdir())),
-    "no CURRENT": ("InstanceDamaged", lambda v: remove(instance(v) / "CURRENT")),
+    "no MANIFEST": ("InstanceDamaged", lambda v: remove(current_manifest(instance(v)))),
     "a damaged MANIFEST": (
         "InstanceDamaged",
         lambda v: harm.flip_byte(current_manifest(instance(v)), 20),
@@ -154,6 +163,8 @@ LOSSY = {
     "a long table": ("TableSizeMismatch", lambda v: harm.append(harm.table(v), b"\0")),
     "no WALs": ("WalMissing", lambda v: remove(*instance(v).glob("*.log"))),
     "no oldest WAL": ("WalMissing", lambda v: remove(wal(v, 0))),
+    "an emptied oldest WAL": ("WalMissing", lambda v: os.truncate(wal(v, 0), 0)),
+    "damage at the oldest WAL's start": ("WalMissing", lambda v: harm.flip_byte(wal(v, 0), 9)),
     "no middle WAL": ("WalMissing", lambda v: remove(wal(v, 3))),
     "no newest WAL": ("WalMissing", lambda v: remove(wal(v, -1))),
     "a synced WAL cut short": ("InstanceRolledBack", lambda v: harm.shorten(wal(v, -1), 11)),
@@ -177,12 +188,6 @@ HEALTHY = {
     ],
     "another vector set created": lambda v: resign(v / INSTANCE_MANIFEST, next_generation=999),
 }
-
-
-def refusal_of(action, *arguments, **options):
-    with pytest.raises(Refusal) as caught:
-        action(*arguments, **options)
-    return caught.value.finding
 
 
 @pytest.mark.parametrize("case", FINAL | ACCEPTABLE)
@@ -242,13 +247,6 @@ def test_old_metadata_is_not_accepted_once_its_generation_is_gone(volume):
     remove(volume / ROOT)
     assert refusal_of(accept, volume).reason == "MetadataDamaged"
     assert (volume / "generations/2/0/CURRENT").exists()
-
-
-def test_the_data_of_a_store_that_lost_its_metadata_can_be_adopted(volume, lived_in, tmp_path):
-    remove(volume / "meta")
-    assert f"--from {volume}/generations/N" in refusal_of(pass_gate, volume).next_step
-    adopt(tmp_path / "rescued", volume / ROOT)
-    assert_holds(tmp_path / "rescued", lived_in.expected)
 
 
 @pytest.mark.parametrize("index", range(3))
@@ -376,3 +374,16 @@ def test_warns_of_an_unused_generation_and_of_a_lost_quarantine(volume):
     assert [one.reason for one in pass_gate(volume)] == ["GenerationUnused", "QuarantineMissing"]
     accept(volume)
     assert read_state(volume).hidden == ()
+
+
+def test_the_next_step_for_a_lost_current_loses_nothing(volume, lived_in):
+    remove(instance(volume) / "CURRENT")
+    subprocess.run(refusal_of(pass_gate, volume).next_step.split("`")[1], shell=True, check=True)
+    assert pass_gate(volume) == ()
+    assert_holds(volume, lived_in.expected)
+
+
+def test_accept_leaves_a_later_generation_that_is_being_served(volume):
+    harm.restore_older_metadata(volume)
+    with serve(volume / "generations/2"):
+        assert refusal_of(accept, volume).reason == "VolumeInUse"

@@ -12,7 +12,7 @@ from kiwi_sidecar.volume.loss import accept
 from kiwi_sidecar.volume.store import read_state
 from tests.support.resharding import reshard
 from tests.support.serving import wait_until
-from tests.support.volumes import KIWI_STORE, assert_holds, dumped
+from tests.support.volumes import KIWI_STORE, assert_holds, dumped, fingerprint
 from tests.volume import harm
 
 MOMENTS = (
@@ -77,3 +77,11 @@ def test_a_copy_made_in_any_phase_passes_and_holds_every_key(volume, lived_in, t
     harm.swap(switched / "generations/1/0", switched / "generations/2/0")
     with pytest.raises(Refusal, match="InstanceForeign"):
         harm.pass_gate(switched, 2)
+
+    # The retired generation is the last copy of what is given up, and the reshard would delete it.
+    hurt = tmp_path / "commit-confirmed.copy"
+    retired = fingerprint(hurt / "generations/1")
+    harm.remove(hurt / "generations/2/1")
+    accept(hurt)
+    assert reshard(hurt, 2).result == "Finished"
+    assert fingerprint(next(hurt.glob("set-aside/*/generations/1"))) == retired

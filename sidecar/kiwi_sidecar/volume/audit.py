@@ -10,9 +10,9 @@ import numpy as np
 
 from kiwi_sidecar.kiwi.rows import TYPE_NAMES
 from kiwi_sidecar.refusal import Finding
-from kiwi_sidecar.topology.model import MAX_INSTANCES, Frozen
+from kiwi_sidecar.topology.model import MAX_INSTANCES, Frozen, Routing
 from kiwi_sidecar.topology.state import StoreState
-from kiwi_sidecar.volume.reading import views
+from kiwi_sidecar.volume.reading import databases, views
 from kiwi_sidecar.volume.reasons import VolumeReason
 
 Advance = Callable[[float, str], None]
@@ -35,7 +35,7 @@ class Audit(Frozen):
     misplaced_keys: int  # still in an instance
     quarantined_keys: int  # moved out by a reshard, and waiting for a repair
     quarantined_by_type: dict[str, int]
-    # The fewest instance counts that explain where every misplaced key is, if any do.
+    # Under Kiwi routing, the fewest counts that explain where every misplaced key is, if any do.
     earlier_counts: tuple[int, ...]
     instances: tuple[InstanceAudit, ...]
 
@@ -56,7 +56,8 @@ class Audit(Frozen):
                 reason=VolumeReason.KEYS_MISPLACED,
                 expected="every key in the instance that its hash names",
                 found=found,
-                next_step=f"Run `kiwi-store audit --repair` to bring them back. {REPAIR_CAVEAT}",
+                next_step="Run `kiwi-store audit VOLUME --repair` to bring them back. "
+                + REPAIR_CAVEAT,
             ),
         )
 
@@ -67,14 +68,13 @@ def unreported(share: float, text: str) -> None:
 
 def audit(volume: Path, state: StoreState, advance: Advance = unreported) -> Audit:
     owners = np.frombuffer(state.layout.placement.slot_map(), np.uint8)
-    paths = [record.path for record in state.layout.instances]
     instances, strays, quarantined = [], [], Counter[str]()
-    with views(volume, [*paths, *state.hidden]) as taken:
+    with views(volume, databases(state, state.hidden)) as taken:
         for index, view in enumerate(taken):
             advance(index / len(taken), f"auditing {view.directory.relative_to(volume)}")
             with view.open() as database:
                 census = take_census(database, len(owners))
-            if index >= len(paths):
+            if index >= len(state.layout.instances):
                 quarantined.update(_by_type(census.keys))
                 continue
             instances.append(_summarise(index, census, owners == index))
@@ -84,7 +84,7 @@ def audit(volume: Path, state: StoreState, advance: Advance = unreported) -> Aud
         misplaced_keys=sum(one.misplaced_keys for one in instances),
         quarantined_keys=quarantined.total(),
         quarantined_by_type=dict(quarantined),
-        earlier_counts=_earlier_counts(strays),
+        earlier_counts=_earlier_counts(strays) if state.topology.routing is Routing.KIWI else (),
         instances=tuple(instances),
     )
 

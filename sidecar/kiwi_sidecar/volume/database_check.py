@@ -10,14 +10,21 @@ A WAL that ends early is otherwise normal, because Kiwi never syncs.
 """
 
 import os
+import shlex
 from pathlib import Path
 
 from kiwi_sidecar.kiwi.families import FAMILIES, Family
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks import RocksError
-from kiwi_sidecar.rocks.files import list_wals
-from kiwi_sidecar.rocks.manifest import DatabaseState, Table, UnknownFormatError, read_manifest
-from kiwi_sidecar.volume import wals
+from kiwi_sidecar.rocks.files import end_of_records, find_endless_header, list_wals
+from kiwi_sidecar.rocks.manifest import (
+    DatabaseState,
+    Table,
+    UnknownFormatError,
+    current_manifest,
+    read_manifest,
+)
+from kiwi_sidecar.volume import errors, wals
 from kiwi_sidecar.volume.errors import RESTORE_OR_ACCEPT, some_of, unknown_format
 from kiwi_sidecar.volume.reasons import VolumeReason
 
@@ -28,12 +35,39 @@ def read_database(directory: Path) -> DatabaseState:
     except UnknownFormatError as error:
         raise unknown_format(str(error)) from None
     except (FileNotFoundError, RocksError) as error:
+        found = f"no {error.filename}" if isinstance(error, OSError) else f"that {error}"
+    expected = f"a whole CURRENT and MANIFEST in {directory}"
+    manifests = [path.name for path in directory.glob("MANIFEST-*")]
+    if len(manifests) == 1 and not _has_current(directory):
         raise Refusal(
-            VolumeReason.INSTANCE_DAMAGED,
-            expected=f"a whole CURRENT and MANIFEST in {directory}",
-            found=f"no {error.filename}" if isinstance(error, OSError) else f"that {error}",
-            next_step=RESTORE_OR_ACCEPT,
-        ) from None
+            VolumeReason.CURRENT_LOST,
+            expected=expected,
+            found=found,
+            next_step="Write it again, which loses nothing: "
+            f"`echo {shlex.quote(manifests[0])} > {shlex.quote(str(directory / 'CURRENT'))}`.",
+        )
+    raise Refusal(
+        VolumeReason.INSTANCE_DAMAGED, expected=expected, found=found, next_step=RESTORE_OR_ACCEPT
+    )
+
+
+def _has_current(directory: Path) -> bool:
+    try:
+        current_manifest(directory)
+    except (FileNotFoundError, RocksError):
+        return False
+    return True
+
+
+def check_quarantine(directory: Path) -> None:
+    try:
+        database = read_database(directory)
+    except Refusal as refusal:
+        if refusal.reason != VolumeReason.INSTANCE_DAMAGED:
+            raise
+        found = refusal.finding.found if directory.is_dir() else f"no {directory}"
+        raise errors.quarantine_missing(found) from None
+    check_tables(directory, database)
 
 
 def check_families(
@@ -90,36 +124,54 @@ def check_tables(directory: Path, database: DatabaseState) -> None:
 
 
 def check_wals(directory: Path, database: DatabaseState, *, durable_sequence: int) -> None:
-    oldest = database.first_needed_log
-    needed = {number: wal for number, wal in list_wals(directory).items() if number >= oldest}
+    check_wal_sequences(directory, database, durable_sequence=durable_sequence)
+    check_wal_ends(directory, database)
+
+
+def check_wal_ends(directory: Path, database: DatabaseState) -> None:
+    for wal in _needed_wals(directory, database).values():
+        end = end_of_records(wal)  # RocksDB copes with any garbage before a first record
+        if end and (position := find_endless_header(wal, end)) is not None:
+            raise errors.wal_garbled(wal, position)
+
+
+def check_wal_sequences(directory: Path, database: DatabaseState, *, durable_sequence: int) -> None:
+    oldest, needed = database.first_needed_log, _needed_wals(directory, database)
     named = {oldest, *(max(oldest, family.log_number) for family in database.families.values())}
     if max(needed, default=-1) < max(named):
         raise _wal_missing(directory, f"no WAL numbered {max(named)} or higher")
     manifest_number = int(database.file_name.removeprefix("MANIFEST-"))
     if lost_wals := [f"{one:06}.log" for one in named - needed.keys() if one > manifest_number]:
         raise _wal_missing(directory, f"no {some_of(lost_wals)}")
+    spans = {number: span for number, wal in needed.items() if (span := wals.span_of(wal))}
+    if oldest < max(named) and oldest in needed.keys() - spans.keys():
+        raise _wal_missing(directory, f"no whole write at the start of {needed[oldest].name}")
     certain = max(durable_sequence, database.last_sequence)
-    # After a start, `oldest` is a number that no file has, and only sequences can tell.
-    reached = None if oldest in needed else database.sequence_before_wals
-    for wal in needed.values():
-        if span := wals.span_of(wal):
-            if reached is not None and reached + 1 < span.first and reached < certain:
-                lost = f"writes {reached + 1} to {span.first - 1}"
-                raise _wal_missing(directory, f"no WAL with {lost}, which come before {wal.name}")
-            reached = span.last
-    # With no flush since the start, the tables may be ours, which were written with no WAL.
-    if max(named) > manifest_number and reached is not None and reached < database.last_sequence:
+    reached = database.sequence_before_wals
+    for number, span in spans.items():
+        if number != oldest and reached + 1 < span.first and reached < certain:
+            lost = f"writes {reached + 1} to {span.first - 1}"
+            raise _wal_missing(directory, f"no WAL with {lost}, before {needed[number].name}")
+        reached = span.last
+    # With no flush since the start, or no write, the tables may be ours, which had no WAL.
+    is_ours = max(named) <= manifest_number or (oldest in needed and not spans)
+    if not is_ours and reached < database.last_sequence:
         lost = f"writes {reached + 1} to {database.last_sequence}"
         raise _wal_missing(directory, f"no WAL with {lost}, which are not all in tables")
-    reached = max(reached or 0, database.last_sequence)
+    reached = max(reached, database.last_sequence)
     if reached < durable_sequence:
         raise Refusal(
             VolumeReason.INSTANCE_ROLLED_BACK,
             expected=f"{directory} to hold its writes up to number {durable_sequence}",
             found=f"that it ends at {reached}, as an older copy or a damaged WAL would",
             next_step="Put the newer files back. If going back was deliberate, confirm it with "
-            "`kiwi-store accept`.",
+            "`kiwi-store accept VOLUME`.",
         )
+
+
+def _needed_wals(directory: Path, database: DatabaseState) -> dict[int, Path]:
+    oldest = database.first_needed_log
+    return {number: wal for number, wal in list_wals(directory).items() if number >= oldest}
 
 
 def _wal_missing(directory: Path, found: str) -> Refusal:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kiwi_sidecar.topology.state import QUARANTINE_INCARNATION, StoreState
-from kiwi_sidecar.volume.reading import View, views
+from kiwi_sidecar.volume.reading import View, databases, views
 
 Entries = Iterator[dict[str, Any]]
 
@@ -20,14 +20,14 @@ def dump(volume: Path, state: StoreState) -> Entries:
     def owned_by(index: int) -> Callable[[bytes], bool]:
         return lambda key: owner_of(key) == index
 
-    with views(volume, [record.path for record in records]) as taken:
+    with views(volume, databases(state)) as taken:
         for index, view in enumerate(taken):
             yield from _live(view, records[index].storage_incarnation, owned_by(index))
 
 
 def dump_quarantine(volume: Path, paths: Sequence[str]) -> Entries:
     """A key that was quarantined more than once has a line for each value."""
-    with views(volume, paths) as taken:
+    with views(volume, dict.fromkeys(paths, 0)) as taken:
         for view in taken:
             yield from _live(view, QUARANTINE_INCARNATION, None)
 

@@ -1,5 +1,6 @@
 """Turns a failure of the disk into a refusal that says what to do."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +11,8 @@ from kiwi_sidecar.volume import layout
 from kiwi_sidecar.volume.reasons import VolumeReason
 
 RESTORE_OR_ACCEPT = (
-    "Put back what is lost from a copy of this volume, or run `kiwi-store accept` to see "
-    "what going on without it would give up."
+    "Put back what is lost from a copy of this volume, or run `kiwi-store accept VOLUME` to "
+    "see what going on without it would give up."
 )
 
 
@@ -61,8 +62,25 @@ def metadata_damaged(volume: Path, found: str) -> Refusal:
         expected=f"whole metadata in {volume / layout.META}",
         found=found,
         next_step="Restore meta/ from a copy, or make a new store of the data with "
-        f"`kiwi-store adopt NEW_VOLUME --from {volume / layout.GENERATIONS}/N`. "
-        f"If there are several generations, N is the number in {layout.FENCE}.",
+        f"`kiwi-store adopt NEW_VOLUME --from {shlex.quote(str(volume))}`.",
+    )
+
+
+def wal_garbled(wal: Path, position: int) -> Refusal:
+    return Refusal(
+        VolumeReason.WAL_GARBLED,
+        expected=f"{wal} to end in a way that RocksDB can recover from",
+        found=f"garbage at byte {position} that its recovery would read for ever",
+        next_step="Run `kiwi-store accept VOLUME`, which drops the garbage and keeps the records.",
+    )
+
+
+def quarantine_missing(found: str) -> Refusal:
+    return Refusal(
+        VolumeReason.QUARANTINE_MISSING,
+        expected="every set of quarantined rows that the metadata lists",
+        found=found,
+        next_step=RESTORE_OR_ACCEPT,
     )
 
 

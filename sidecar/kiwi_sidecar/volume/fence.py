@@ -33,6 +33,8 @@ def raise_to(volume: Path, epoch: int) -> None:
 
 def check(volume: Path, state: StoreState) -> None:
     lowest = read(volume)
+    if lowest == 0:  # with the fence gone, any generation that is there may have been served
+        lowest = max(map(layout.epoch_of, layout.generations(volume)), default=0)
     if lowest is None or state.epoch < lowest:
         raise Refusal(
             VolumeReason.GENERATION_RETIRED,
@@ -41,5 +43,5 @@ def check(volume: Path, state: StoreState) -> None:
             else f"an epoch in {layout.FENCE}, to show that the metadata is the newest",
             found=f"metadata of epoch {state.epoch}" if lowest else "something else there",
             next_step="Put back the newest meta/. If going back was deliberate, confirm it with "
-            "`kiwi-store accept`.",
+            "`kiwi-store accept VOLUME`.",
         )

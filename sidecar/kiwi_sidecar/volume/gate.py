@@ -7,7 +7,6 @@ go from the whole store to single files, so that a refusal names the cause and n
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from posixpath import dirname
 from uuid import UUID
 
 from kiwi_sidecar.refusal import Finding, Refusal
@@ -15,7 +14,6 @@ from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.rocks.files import is_locked
 from kiwi_sidecar.rocks.manifest import current_manifest
 from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.topology.reasons import TopologyReason
 from kiwi_sidecar.topology.state import InstanceRecord, Layout, StoreState
 from kiwi_sidecar.volume import database_check, errors, fence, identity_check, layout
 from kiwi_sidecar.volume.reasons import VolumeReason
@@ -40,13 +38,14 @@ def check(
     """
     with errors.reading(volume):
         _check_store_id(state, store_id)
-        state.layout.placement.slot_map()
+        identity_check.check_slot_map(state.layout)
         fence.check(volume, state)
         _check_topology(state, topologies, accept_former=accept_former)
         roots = _roots(state.layout, instances)
         checked = [record for records in roots.values() for record in records]
         if not serving:
             _check_unlocked(volume, checked)
+        identity_check.check_no_extra_roots(volume, state)
         for root, records in roots.items():
             identity_check.check_no_strangers(volume / root, len(records))
         for record in checked:
@@ -58,30 +57,11 @@ def check(
         return _warnings(volume, state)
 
 
-def check_slot_map(current: Layout) -> None:
-    owners, count = current.placement.slot_map(), len(current.instances)
-    # Kiwi routes by modulo whatever the map says, so any other map misdescribes the data.
-    is_modulo = owners[:count] == bytes(range(count)) and owners[count:] == owners[:-count]
-    if not is_modulo or count != current.placement.manifest.db_instance_num:
-        raise Refusal(
-            TopologyReason.SLOT_MAP_CORRUPT,
-            expected=f"slots dealt in turn to the {count} recorded instances, as Kiwi deals them",
-            found="another map, with a valid checksum",
-            next_step="Restore meta/ from a copy. The slot map is never recomputed.",
-        )
-
-
-def check_not_served(volume: Path, current: Layout) -> None:
-    _check_unlocked(volume, current.instances)
-
-
 def _roots(current: Layout, instances: Collection[int] | None) -> dict[str, list[InstanceRecord]]:
-    roots: dict[str, list[InstanceRecord]] = {}
-    for record in current.instances:
-        roots.setdefault(dirname(record.path), []).append(record)
+    roots = identity_check.by_root(current)
     if instances is None:
         return roots
-    wanted = {dirname(current.instances[number].path) for number in instances}
+    wanted = {current.instances[number].path.rpartition("/")[0] for number in instances}
     return {root: records for root, records in roots.items() if root in wanted}
 
 
@@ -162,12 +142,5 @@ def _warnings(volume: Path, state: StoreState) -> tuple[Finding, ...]:
             )
         )
     if lost := [one for one in state.hidden + state.superseded if not (volume / one).is_dir()]:
-        warnings.append(
-            Finding(
-                reason=VolumeReason.QUARANTINE_MISSING,
-                expected="every set of quarantined rows that the metadata lists",
-                found=f"no {errors.some_of(lost)}",
-                next_step=errors.RESTORE_OR_ACCEPT,
-            )
-        )
+        warnings.append(errors.quarantine_missing(f"no {errors.some_of(lost)}").finding)
     return tuple(warnings)

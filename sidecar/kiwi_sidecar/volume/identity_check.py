@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TypeVar
 
 from kiwi_sidecar.kiwi.manifests import (
@@ -12,8 +12,11 @@ from kiwi_sidecar.kiwi.manifests import (
     UnknownVersionError,
 )
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.state import InstanceRecord, Layout
+from kiwi_sidecar.topology.model import Routing
+from kiwi_sidecar.topology.reasons import TopologyReason
+from kiwi_sidecar.topology.state import InstanceRecord, Layout, StoreState
 from kiwi_sidecar.volume.errors import RESTORE_OR_ACCEPT, some_of, unknown_format
+from kiwi_sidecar.volume.layout import epoch_of, generations, number_of
 from kiwi_sidecar.volume.reasons import VolumeReason
 
 logger = logging.getLogger(__name__)
@@ -21,28 +24,64 @@ logger = logging.getLogger(__name__)
 Manifest = TypeVar("Manifest", RootManifest, InstanceManifest)
 
 _REWRITE = (
-    "Put the original back, or run `kiwi-store accept`, which writes Kiwi's manifests anew "
-    "and gives up no data for that."
+    "Put the original back, or run `kiwi-store accept VOLUME`, which writes Kiwi's manifests "
+    "anew and gives up no data for that."
 )
 _ROOT_FILES = {RootManifest.FILE_NAME, f"{RootManifest.FILE_NAME}.tmp"}
 
 
-def instances_in(layout: Layout, root: str) -> list[InstanceRecord]:
-    return [one for one in layout.instances if str(PurePosixPath(one.path).parent) == root]
+def by_root(layout: Layout) -> dict[str, list[InstanceRecord]]:
+    roots: dict[str, list[InstanceRecord]] = {}
+    for record in layout.instances:
+        roots.setdefault(record.path.rpartition("/")[0], []).append(record)
+    return roots
+
+
+def check_slot_map(layout: Layout) -> None:
+    placement = layout.placement
+    owners, count = placement.slot_map(), placement.manifest.db_instance_num
+    # Kiwi routes by modulo whatever the map says, so any other map misdescribes the data.
+    is_modulo = owners[:count] == bytes(range(count)) and owners[count:] == owners[:-count]
+    if count != len(layout.instances):
+        expected = f"a map over the {len(layout.instances)} recorded instances"
+    elif placement.routing is Routing.KIWI and not is_modulo:
+        expected = f"slots dealt in turn to the {count} instances, as Kiwi deals them"
+    else:
+        return
+    raise Refusal(
+        TopologyReason.SLOT_MAP_CORRUPT,
+        expected=expected,
+        found="another map, with a valid checksum",
+        next_step="Restore meta/ from a copy. The slot map is never recomputed.",
+    )
+
+
+def check_no_extra_roots(volume: Path, state: StoreState) -> None:
+    """Under Redis routing an undeclared instance is a data root, of an epoch that is in use."""
+    if state.reshard:  # which retires some
+        return
+    count, epochs = len(state.layout.instances), set(map(epoch_of, by_root(state.layout)))
+    roots = (root for root in generations(volume) if epoch_of(root) in epochs)
+    _refuse_undeclared([volume / root for root in roots if (number_of(root) or 0) >= count], count)
+
+
+def _refuse_undeclared(paths: list[Path], count: int) -> None:
+    if paths:
+        found = some_of(map(str, paths))
+        logger.warning("The manifest does not declare %s", found)
+        raise Refusal(
+            VolumeReason.INSTANCE_UNDECLARED,
+            expected=f"only the {count} instance directories that the manifest declares",
+            found=found,
+            next_step="Move it off the volume. It may hold keys, so find out who wrote it "
+            "before you delete it.",
+        )
 
 
 def check_no_strangers(root: Path, count: int) -> None:
     declared = {str(index) for index in range(count)} | _ROOT_FILES
     strangers = {entry.name for entry in root.iterdir()} - declared if root.is_dir() else set()
-    if undeclared := [str(root / name) for name in strangers if name.isdecimal()]:
-        logger.warning("The manifest does not declare %s", some_of(undeclared))
-        raise Refusal(
-            VolumeReason.INSTANCE_UNDECLARED,
-            expected=f"only the {count} instance directories that the manifest declares",
-            found=some_of(undeclared),
-            next_step="Move it off the volume. It may hold keys, so find out who wrote it "
-            "before you delete it.",
-        )
+    _refuse_undeclared([root / name for name in strangers if name.isdecimal()], count)
     if strangers:
         raise Refusal(
             VolumeReason.ENTRY_UNEXPECTED,

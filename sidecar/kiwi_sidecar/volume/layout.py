@@ -13,6 +13,7 @@ work/                      scratch space, which is safe to lose
 import re
 from pathlib import Path
 
+from kiwi_sidecar.kiwi.manifests import RootManifest
 from kiwi_sidecar.topology.model import Routing
 
 META = "meta"
@@ -36,10 +37,25 @@ def instance_path(epoch: int, index: int, routing: Routing = Routing.KIWI) -> st
     return f"{generation_path(epoch)}/{index}"
 
 
+def epoch_of(path: str) -> int:
+    """Of a data root or a quarantine."""
+    return int(path.rpartition("/")[2].partition("-")[0])
+
+
+def number_of(root: str) -> int | None:
+    """The instance that a data root holds under Redis routing. None under Kiwi routing."""
+    number = root.partition("-")[2]
+    return int(number) if number else None
+
+
+def is_data_root(path: str) -> bool:
+    return re.fullmatch(rf"{GENERATIONS}/[0-9]+(-[0-9]+)?", path) is not None
+
+
 def generations(volume: Path) -> set[str]:
-    """Those on the disk, in use or not."""
-    names = (entry.name for entry in (volume / GENERATIONS).iterdir())
-    return {f"{GENERATIONS}/{name}" for name in names if re.fullmatch(r"[0-9][0-9-]*", name)}
+    """The data roots on the disk, in use or not."""
+    paths = (f"{GENERATIONS}/{entry.name}" for entry in (volume / GENERATIONS).iterdir())
+    return set(filter(is_data_root, paths))
 
 
 def contents(volume: Path) -> set[str]:
@@ -57,3 +73,7 @@ def is_half_installed(volume: Path) -> bool:
         and not (volume / UNFINISHED / GENERATIONS).exists()
         and not (volume / META).exists()
     )
+
+
+def is_plain_kiwi(directory: Path) -> bool:
+    return (directory / RootManifest.FILE_NAME).exists() or (directory / "0" / "CURRENT").exists()

@@ -1,4 +1,4 @@
-"""Finds the instance count that a legacy Kiwi last ran with, which it recorded nowhere.
+"""Finds the instance count that a legacy Kiwi last wrote with, which it recorded nowhere.
 
 Its directories show the highest count that it ever had. After a cut in the count, the last
 directories are left over, and serving them again would show old values and hide new ones.
@@ -16,17 +16,12 @@ from kiwi_sidecar.volume.reading import views
 def likely_count(volume: Path, paths: list[str]) -> int:
     """The count that has gone the longest without a write that it would have put elsewhere."""
     last_exception = dict.fromkeys(range(len(paths), 0, -1), 0)
-    occupied = 0
-    with views(volume, paths) as taken:
+    with views(volume, dict.fromkeys(paths, 0)) as taken:
         for index, view in enumerate(taken):
             with view.open() as database:
                 census = take_census(database)
             slots = np.flatnonzero(census.newest)
-            if census.keys.any():
-                occupied = index + 1
             for count, latest in last_exception.items():
                 elsewhere = census.newest[slots[slots % count != index]]
                 last_exception[count] = max(latest, int(elsewhere.max(initial=0)))
-    likeliest = min(last_exception, key=lambda count: last_exception[count])
-    # Directories with no key in them are as likely new as left over.
-    return likeliest if likeliest < occupied else len(paths)
+    return min(last_exception, key=lambda count: last_exception[count])

@@ -5,26 +5,20 @@ metadata is written last, so after a kill the command can be run again. Instance
 or foreign are no loss, and stay refused.
 """
 
-from kiwi_sidecar.kiwi.instance import open_instance  # isort: skip
+from kiwi_sidecar.volume.mending import Mender  # isort: skip
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 
-from kiwi_sidecar import durable
-from kiwi_sidecar.kiwi import families, rows
-from kiwi_sidecar.kiwi.manifests import InstanceManifest, ManifestError, RootManifest
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.files import append_record, list_wals, records_backward
-from kiwi_sidecar.rocks.manifest import read_manifest, with_database_id, without_tables
+from kiwi_sidecar.rocks.files import is_locked
+from kiwi_sidecar.topology import transitions
 from kiwi_sidecar.topology.model import Frozen
-from kiwi_sidecar.topology.state import InstanceRecord, StoreState
+from kiwi_sidecar.topology.state import InstanceRecord, Phase, StoreState
 from kiwi_sidecar.volume import database_check, errors, fence, gate, identity_check, layout
-from kiwi_sidecar.volume.reading import views
 from kiwi_sidecar.volume.reasons import VolumeReason as Reason
 from kiwi_sidecar.volume.records import last_sequence
 from kiwi_sidecar.volume.store import Store, read_state
@@ -35,14 +29,16 @@ _PARTIAL = (
 )
 _NO_DATA = "Nothing. Kiwi's manifests are written anew from the store's own records."
 _GIVES_UP = {
-    Reason.GENERATION_RETIRED: "Every write since the reshard that retired this generation.",
+    Reason.GENERATION_RETIRED: "Every write that only a later generation has. It is set aside.",
     Reason.INSTANCE_MISSING: "Every key of this instance. An empty one takes its place.",
     Reason.INSTANCE_DAMAGED: "Every key of this instance. An empty one takes its place.",
     Reason.COLUMN_FAMILY_MISSING: "The members of every collection kept in that column family.",
     Reason.TABLE_MISSING: f"The rows of each table that is missing or the wrong size. {_PARTIAL}",
     Reason.TABLE_SIZE_MISMATCH: f"The rows of each table that is the wrong size. {_PARTIAL}",
     Reason.WAL_MISSING: f"The writes that were only in the missing WALs. {_PARTIAL}",
-    Reason.WAL_DAMAGED: f"The writes in the damaged records. Later ones are kept. {_PARTIAL}",
+    Reason.WAL_DAMAGED: "The writes from each damaged place to the end of its 32 KiB block. "
+    f"Later ones are kept. {_PARTIAL}",
+    Reason.WAL_GARBLED: "Only the garbage, which is what a power cut left of unsynced writes.",
     Reason.INSTANCE_ROLLED_BACK: "Every write to this instance after the point where it now ends.",
     Reason.KIWI_MANIFEST_MISSING: _NO_DATA,
     Reason.KIWI_MANIFEST_DAMAGED: _NO_DATA,
@@ -70,10 +66,9 @@ class _Survey:
         except Refusal as refusal:
             if refusal.reason not in _GIVES_UP:
                 raise
-            self.add(Reason(refusal.reason), path, refusal.finding.found)
-
-    def add(self, reason: Reason, path: str, found: str) -> None:
-        self.losses.append(Loss(reason=reason, path=path, found=found, gives_up=_GIVES_UP[reason]))
+            reason, found = Reason(refusal.reason), refusal.finding.found
+            loss = Loss(reason=reason, path=path, found=found, gives_up=_GIVES_UP[reason])
+            self.losses.append(loss)
 
 
 def survey(volume: Path) -> list[Loss]:
@@ -84,13 +79,15 @@ def survey(volume: Path) -> list[Loss]:
 def _survey(volume: Path, state: StoreState) -> list[Loss]:
     found = _Survey()
     with errors.reading(volume):
-        gate.check_slot_map(state.layout)
-        gate.check_not_served(volume, state.layout)
+        identity_check.check_slot_map(state.layout)
+        _check_none_is_served(volume)
         with found.noting(layout.FENCE):
             fence.check(volume, state)
-        for root in state.layout.data_roots:
-            records = identity_check.instances_in(state.layout, root)
-            if found.losses and not (volume / root).is_dir():
+        is_outdated = bool(found.losses)
+        if not is_outdated:
+            identity_check.check_no_extra_roots(volume, state)
+        for root, records in identity_check.by_root(state.layout).items():
+            if is_outdated and not (volume / root).is_dir():
                 raise errors.metadata_damaged(volume, f"that it names {root}, which is long gone")
             identity_check.check_no_strangers(volume / root, len(records))
             for record in records:
@@ -98,15 +95,23 @@ def _survey(volume: Path, state: StoreState) -> list[Loss]:
             with found.noting(root):
                 identity_check.check_kiwi_manifests(volume, root, records)
         for path in state.hidden + state.superseded:
-            if not (volume / path).is_dir():
-                found.add(Reason.QUARANTINE_MISSING, path, "no such directory")
+            with found.noting(path):
+                database_check.check_quarantine(volume / path)
     return found.losses
+
+
+def _check_none_is_served(volume: Path) -> None:
+    """Of any generation, since metadata that is out of date does not name the one in use."""
+    for lock in volume.glob(f"{layout.GENERATIONS}/*/*/LOCK"):
+        if is_locked(lock.parent):
+            served = lock.parent.relative_to(volume)
+            raise errors.in_use(volume, f"that another process is serving {served}")
 
 
 def _survey_instance(
     volume: Path, state: StoreState, record: InstanceRecord, found: _Survey
 ) -> None:
-    directory = volume / record.path
+    directory, durable = volume / record.path, record.durable_sequence
     with found.noting(record.path):
         identity_check.check_present(directory)
         database = database_check.read_database(directory)
@@ -116,122 +121,82 @@ def _survey_instance(
         with found.noting(record.path):
             database_check.check_tables(directory, database)
         with found.noting(record.path):
-            database_check.check_wals(directory, database, durable_sequence=record.durable_sequence)
-        check_wal_records(directory, durable_sequence=record.durable_sequence)
+            database_check.check_wal_sequences(directory, database, durable_sequence=durable)
+        check_wal_records(directory, durable_sequence=durable)
 
 
 def accept(volume: Path) -> list[Loss]:
     """Returns what was given up. The volume then passes the gate."""
     with Store.open(volume) as store:
-        losses = _survey(store.volume, store.state)
-        if losses:
-            stamp = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
-            _mend(store, losses, store.volume / layout.SET_ASIDE / stamp)
+        if losses := _survey(store.volume, store.state):
+            mended = _mend(Mender(store.volume), store.state, losses)
+            store.commit(lambda _: mended)
         gate.check(
             store.volume, store.state, topologies=[store.state.topology], accept_former=False
         )
         return losses
 
 
-def _mend(store: Store, losses: list[Loss], aside: Path) -> None:
-    volume, state = store.volume, store.state
+def _mend(mender: Mender, state: StoreState, losses: list[Loss]) -> StoreState:
+    reasons = {loss.path: loss.reason for loss in reversed(losses)}  # the first of each
     # A reshard's copy may hold writes whose numbers will now be used again, so it must start over.
-    shutil.rmtree(volume / layout.RESHARD_WORK, ignore_errors=True)
-    instances = []
-    for record in state.layout.instances:
-        reasons = [loss.reason for loss in losses if loss.path == record.path]
-        if reasons:
-            mend = _replace_instance if reasons[0] in _BEYOND_MENDING else _mend_instance
-            mend(volume, record, aside)
-            durable.sync_tree(volume / record.path)
-            reached = last_sequence(volume / record.path)
-            record = record.model_copy(update={"durable_sequence": reached})
-        instances.append(record)
-    for root in state.layout.data_roots:
-        if any(loss.path == root or loss.path.startswith(f"{root}/") for loss in losses):
-            _write_kiwi_manifests(volume, root, identity_check.instances_in(state.layout, root))
-    lost = {loss.path for loss in losses}
-    changes: dict[str, object] = {
-        "layout": state.layout.model_copy(update={"instances": tuple(instances)}),
-        "hidden": tuple(path for path in state.hidden if path not in lost),
-        "superseded": tuple(path for path in state.superseded if path not in lost),
+    shutil.rmtree(mender.volume / layout.RESHARD_WORK, ignore_errors=True)
+    instances = tuple(
+        _mend_instance(mender, record, reasons[record.path]) if record.path in reasons else record
+        for record in state.layout.instances
+    )
+    for root, records in identity_check.by_root(state.layout).items():
+        if root in reasons or any(record.path in reasons for record in records):
+            mender.write_kiwi_manifests(root, records)
+    changes = {
+        "layout": state.layout.model_copy(update={"instances": instances}),
+        "hidden": _mend_quarantines(mender, state.hidden, reasons),
+        "superseded": _mend_quarantines(mender, state.superseded, reasons),
     }
-    if layout.FENCE in lost:
-        changes |= {"epoch": _supersede_other_generations(volume, state, aside), "reshard": None}
-    store.commit(lambda current: current.model_copy(update=changes))
+    state = _spare_retired(mender, state.model_copy(update=changes))
+    return _supersede_other_generations(mender, state) if layout.FENCE in reasons else state
 
 
-def _set_aside(volume: Path, path: Path, aside: Path) -> None:
-    if path.exists():
-        destination = aside / path.relative_to(volume)
-        durable.make_directory(destination.parent)
-        path.rename(destination)
-        durable.sync(destination.parent)
-        durable.sync(path.parent)
+def _mend_instance(mender: Mender, record: InstanceRecord, reason: Reason) -> InstanceRecord:
+    if reason in _BEYOND_MENDING:
+        mender.replace_instance(record)
+    else:
+        mender.mend_database(record.path)
+    reached = last_sequence(mender.volume / record.path)
+    return record.model_copy(update={"durable_sequence": reached})
 
 
-def _replace_instance(volume: Path, record: InstanceRecord, aside: Path) -> None:
-    empty = volume / layout.WORK / "empty-instance"
-    shutil.rmtree(empty, ignore_errors=True)
-    empty.mkdir(parents=True)
-    open_instance(empty, Mode.CREATE).close()
-    database = read_manifest(empty)
-    (empty / database.file_name).write_bytes(with_database_id(database, record.rocksdb_id))
-    open_instance(empty, Mode.READ_WRITE).close()
-    durable.sync_tree(empty)
-    _set_aside(volume, volume / record.path, aside)
-    durable.make_directory((volume / record.path).parent)
-    empty.rename(volume / record.path)
+def _mend_quarantines(
+    mender: Mender, paths: tuple[str, ...], reasons: dict[str, Reason]
+) -> tuple[str, ...]:
+    """Returns those that remain."""
+    remaining = []
+    for path in paths:
+        if reasons.get(path) is Reason.QUARANTINE_MISSING:
+            mender.set_aside(path)
+            continue
+        if path in reasons:
+            mender.mend_database(path)
+        remaining.append(path)
+    return tuple(remaining)
 
 
-def _mend_instance(volume: Path, record: InstanceRecord, aside: Path) -> None:
-    directory = volume / record.path
-    database = read_manifest(directory)
-    durable.make_directory(aside / record.path)
-    for path in (directory / database.file_name, *list_wals(directory).values()):
-        shutil.copyfile(path, aside / record.path / path.name)
-    durable.sync_tree(aside)
-    unsound = database_check.unsound_tables(directory, database)
-    for table in unsound:
-        _set_aside(volume, directory / table.file_name, aside)
-    mended = without_tables(database, {table.number for table in unsound})
-    durable.replace_file(directory / database.file_name, mended)
-    for wal in list_wals(directory).values():
-        whole = bytearray()  # so that recovery does not stop at a damaged record
-        for batch in reversed(list(records_backward(wal))):
-            append_record(whole, batch)
-        durable.replace_file(wal, bytes(whole))
-    open_instance(directory, Mode.ADD_FAMILIES).close()
+def _spare_retired(mender: Mender, state: StoreState) -> StoreState:
+    """A reshard that has switched would go on to delete what may be the last whole copy."""
+    if not (state.reshard and (commit := state.reshard.commit)):
+        return state
+    retired = {*commit.retired.data_roots, *commit.retired_hidden, *commit.retired_superseded}
+    for path in sorted(retired - {*state.layout.data_roots, *state.hidden, *state.superseded}):
+        mender.set_aside(path)
+    return transitions.amend(state, phase=Phase.CLEANING)  # there is nothing to go back to
 
 
-def _write_kiwi_manifests(volume: Path, root: str, records: list[InstanceRecord]) -> None:
-    root_manifest = RootManifest.new(len(records))
-    for index, record in enumerate(records):
-        own = record.model_dump(include={"instance_uuid", "storage_incarnation"})
-        own["next_generation"] = _next_generation(volume, record)
-        manifest = InstanceManifest.new(root_manifest, index).model_copy(update=own)
-        manifest.write(volume / record.path)
-    root_manifest.write(volume / root)
-
-
-def _next_generation(volume: Path, record: InstanceRecord) -> int:
-    """Above that of every vector row, or a new vector set could inherit a deleted one's members."""
-    with suppress(FileNotFoundError, ManifestError):
-        manifest = InstanceManifest.read(volume / record.path)
-        if manifest.instance_uuid == record.instance_uuid:
-            return manifest.next_generation
-    family = families.VECTOR_DATA
-    with views(volume, [record.path]) as (view,), view.open() as database:
-        generations = (
-            rows.version_of_row(family, key, len(key)) for key, _ in database.rows(family)
-        )
-        return 1 + max(generations, default=0)
-
-
-def _supersede_other_generations(volume: Path, state: StoreState, aside: Path) -> int:
-    """Returns an epoch above any that the volume has had."""
-    epochs = [state.epoch, fence.read(volume) or 0]
-    for path in sorted(layout.generations(volume) - set(state.layout.data_roots)):
-        epochs.append(int(Path(path).name.partition("-")[0]))
-        _set_aside(volume, volume / path, aside)
-    return max(epochs) + 1
+def _supersede_other_generations(mender: Mender, state: StoreState) -> StoreState:
+    """Gives the store an epoch above any that the volume has had."""
+    others = sorted(layout.generations(mender.volume) - set(state.layout.data_roots))
+    epoch = 1 + max(state.epoch, fence.read(mender.volume) or 0, *map(layout.epoch_of, others))
+    # Where there was no fence, the directories were the only sign that the metadata is old.
+    fence.raise_to(mender.volume, epoch)
+    for path in others:
+        mender.set_aside(path)
+    return state.model_copy(update={"epoch": epoch, "reshard": None})

@@ -18,4 +18,4 @@ def compile_volume_loops() -> None:
     ):
         database.write([(HASH_DATA, b"something for the WAL", None)])
         take_census(database)
-        check_wal_records(database.path, durable_sequence=None)
+        check_wal_records(database.path, durable_sequence=0)

@@ -9,7 +9,7 @@ from kiwi_sidecar.kiwi.instance import open_instance  # isort: skip
 
 import resource
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +18,10 @@ from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.rocks.database import Database, Mode
 from kiwi_sidecar.rocks.snapshot import take_snapshot
-from kiwi_sidecar.volume import errors
+from kiwi_sidecar.topology.state import StoreState
+from kiwi_sidecar.volume import database_check, errors, layout
 from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_sidecar.volume.wal_scan import check_wal_records
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,22 @@ class View:
                 expected=f"every block of {self.directory} to match its checksum",
                 found=str(error).replace(str(self.snapshot), str(self.directory)),
                 next_step="Restore that file from a copy, or move it off the volume and run "
-                "`kiwi-store accept`.",
+                "`kiwi-store accept VOLUME`.",
             ) from None
 
 
+def databases(state: StoreState, quarantines: tuple[str, ...] = ()) -> dict[str, int]:
+    """For `views`: every instance, and then these quarantines."""
+    instances = {record.path: record.durable_sequence for record in state.layout.instances}
+    return instances | dict.fromkeys(quarantines, 0)
+
+
 @contextmanager
-def views(volume: Path, paths: Sequence[str]) -> Iterator[list[View]]:
-    """All are taken at the start, so a reshard that ends meanwhile takes nothing away."""
+def views(volume: Path, durable_sequences: Mapping[str, int]) -> Iterator[list[View]]:
+    """All are taken at the start, so a reshard that ends meanwhile takes nothing away.
+
+    Their WALs are verified, since RocksDB would silently leave out whatever follows any damage.
+    """
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with ExitStack() as held:
@@ -54,8 +65,14 @@ def views(volume: Path, paths: Sequence[str]) -> Iterator[list[View]]:
         def pin(source: Path, link: Path) -> None:
             link.symlink_to(f"/proc/self/fd/{held.enter_context(source.open('rb', 0)).fileno()}")
 
-        taken = [View(volume / path, scratch / str(index)) for index, path in enumerate(paths)]
+        taken = {path: View(volume / path, scratch / path) for path in durable_sequences}
         with errors.reading(volume):
-            for view in taken:
+            for path, view in taken.items():
+                if path.startswith(layout.QUARANTINE):  # of which the gate only warns
+                    database_check.check_quarantine(view.directory)
                 take_snapshot(view.directory, view.snapshot, place_table=pin, place_wal=pin)
-        yield taken
+            for path, view in taken.items():
+                check_wal_records(
+                    view.snapshot, durable_sequence=durable_sequences[path], shown_as=view.directory
+                )
+        yield list(taken.values())

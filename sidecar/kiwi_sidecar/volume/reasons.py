@@ -23,6 +23,7 @@ class VolumeReason(StrEnum):
     INSTANCE_FOREIGN = "InstanceForeign"
     INSTANCE_DAMAGED = "InstanceDamaged"
     INSTANCE_ROLLED_BACK = "InstanceRolledBack"
+    CURRENT_LOST = "CurrentLost"
     ENTRY_UNEXPECTED = "EntryUnexpected"
     KIWI_MANIFEST_MISSING = "KiwiManifestMissing"
     KIWI_MANIFEST_DAMAGED = "KiwiManifestDamaged"
@@ -34,14 +35,17 @@ class VolumeReason(StrEnum):
     TABLE_DAMAGED = "TableDamaged"
     WAL_MISSING = "WalMissing"
     WAL_DAMAGED = "WalDamaged"
+    WAL_GARBLED = "WalGarbled"
     KEYS_MISPLACED = "KeysMisplaced"
+    QUARANTINE_MISSING = "QuarantineMissing"
     # Commands.
     SOURCE_NOT_KIWI = "SourceNotKiwi"
     SOURCE_IN_USE = "SourceInUse"
     SOURCE_INCOMPLETE = "SourceIncomplete"
+    SOURCE_PARTIAL = "SourcePartial"
+    SOURCE_AMBIGUOUS = "SourceAmbiguous"
     SOURCE_UNREADABLE = "SourceUnreadable"
     SOURCE_OVERLAPS = "SourceOverlaps"
     LOSS_NOT_CONFIRMED = "LossNotConfirmed"
-    # Only ever warnings.
+    # Only ever a warning.
     GENERATION_UNUSED = "GenerationUnused"
-    QUARANTINE_MISSING = "QuarantineMissing"

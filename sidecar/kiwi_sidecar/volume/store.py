@@ -6,6 +6,7 @@ that is on the disk.
 
 import json
 import logging
+import shlex
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +17,6 @@ from pydantic import ValidationError
 
 from kiwi_sidecar import metadata
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.kiwi.manifests import RootManifest
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.topology.state import FORMAT_VERSION, StoreState
 from kiwi_sidecar.volume import errors, fence, layout
@@ -185,12 +185,12 @@ def _no_state(volume: Path) -> Refusal:
         )
     if layout.GENERATIONS in names:
         return errors.metadata_damaged(volume, "data with no metadata")
-    is_kiwi = RootManifest.FILE_NAME in names or (volume / "0" / "CURRENT").exists()
+    is_kiwi = layout.is_plain_kiwi(volume)
     return Refusal(
         VolumeReason.VOLUME_FOREIGN,
         expected=expected,
         found="a plain Kiwi data directory" if is_kiwi else errors.some_of(names),
-        next_step=f"Take it over with `kiwi-store adopt NEW_VOLUME --from {volume}`."
+        next_step=f"Take it over: `kiwi-store adopt NEW_VOLUME --from {shlex.quote(str(volume))}`."
         if is_kiwi
         else "Check the path, and which volume is mounted there.",
     )
