@@ -1,4 +1,5 @@
 import os
+import re
 import struct
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,11 +8,11 @@ import pytest
 from fastcrc import crc16
 
 from kiwi_sandbox.readback import differences, read_server
-from kiwi_sidecar.kiwi.instance import open_instance
+from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.kiwi.manifests import InstanceManifest
 from kiwi_sidecar.kiwi.rows import meta_key
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.database import Mode
+from kiwi_sidecar.rocks.database import Database, Mode
 from kiwi_sidecar.rocks.files import list_wals
 from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.volume.adoption import adopt
@@ -150,6 +151,11 @@ BAD_SOURCES = {
         "WalDamaged",
         lambda s: harm.flip_byte(first_wal(s / "0"), 32768 * 3),
     ),
+    "a damaged start of the newest WAL": (
+        "kiwi-3",
+        "WalDamaged",
+        lambda s: harm.flip_byte(max(s.glob("1/*.log")), 9),
+    ),
     "a missing table": ("kiwi-1-killed", "TableMissing", lambda s: remove(s / "0/000020.sst")),
     "a damaged table": (
         "kiwi-1-killed",
@@ -181,7 +187,7 @@ def test_refuses_a_bad_source_and_leaves_nothing(case, tmp_path):
 def test_starting_the_engine_once_gives_up_lost_wals_as_the_refusal_says(tmp_path):
     source, _ = source_of("kiwi-3", tmp_path)
     remove(*source.glob("0/*.log"), first_wal(source / "1"))
-    with pytest.raises(Refusal, match="start and stop Kiwi on it once"):
+    with pytest.raises(Refusal, match="start and stop the Kiwi that wrote it"):
         adopt(tmp_path / "volume", source)
     with serve(source):
         pass
@@ -256,3 +262,23 @@ def test_takes_data_that_belongs_to_root_if_it_may_read_it():
         adopt_as_nobody()
         assert fingerprint(source) == before
         assert_holds(claim / "kiwistore", expected)
+
+
+def test_a_legacy_count_that_was_raised_with_no_write_since_may_be_either(tmp_path):
+    source, expected = source_of("legacy-six-3", tmp_path)
+    Database(source / "3", FAMILY_OPTIONS[:6], Mode.CREATE).close()
+    with pytest.raises(Refusal, match=r"InstanceCountMismatch.*last written with 3"):
+        adopt(tmp_path / "three", source)
+    adopt(tmp_path / "three", source, instances=3)
+    assert_holds(tmp_path / "three", expected)
+    assert adopt(tmp_path / "four", source, instances=4).audit.earlier_counts == (3,)
+
+
+def test_truncating_a_damaged_wal_gives_up_its_writes_as_the_refusal_says(tmp_path):
+    source, _ = source_of("kiwi-1-killed", tmp_path)
+    harm.flip_byte(first_wal(source / "0"), 32768 * 3)
+    found = harm.refusal_of(adopt, tmp_path / "volume", source).found
+    os.truncate(first_wal(source / "0"), int(re.search(r"byte (\d+)", found)[1]))
+    with serve(source) as address:
+        served = read_server(address)
+    assert adopt(tmp_path / "volume", source).audit.reachable_keys == len(served)

@@ -1,23 +1,26 @@
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 from fastcrc import crc16
 
-from kiwi_sandbox.readback import differences, parse_lines
+from kiwi_sandbox.readback import differences, parse_lines, read_server
 from kiwi_sidecar.kiwi.instance import open_instance
 from kiwi_sidecar.kiwi.rows import meta_key
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.volume.adoption import adopt
 from kiwi_sidecar.volume.audit import audit
 from kiwi_sidecar.volume.create import init
 from kiwi_sidecar.volume.deep_check import deep_check
-from kiwi_sidecar.volume.dump import dump
+from kiwi_sidecar.volume.dump import dump, dump_quarantine
 from kiwi_sidecar.volume.loss import accept
 from kiwi_sidecar.volume.store import read_state
 from tests.support.fixtures import read_expected
 from tests.support.resharding import reshard
+from tests.support.serving import serving
 from tests.support.volumes import adopted, assert_holds, fingerprint, kiwi_store, kiwi_store_json
 from tests.volume import harm
 
@@ -69,6 +72,41 @@ def test_refuses_a_row_of_an_unknown_type(volume):
         audit(volume, read_state(volume))
 
 
+@pytest.mark.parametrize("online", [False, True], ids=["offline", "online"])
+def test_a_repair_serves_the_hidden_keys_and_exports_the_superseded_values(misplaced, online):
+    volume, repaired = misplaced.volume, misplaced.expected | lines_of(misplaced, "hidden")
+    with serving(volume, 4) if online else nullcontext() as service:
+        assert kiwi_store_json("audit", volume, "--repair")["result"] == "Finished"
+        if online:
+            assert differences(repaired, read_server(service.address)) == []
+        exported = kiwi_store("quarantine", "export", volume, "--only=superseded").stdout
+    assert len(exported.splitlines()) == 39
+    assert differences(lines_of(misplaced, "superseded"), parse_lines(exported)) == []
+    assert_holds(volume, repaired)
+    if not online:
+        harm.remove(volume / "meta")
+        state = adopt(volume.with_name("rescued"), volume).state
+        kept = dump_quarantine(volume.with_name("rescued"), state.superseded)
+        assert (differences(lines_of(misplaced, "superseded"), list(kept)), state.hidden) == (
+            [],
+            (),
+        )
+
+
+def test_accept_mends_a_hurt_quarantine_and_adoption_takes_it_along(misplaced):
+    volume = misplaced.volume
+    reshard(volume, 2)
+    gone, hurt, whole = sorted(read_state(volume).hidden)
+    harm.remove(volume / gone / "CURRENT", *(volume / gone).glob("MANIFEST-*"))
+    assert harm.refusal_of(audit, volume, read_state(volume)).reason == "QuarantineMissing"
+    harm.remove(*(volume / hurt).glob("*.sst"))
+    assert {loss.reason for loss in accept(volume)} == {"QuarantineMissing", "TableMissing"}
+    assert sorted(read_state(volume).hidden) == [hurt, whole]
+    assert deep_check(volume, read_state(volume)).quarantined_keys == 117
+    harm.remove(volume / "meta")
+    assert adopt(volume.with_name("rescued"), volume).audit.quarantined_keys == 117
+
+
 def test_a_reshard_quarantines_misplaced_keys_and_a_repair_brings_them_back(misplaced):
     volume, hidden = misplaced.volume, lines_of(misplaced, "hidden")
     reshard(volume, 2)
@@ -110,6 +148,7 @@ def test_the_deep_check_sees_damage_inside_a_wal_and_accept_keeps_what_follows(
     before = read_state(volume)
     with pytest.raises(Refusal, match=f"WalDamaged.*{path}"):
         deep_check(volume, before)
+    assert harm.refusal_of(list, dump(volume, before)).reason == "WalDamaged"
     assert [loss.reason for loss in accept(volume)] == ["WalDamaged"]
     assert deep_check(volume, read_state(volume)).misplaced_keys == 0
     assert read_state(volume).layout == before.layout

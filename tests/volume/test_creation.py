@@ -5,7 +5,7 @@ import pytest
 
 from kiwi_sandbox.readback import Client
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.model import Routing, Topology
+from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.volume.adoption import adopt
 from kiwi_sidecar.volume.create import init
 from kiwi_sidecar.volume.store import read_state
@@ -48,8 +48,6 @@ def test_overwrites_nothing(tmp_path, prepare):
 
 
 def test_a_failure_leaves_nothing(tmp_path):
-    with pytest.raises(Refusal, match="RoutingUnsupported"):
-        init(tmp_path / "a/b", Topology(db_instance_num=3, routing=Routing.REDIS))
     with pytest.raises(Refusal, match="VolumeUnwritable"), file_size_limit(1000):
         init(tmp_path / "a/b", THREE)
     assert list(tmp_path.iterdir()) == []

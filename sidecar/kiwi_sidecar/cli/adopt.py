@@ -17,12 +17,12 @@ from kiwi_sidecar.cli.check import describe_store
     metavar="DIR",
     type=options.PATH,
     required=True,
-    help="The `data-dir` of a stopped Kiwi.",
+    help="The `data-dir` of a stopped Kiwi, or a volume that has lost its metadata.",
 )
 @click.option(
     "--instances",
     type=options.INSTANCE_COUNT,
-    help="The count that Kiwi last ran with. Needed only if a legacy Kiwi's count was cut.",
+    help="The count that Kiwi last ran with. Needed only if the data leaves it in doubt.",
 )
 def command(volume: Path, source: Path, instances: int | None) -> None:
     """Make a store in VOLUME from a plain Kiwi data directory, and audit it.

@@ -1,4 +1,4 @@
-"""Makes a store of a plain Kiwi data directory, which stays as it was.
+"""Makes a store of a Kiwi data directory, or of a store without metadata, which stays as it was.
 
 Tables never change, so they are hard-linked where the file system allows. Everything else is
 copied, and only the copy is ever opened. The conversion is our own: it adds the vector family and
@@ -9,29 +9,32 @@ from kiwi_sidecar.kiwi.instance import open_instance  # isort: skip
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from uuid import uuid4
 
 from kiwi_sidecar import durable
 from kiwi_sidecar.kiwi import families, rows
 from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks import RocksError
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.rocks import RocksError, log
 from kiwi_sidecar.rocks.database import Change, Mode
 from kiwi_sidecar.rocks.manifest import with_database_id
 from kiwi_sidecar.rocks.snapshot import take_snapshot
-from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.topology.model import Routing, Topology
 from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.state import QUARANTINE_INCARNATION, StoreState
-from kiwi_sidecar.volume import layout
+from kiwi_sidecar.volume import layout, slot_evidence
 from kiwi_sidecar.volume.audit import Advance, Audit, audit, unreported
-from kiwi_sidecar.volume.create import FIRST_EPOCH, creating, first_state, install
+from kiwi_sidecar.volume.create import FIRST_EPOCH, creating, first_paths, first_state, install
 from kiwi_sidecar.volume.legacy_count import likely_count
 from kiwi_sidecar.volume.reasons import VolumeReason
-from kiwi_sidecar.volume.source import COPY_AGAIN, Kind, SourceInstance, hold_source
+from kiwi_sidecar.volume.source import COPY_AGAIN, Kind, Source, SourceInstance, hold_source
+
+_ADOPTED = f"{layout.QUARANTINE}/{FIRST_EPOCH}-adopted"
 
 
 @dataclass(frozen=True)
@@ -48,32 +51,26 @@ def adopt(
     volume, source = volume.resolve(), source.resolve()
     _check_apart(volume, source)
     with hold_source(source) as found:
-        if found.kind is not Kind.LEGACY:
-            instances = _agreed_count(instances, len(found.instances), len(found.instances))
-        with creating(volume) as staging:
-            with _blaming(source, staging / layout.generation_path(FIRST_EPOCH)):
-                state = _build(staging, found.instances, instances, advance)
-                report = audit(staging, state, lambda share, text: advance((1 + share) / 2, text))
-            state = state.model_copy(update={"warnings": report.warnings})
+        whole = Topology(db_instance_num=len(found.instances), routing=found.routing)
+        if found.kind is not Kind.LEGACY and instances not in (None, whole.db_instance_num):
+            raise _other_count(instances, str(whole))
+        originals = dict(zip(first_paths(whole), found.instances, strict=True))
+        with creating(volume) as staging, _blaming(source, staging, originals):
+            for index, (path, instance) in enumerate(originals.items()):
+                advance(index / len(originals) / 2, f"taking over instance {index}")
+                _take_over(instance.directory, staging / path, instance.endless_headers)
+            placement, doubts = _recognise(staging, found, whole, instances)
+            state = _convert(staging, found, placement)
+            report = audit(staging, state, lambda share, text: advance((1 + share) / 2, text))
+            state = state.model_copy(update={"warnings": doubts + report.warnings})
             install(staging, state)
     return Adoption(state, found.kind, report)
 
 
-def _build(
-    staging: Path, instances: list[SourceInstance], count: int | None, advance: Advance
-) -> StoreState:
-    paths = [layout.instance_path(FIRST_EPOCH, index) for index in range(len(instances))]
-    for index, instance in enumerate(instances):
-        advance(index / len(paths) / 2, f"taking over instance {index}")
-        _take_over(instance.directory, staging / paths[index])
-    if count != len(paths):
-        count = _agreed_count(count, likely_count(staging, paths), len(paths))
-    return _convert(staging, instances, count)
-
-
 def _check_apart(volume: Path, source: Path) -> None:
     below = volume.relative_to(source).parts if volume.is_relative_to(source) else ()
-    if source.is_relative_to(volume) or (below and below[0].isdecimal()):
+    is_among = below and (below[0].isdecimal() or below[0] in (*layout.DATA, layout.META))
+    if source.is_relative_to(volume) or is_among:
         raise Refusal(
             VolumeReason.SOURCE_OVERLAPS,
             expected=f"a volume that neither holds {source} nor lies among its instances",
@@ -82,15 +79,34 @@ def _check_apart(volume: Path, source: Path) -> None:
         )
 
 
-def _agreed_count(stated: int | None, likely: int, directories: int) -> int:
-    if (stated or directories) == likely:
-        return likely
-    found = f"data last written with {likely}"
-    if likely != directories:
-        found += f", and {directories - likely} more directories left over from a higher count"
-    raise Refusal(
+def _recognise(
+    staging: Path, found: Source, whole: Topology, stated: int | None
+) -> tuple[Placement, tuple[Finding, ...]]:
+    """A doubt about the count is a refusal, and a warning once the user has stated the count."""
+    paths = first_paths(whole)
+    if found.kind is Kind.LEGACY and stated != len(paths):
+        count = likely_count(staging, paths)
+        if count != (stated or len(paths)):
+            raise _other_count(stated, f"data last written with {count} of its {len(paths)}")
+        return Placement.generate(Topology(db_instance_num=count), slot_map_version=1), ()
+    placement = Placement.generate(whole, slot_map_version=1)
+    # An instance of a store with Redis routing looks like a whole Kiwi with one instance.
+    if whole.routing is Routing.KIWI and (found.kind, len(paths)) != (Kind.CURRENT, 1):
+        return placement, ()
+    keys = slot_evidence.count_keys(staging, paths)
+    if whole.routing is Routing.REDIS:
+        slot_evidence.refuse_retired(keys, [one.directory.parent for one in found.instances])
+        placement = Placement.of(whole, slot_evidence.slot_map_of(keys), slot_map_version=1)
+    doubt = slot_evidence.sign_of_missing_instances(keys)
+    if doubt and not stated:
+        raise Refusal(**doubt.model_dump())
+    return placement, (doubt,) if doubt else ()
+
+
+def _other_count(stated: int | None, found: str) -> Refusal:
+    return Refusal(
         VolumeReason.INSTANCE_COUNT_MISMATCH,
-        expected=f"{stated or directories} instances",
+        expected=f"{stated} instances" if stated else "data written with all its instances",
         found=found,
         next_step="State the `db-instance-num` that Kiwi last ran with, as `--instances` or "
         "`dbInstanceNum`. You can reshard afterwards.",
@@ -104,17 +120,19 @@ def _link_or_copy(table: Path, destination: Path) -> None:
         shutil.copyfile(table, destination)
 
 
-def _take_over(source: Path, directory: Path) -> None:
+def _take_over(source: Path, directory: Path, endless_headers: Mapping[str, int]) -> None:
     snapshot = take_snapshot(
         source, directory, place_table=_link_or_copy, place_wal=shutil.copyfile
     )
+    for name, position in endless_headers.items():  # torn, it ends recovery as other garbage does
+        os.truncate(directory / name, position + log.HEADER_SIZE - 1)
     # With an identity of its own, the gate can tell it from the source and from other adoptions.
     (directory / snapshot.file_name).write_bytes(with_database_id(snapshot, str(uuid4())))
     open_instance(directory, Mode.ADD_FAMILIES).close()
 
 
 @contextmanager
-def _blaming(source: Path, copy: Path) -> Iterator[None]:
+def _blaming(source: Path, staging: Path, originals: dict[str, SourceInstance]) -> Iterator[None]:
     """Damage that RocksDB finds in the copy is the source's."""
     try:
         yield
@@ -128,30 +146,42 @@ def _blaming(source: Path, copy: Path) -> Iterator[None]:
         found = refusal.finding.found
     else:
         return
+    for path, instance in reversed(originals.items()):  # 10 before 1
+        found = found.replace(str(staging / path), str(instance.directory))
     raise Refusal(
         VolumeReason.SOURCE_INCOMPLETE,
         expected=f"RocksDB to read {source}",
-        found=found.replace(str(copy), str(source)),
+        found=found,
         next_step=COPY_AGAIN,
     )
 
 
-def _convert(staging: Path, instances: list[SourceInstance], count: int) -> StoreState:
-    root, hidden = RootManifest.new(count), []
-    for index, instance in enumerate(instances):
-        directory = staging / layout.instance_path(FIRST_EPOCH, index)
-        if index < count:
-            kept = instance.vectors.model_dump(exclude={"version"}) if instance.vectors else {}
-            InstanceManifest.new(root, index).model_copy(update=kept).write(directory)
-            continue
-        hidden.append(f"{layout.QUARANTINE}/{FIRST_EPOCH}-adopted-{index}")
+def _convert(staging: Path, found: Source, placement: Placement) -> StoreState:
+    kept = list(zip(first_paths(placement.topology), found.instances, strict=False))
+    for root, members in groupby(kept, lambda member: (staging / member[0]).parent):
+        _write_manifests(root, [instance for _, instance in members])
+    hidden, superseded = [], list[str]()
+    for index in range(len(kept), len(found.instances)):  # left over from a higher legacy count
+        hidden.append(f"{_ADOPTED}-{index}")
         durable.make_directory(staging / layout.QUARANTINE)
-        directory = directory.rename(staging / hidden[-1])
-        if instance.vectors:
-            _quarantine_vectors(directory, instance.vectors.storage_incarnation)
-    root.write(staging / layout.generation_path(FIRST_EPOCH))
-    placement = Placement.generate(Topology(db_instance_num=count), slot_map_version=1)
-    return first_state(staging, placement).model_copy(update={"hidden": tuple(hidden)})
+        (staging / layout.instance_path(FIRST_EPOCH, index)).rename(staging / hidden[-1])
+        if vectors := found.instances[index].vectors:
+            _quarantine_vectors(staging / hidden[-1], vectors.storage_incarnation)
+    for index, directory in enumerate(found.quarantines):
+        is_superseded = "superseded" in directory.name
+        path = f"{_ADOPTED}{'-superseded' if is_superseded else ''}-{index}"
+        _take_over(directory, staging / path, {})
+        (superseded if is_superseded else hidden).append(path)
+    quarantines = {"hidden": tuple(hidden), "superseded": tuple(superseded)}
+    return first_state(staging, placement).model_copy(update=quarantines)
+
+
+def _write_manifests(root: Path, instances: list[SourceInstance]) -> None:
+    manifest = RootManifest.new(len(instances))
+    for index, instance in enumerate(instances):
+        kept = instance.vectors.model_dump(exclude={"version"}) if instance.vectors else {}
+        InstanceManifest.new(manifest, index).model_copy(update=kept).write(root / str(index))
+    manifest.write(root)
 
 
 def _quarantine_vectors(directory: Path, incarnation: int) -> None:

@@ -9,6 +9,7 @@ from kiwi_sidecar.kiwi.creation import create_data_root  # isort: skip
 
 import fcntl
 import os
+import shlex
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -32,9 +33,10 @@ FIRST_EPOCH = 1
 
 
 def init(volume: Path, topology: Topology) -> StoreState:
+    _refuse_inside_kiwi_data(volume.absolute())
     placement = Placement.generate(topology, slot_map_version=1)
     with creating(volume) as staging:
-        roots = Counter((staging / path).parent for path in _first_paths(placement))
+        roots = Counter((staging / path).parent for path in first_paths(topology))
         for root, count in roots.items():
             create_data_root(root, count)
         state = first_state(staging, placement)
@@ -42,13 +44,26 @@ def init(volume: Path, topology: Topology) -> StoreState:
     return state
 
 
-def _first_paths(placement: Placement) -> list[str]:
-    numbers = range(placement.manifest.db_instance_num)
-    return [layout.instance_path(FIRST_EPOCH, number, placement.routing) for number in numbers]
+def _refuse_inside_kiwi_data(volume: Path) -> None:
+    """As when an existing claim is given with no `bootstrap.adopt`. That Kiwi would not start."""
+    with errors.reading(volume.parent):
+        if layout.is_plain_kiwi(volume.parent):
+            raise Refusal(
+                VolumeReason.VOLUME_FOREIGN,
+                expected=f"no other data around a new, empty store at {volume}",
+                found=f"that {volume.parent} is a plain Kiwi data directory",
+                next_step="Take that data over with `bootstrap.adopt`, or `kiwi-store adopt "
+                f"VOLUME --from {shlex.quote(str(volume.parent))}`. Or name another place.",
+            )
+
+
+def first_paths(topology: Topology) -> list[str]:
+    numbers = range(topology.db_instance_num)
+    return [layout.instance_path(FIRST_EPOCH, number, topology.routing) for number in numbers]
 
 
 def first_state(staging: Path, placement: Placement) -> StoreState:
-    instances = tuple(describe_instance(staging, path) for path in _first_paths(placement))
+    instances = tuple(describe_instance(staging, path) for path in first_paths(placement.topology))
     first = Layout(placement=placement, instances=instances)
     return StoreState(store_id=uuid4(), epoch=FIRST_EPOCH, layout=first)
 

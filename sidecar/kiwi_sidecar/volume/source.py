@@ -1,15 +1,17 @@
-"""Recognises a plain Kiwi data directory, and finds its instances. It only reads.
+"""Recognises what is to be adopted, and finds its instances. It only reads.
 
 Kiwi has had three layouts: six column families and no manifest; seven, with a short manifest in
-each instance; and today's, with a root manifest. An upgrade that stopped part-way mixes them.
+each instance; and today's, with a root manifest. An upgrade that stopped part-way mixes them. A
+store that has lost its metadata is one or more of today's.
 """
 
 import kiwi_sidecar.rocks.library  # noqa: F401  # isort: skip
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal
@@ -21,16 +23,23 @@ from kiwi_sidecar.kiwi.families import FAMILIES, VECTOR_DATA
 from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.files import LockedError, hold_lock_as_reader
-from kiwi_sidecar.topology.model import MAX_INSTANCES, Frozen
+from kiwi_sidecar.topology.model import MAX_INSTANCES, Frozen, Routing
 from kiwi_sidecar.topology.reasons import TopologyReason
-from kiwi_sidecar.volume import database_check, errors, identity_check, layout
+from kiwi_sidecar.volume import database_check, errors, identity_check, layout, rescue
 from kiwi_sidecar.volume.reasons import VolumeReason
-from kiwi_sidecar.volume.wal_scan import check_wal_records
+from kiwi_sidecar.volume.wal_scan import scan_wals
 
 COPY_AGAIN = "Stop Kiwi and copy its data directory again, with every file."
-_ACCEPT_LOST_WRITES = (
-    f"{COPY_AGAIN} If the writes are gone for good, start and stop Kiwi on it once, which gives "
-    "them up, and adopt it then."
+_RUN_ONCE = "start and stop the Kiwi that wrote it on the copy, and adopt that."
+_NEXT_STEPS: dict[str, str] = {
+    VolumeReason.WAL_MISSING: f"{COPY_AGAIN} To give up the writes instead, copy it, {_RUN_ONCE}",
+    VolumeReason.WAL_DAMAGED: f"{COPY_AGAIN} To give up the writes instead, copy it, truncate "
+    f"that file at that byte, {_RUN_ONCE}",
+}
+_WITH_A_FITTING_STEP = (
+    VolumeReason.SOURCE_NOT_KIWI,
+    VolumeReason.CURRENT_LOST,
+    TopologyReason.FORMAT_UNKNOWN,
 )
 # From here on Kiwi may have served the upgraded copies, so the originals are out of date.
 _SERVED_PHASES = ("committed", "rollback_window_closed")
@@ -41,6 +50,7 @@ class Kind(StrEnum):
     UPGRADED = "upgraded"
     UNFINISHED_UPGRADE = "unfinished upgrade"
     LEGACY = "legacy"
+    STORE = "store without metadata"
 
 
 class VectorIdentity(Frozen):
@@ -55,58 +65,98 @@ class VectorIdentity(Frozen):
 class SourceInstance:
     directory: Path
     vectors: VectorIdentity | None  # None where there is no vector family
+    endless_headers: dict[str, int]  # as `scan_wals` gives them
 
 
 @dataclass(frozen=True)
 class Source:
     kind: Kind
     instances: list[SourceInstance]
+    routing: Routing = Routing.KIWI
+    quarantines: list[Path] = field(default_factory=list)
 
 
 @contextmanager
-def hold_source(root: Path) -> Iterator[Source]:
+def hold_source(path: Path) -> Iterator[Source]:
     """Keeps Kiwi from starting on the directory until the block ends."""
     with ExitStack() as locks:
-        with _refusals(root):
-            manifest = _root_manifest(root)
-            kind = _kind_of(manifest)
-            directories = _directories(root, manifest, kind)
-            for directory in directories:
-                locks.enter_context(hold_lock_as_reader(directory))
-            instances = [_inspect(directory, manifest, kind) for directory in directories]
-        yield Source(kind, instances)
+        with _access_to(path):
+            if (path / layout.GENERATIONS).is_dir():
+                source = _hold_store(path, locks)
+            else:
+                _refuse_part_of_store(path)
+                source = _hold_root(path, locks)
+        yield source
+
+
+def _hold_store(volume: Path, locks: ExitStack) -> Source:
+    rescue.require_lost_metadata(volume)
+    roots = rescue.data_roots(volume)
+    instances = [one for root in roots for one in _hold_root(volume / root, locks).instances]
+    quarantines = [volume / path for path in rescue.quarantines(volume)]
+    with _not_a_store_yet():
+        for directory in quarantines:
+            database_check.check_quarantine(directory)
+    routing = Routing.KIWI if layout.number_of(roots[0]) is None else Routing.REDIS
+    return Source(Kind.STORE, instances, routing, quarantines)
+
+
+def _refuse_part_of_store(path: Path) -> None:
+    root = f"{path.parent.name}/{path.name}"
+    if path.name == layout.GENERATIONS and not (path / "0").exists():
+        volume, found = path.parent, "a store's generations"
+    elif layout.is_data_root(root) and layout.number_of(root) is not None:
+        volume, found = path.parent.parent, "one instance of a store with Redis routing"
+    else:
+        return
+    raise Refusal(
+        VolumeReason.SOURCE_PARTIAL,
+        expected=f"a whole store at {path}",
+        found=found,
+        next_step=f"Name the volume: `--from {shlex.quote(str(volume))}`.",
+    )
+
+
+def _hold_root(root: Path, locks: ExitStack) -> Source:
+    with _not_a_store_yet():
+        manifest = _root_manifest(root)
+        kind = _kind_of(manifest)
+        directories = _directories(root, manifest, kind)
+        for directory in directories:
+            locks.enter_context(hold_lock_as_reader(directory))
+        return Source(kind, [_inspect(directory, manifest, kind) for directory in directories])
 
 
 @contextmanager
-def _refusals(root: Path) -> Iterator[None]:
+def _access_to(path: Path) -> Iterator[None]:
     try:
         yield
     except LockedError as error:
         raise Refusal(
             VolumeReason.SOURCE_IN_USE,
-            expected=f"no Kiwi to be running on {root}",
+            expected=f"no Kiwi to be running on {path}",
             found=f"that {error}",
             next_step="Stop that Kiwi, and adopt again.",
         ) from None
     except OSError as error:
         raise Refusal(
             VolumeReason.SOURCE_UNREADABLE,
-            expected=f"to read every file of {root}",
+            expected=f"to read every file of {path}",
             found=str(error),
             next_step=f"Let user {os.geteuid()} read it: `chmod -R a+rX`, or a pod's `fsGroup`.",
         ) from None
+
+
+@contextmanager
+def _not_a_store_yet() -> Iterator[None]:
+    """Replaces the gate's next steps, which are for a store."""
+    try:
+        yield
     except Refusal as refusal:
-        if refusal.reason in (VolumeReason.SOURCE_NOT_KIWI, TopologyReason.FORMAT_UNKNOWN):
+        if refusal.reason in _WITH_A_FITTING_STEP:
             raise
-        # The gate's own next steps are for a store, and this is not one yet.
-        finding = refusal.finding
-        is_wal = refusal.reason in (VolumeReason.WAL_MISSING, VolumeReason.WAL_DAMAGED)
-        raise Refusal(
-            finding.reason,
-            expected=finding.expected,
-            found=finding.found,
-            next_step=_ACCEPT_LOST_WRITES if is_wal else COPY_AGAIN,
-        ) from None
+        next_step = _NEXT_STEPS.get(refusal.reason, COPY_AGAIN)
+        raise Refusal(**refusal.finding.model_dump() | {"next_step": next_step}) from None
 
 
 def _not_kiwi(root: Path, found: str, next_step: str = "") -> Refusal:
@@ -154,8 +204,6 @@ def _directories(root: Path, manifest: RootManifest | None, kind: Kind) -> list[
     names = {entry.name for entry in root.iterdir()}
     numbered = {name for name in names if name.isdecimal()}
     if not manifest and not any((root / name / "CURRENT").exists() for name in numbered):
-        if {layout.META, layout.GENERATIONS} <= names:
-            raise _not_kiwi(root, "a store", "Serve it as it is, or copy it while it is stopped.")
         raise _not_kiwi(root, errors.some_of(names) or "an empty directory")
     count = manifest.db_instance_num if manifest else len(numbered)
     if not 1 <= count <= MAX_INSTANCES:
@@ -178,14 +226,14 @@ def _inspect(directory: Path, root: RootManifest | None, kind: Kind) -> SourceIn
     required = FAMILIES[:VECTOR_DATA] if may_be_legacy else FAMILIES
     database_check.check_families(directory, database, required)
     database_check.check_tables(directory, database)
-    database_check.check_wals(directory, database, durable_sequence=0)
-    check_wal_records(directory, durable_sequence=None)
+    database_check.check_wal_sequences(directory, database, durable_sequence=0)
+    endless_headers = scan_wals(directory, durable_sequence=None)
     for table in database.tables:
         (directory / table.file_name).open("rb").close()
     if FAMILIES[VECTOR_DATA].name not in Rdict.list_cf(str(directory)):
-        return SourceInstance(directory, None)
+        return SourceInstance(directory, None, endless_headers)
     legacy = _legacy_identity(directory) if may_be_legacy else None
-    return SourceInstance(directory, legacy or _current_identity(directory, root))
+    return SourceInstance(directory, legacy or _current_identity(directory, root), endless_headers)
 
 
 def _legacy_identity(directory: Path) -> VectorIdentity | None:
