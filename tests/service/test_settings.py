@@ -43,6 +43,7 @@ def render(**changes):
         ("Memory", "1G", "SettingUnknown"),
         ("memory\nport", "1", "SettingUnknown"),
         ("data-dir", "/elsewhere", "SettingManaged"),
+        ("rocksdb-compression-type", "bz2", "SettingInvalid"),
         ("db-instance-num", "4", "SettingManaged"),
         ("rocksdb-num-levels", "3", "SettingManaged"),
         ("raft-node-id", "1", "SettingUnsupported"),

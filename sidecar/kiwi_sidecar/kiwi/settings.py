@@ -62,7 +62,8 @@ _THREADS = _number(1, 1024)
 USER_SETTINGS: Mapping[str, Setting] = {
     "memory": Setting("a whole number of bytes, or of KB, MB, GB or TB, such as 512MB", _is_memory),
     "redis-compatible-mode": _BOOLEAN,
-    "rocksdb-compression-type": _one_of("none", "no", "snappy", "lz4", "zstd", "zlib", "bz2"),
+    # Not bz2: the RocksDB that reshards and dumps cannot read it.
+    "rocksdb-compression-type": _one_of("none", "no", "snappy", "lz4", "zstd", "zlib"),
     "rocksdb-enable-pipelined-write": _BOOLEAN,
     "rocksdb-level-compaction-dynamic-level-bytes": _BOOLEAN,
     "rocksdb-level0-file-num-compaction-trigger": _number(1),
