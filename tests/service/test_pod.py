@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import time
 import uuid
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import redis
 from kiwi_sandbox.readback import differences, read_server
 from tests.service.pod import PASSWORD, declaration, reasons
 from tests.support.fixtures import unpack
-from tests.support.serving import is_listening, kill
+from tests.support.serving import is_listening, kill, wait_until
 from tests.support.volumes import data_dir, kiwi_store_json
 
 MEBIBYTE = 1 << 20
@@ -253,3 +254,43 @@ def test_a_reshard_finishes_whatever_is_declared_meanwhile(pod, kiwi_3, failpoin
     pod.await_serving(other_than=engine)
     assert differences(kiwi_3.expected, read_server(pod.address, password=PASSWORD)) == []
     assert len(list(pod.run.path.glob("launch-*"))) == 1
+
+
+def test_a_reshard_outlasts_the_end_of_kiwis_container(pod, kiwi_3, failpoints):
+    pod.env |= failpoints.environment
+    rehearsing = pod.folder / "rehearsing"
+    pod.use_engine(f'if grep -q /rehearsal/ "$2" && mkdir "{rehearsing}"; then exec sleep 2; fi')
+    pod.start_with_store(kiwi_3.volume)
+    pod.await_serving()
+    former = data_dir(pod.volume)
+    failpoints.arm("commit-fenced")
+    pod.put("intent", intent(1, 4))
+    wait_until(rehearsing.exists, "the rehearsal")
+    pod.launcher.terminate()
+    pod.launcher.wait(60)
+    pod.start_launcher()
+
+    failpoints.wait("commit-fenced")
+    pod.launcher.terminate()
+    pod.launcher.wait(60)
+    failpoints.release_all()
+    pod.declare(stopped=True)
+    pod.start_launcher()
+    time.sleep(1.5)  # for the reshard to ask for the engine again
+    assert (pod.report().phase, former.exists(), pod.run.engine_pid) == ("Switching", True, None)
+    pod.declare()
+    assert pod.await_report(lambda report: report.last_reshard).last_reshard.result == "Finished"
+
+
+@pytest.mark.slow
+def test_older_metadata_does_not_take_a_serving_engine_away(pod, kiwi_3):
+    pod.start_with_store(kiwi_3.volume)
+    pod.await_serving()
+    kiwi_store_json("reshard", pod.volume, "--to", 4)
+    engine = pod.await_serving()
+    pod.kill_sidecar_container()
+    shutil.rmtree(pod.volume / "meta")
+    shutil.copytree(kiwi_3.volume / "meta", pod.volume / "meta")
+    pod.start_sidecar()
+    assert pod.await_warning("GenerationRetired").serving
+    assert pod.run.engine_pid == engine

@@ -15,6 +15,7 @@ from kiwi_sandbox.readback import Client, differences, read_server
 from kiwi_sidecar.topology.hashing import redis_slot
 from kiwi_sidecar.volume.store import read_state
 from tests.service.pod import PASSWORD, ask, reasons, write_program
+from tests.support.engines import HOST, free_port
 from tests.support.serving import Service, is_listening, is_running, kill, serving, wait_until
 from tests.support.trial import Trial
 
@@ -232,20 +233,58 @@ def test_a_pod_changes_its_password_and_settings_with_no_failed_request(pod, emp
 
 
 @pytest.mark.slow
-def test_a_refused_instance_leaves_the_others_serving(pod, empty_store):
+def test_a_refused_restart_closes_the_port_until_the_volume_is_mended(pod, empty_store):
+    pod.start_with_store(empty_store)
+    pod.await_serving()
+    stranger = pod.volume / read_state(pod.volume).layout.data_roots[1] / "1"
+    stranger.mkdir()
+    kill(pod.run.engine_pids[1])
+    assert not pod.await_refusal("InstanceUndeclared").serving
+    assert (is_listening(pod.address), pod.run.engine_pids) == (False, {})
+    stranger.rmdir()
+    pod.await_serving()
+    assert pod.report().refusal is None
+
+
+@pytest.mark.slow
+def test_an_engine_that_keeps_failing_leaves_the_others_serving(pod, empty_store):
     pod.start_with_store(empty_store)
     pod.await_serving()
     engines = pod.run.engine_pids
-    stranger = pod.volume / read_state(pod.volume).layout.data_roots[1] / "1"
-    stranger.mkdir()
+    pod.use_engine("exit 1")
     kill(engines.pop(1))
-    assert not pod.await_refusal("InstanceUndeclared").serving
+    assert not pod.await_refusal("EngineFailed").serving
     assert pod.ask("GET", key_of(pod.volume, 0)) is None
     assert pod.run.engine_pids == engines
 
     for pid in engines.values():
         kill(pid)
     wait_until(lambda: not is_listening(pod.address), "the port to close")
-    stranger.rmdir()
+    pod.use_engine()
     pod.await_serving()
     assert pod.report().refusal is None
+
+
+@pytest.mark.slow
+def test_a_switch_gives_way_to_a_slow_reply(routed, failpoints):
+    with Trial(routed, [], failpoints) as trial, counting(trial.address):
+        failpoints.arm("entered-Switching")
+        trial.ask(4)
+        failpoints.wait("entered-Switching")
+        slow = psutil.Process(trial.engine_pids[1])
+        slow.suspend()
+        time.sleep(0.5)  # for a request to reach it
+        failpoints.release_all()
+        wait_until(lambda: "owed replies" in trial.output, "the switch to give way")
+        slow.resume()
+        assert trial.await_end().result == "Finished"
+
+
+@pytest.mark.slow
+def test_a_new_port_restarts_only_the_router(routed):
+    with serving(routed, 3, routing="Redis") as service:
+        engines, former = service.engine_pids, service.address
+        service.kill_sidecar()
+        service.address = (HOST, free_port())
+        service.start()
+        assert (service.engine_pids, is_listening(former)) == (engines, False)

@@ -73,8 +73,7 @@ class Fleet:
 
     @property
     def is_serving(self) -> bool:
-        is_routed = any(terms.is_routed for terms in self.running.values())
-        return self.engines_serve and (self.router.is_serving or not is_routed)
+        return self.engines_serve and (self.router.is_serving or not self._is_routed)
 
     @property
     def is_reachable(self) -> bool:
@@ -86,7 +85,8 @@ class Fleet:
 
     @property
     def failure(self) -> Refusal | None:
-        failures = (*(engine.failure for engine in self.engines.values()), self.router.failure)
+        failures = [engine.failure for engine in self.engines.values()]
+        failures.append(self.router.failure if self._is_routed else None)
         return next(filter(None, failures), None)
 
     @property
@@ -102,7 +102,11 @@ class Fleet:
         is_overdue = time.monotonic() - self._launcher_seen_at > _LAUNCHER_GRACE_SECONDS
         return is_overdue and self.starter.launcher.token() is None
 
-    # Once a reshard may be running, all but `watch` need the turn.
+    @property
+    def _is_routed(self) -> bool:
+        return any(terms.is_routed for terms in self.running.values())
+
+    # Once a reshard may be running, all but `watch` and `probe_router` need the turn.
 
     def take_over(self) -> None:
         engines = {}
@@ -195,12 +199,14 @@ class Fleet:
             self._assess_engines()
             self.router.look()
             self.note_served()
+
+    def probe_router(self) -> None:
         if self.engines_serve and not self.is_held:  # or else the read might wait in the router
             self.router.probe()
 
-    def tend_router(self, charter: Charter | None, *, is_refused: bool) -> None:
+    def tend_router(self, charter: Charter | None) -> None:
         """Brings the router in line. With no charter, a store that serves is left as it is."""
-        if not self.running and (is_refused or self.failure or self.misses_launcher):
+        if not self.running and (self.failure or self.misses_launcher):
             self.router.stop()
         elif charter and not self._strays(charter):
             if not charter.needs_router:
@@ -224,9 +230,10 @@ class Fleet:
 
     def note_served(self) -> None:
         if self.engines_serve:
-            terms = next(iter(self.running.values()))
+            terms, *others = self.running.values()
             self.stopped_for_switch = False
-            if entrance := self.router.entrance if terms.is_routed else terms.endpoint:
+            entrance = self.router.entrance if terms.is_routed else terms.endpoint
+            if entrance and all(one.settings == terms.settings for one in others):
                 self.last_served = Choices(entrance, terms.settings)
 
     def _all(self, condition: Callable[[SupervisedEngine], bool]) -> bool:

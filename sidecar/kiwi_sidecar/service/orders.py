@@ -149,7 +149,10 @@ class Launch:
         """Once true, no process of this order lives or ever will."""
         if (self._directory / "taken").exists():
             return not _has_reader(self._directory / "alive")
-        return self._launcher.token() != self._token and self.revoke()
+        return self.has_lost_launcher() and self.revoke()
+
+    def has_lost_launcher(self) -> bool:
+        return self._launcher.token() != self._token
 
     def exit_status(self) -> int | None:
         """As a shell gives it. None if the engine lives, never ran, or died with its launcher."""

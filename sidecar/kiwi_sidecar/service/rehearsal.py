@@ -1,16 +1,19 @@
 """Has the user's own Kiwi open a clone of a new generation, while the real one still serves."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.reshard.engine import EngineAway
 from kiwi_sidecar.service import probe
 from kiwi_sidecar.service.charter import private_endpoint
-from kiwi_sidecar.service.orders import Terms
+from kiwi_sidecar.service.orders import Launch, Terms
 from kiwi_sidecar.service.reasons import ServiceReason
-from kiwi_sidecar.service.startup import EngineFailure, Starter
+from kiwi_sidecar.service.startup import EngineFailure, Starter, death_of
 
 _REPLY_SECONDS = 30
+_DYING_SECONDS = 1
 # It shares the container's memory limit and processors with the engine that serves.
 _FRUGAL = {
     "memory": "8MB",
@@ -39,30 +42,33 @@ def rehearse(
     launch = starter.launcher.order(starter.await_launcher(), terms)
     try:
         starter.await_serving(launch)
-        _check_types(terms, types)
+        _check_types(launch, types)
     except EngineFailure as failure:
-        raise _failed(failure.finding.found) from None
+        if failure.was_killed:
+            raise EngineAway(f"the rehearsal's engine was {failure.finding.found}") from None
+        raise Refusal(
+            ServiceReason.REHEARSAL_FAILED,
+            expected="an engine that serves a clone of the new generation",
+            found=failure.finding.found,
+            next_step="The store is as it was. Check Kiwi's version and memory limit, "
+            "then try again.",
+        ) from None
     finally:
         launch.stop()
 
 
-def _check_types(terms: Terms, types: Mapping[bytes, str]) -> None:
+def _check_types(launch: Launch, types: Mapping[bytes, str]) -> None:
     """Names no key: keys are the user's data, and a refusal reaches Events."""
     try:
-        with probe.logged_in(terms, _REPLY_SECONDS) as connection:
+        with probe.logged_in(launch.terms, _REPLY_SECONDS) as connection:
             for key, expected in types.items():
                 reply = connection.call(b"TYPE", key)
                 if reply != expected.encode():
                     found = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
-                    raise _failed(f"one that answers TYPE with '{found}' for a {expected} key")
+                    raise probe.WrongAnswer(f"answers TYPE with '{found}' for a {expected} key")
     except (OSError, probe.WrongAnswer) as error:
-        raise _failed(f"one that stopped answering ({error})") from None
-
-
-def _failed(found: str) -> Refusal:
-    return Refusal(
-        ServiceReason.REHEARSAL_FAILED,
-        expected="an engine that serves a clone of the new generation",
-        found=found,
-        next_step="The store is as it was. Check Kiwi's version and memory limit, then try again.",
-    )
+        time.sleep(_DYING_SECONDS)  # one that is being stopped replies with errors first
+        if launch.is_over():
+            raise death_of(launch) from None
+        deed = f"stopped answering ({error})" if isinstance(error, OSError) else str(error)
+        raise EngineFailure(launch, deed) from None

@@ -88,6 +88,8 @@ class SupervisedRouter:
         if former and (status is None or status.pid != former.pid):
             log.warning("The router has ended")
             self._table = self._pulse = None
+        if status and not former:
+            self.failure = None
         if self.is_listening and self.entrance and self._pulse is None:
             self._pulse = probe.Pulse(self.entrance, has_answered=False)
         if exit_status is not None:

@@ -7,12 +7,14 @@ import time
 from dataclasses import dataclass
 
 from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.reshard.engine import EngineAway
 from kiwi_sidecar.reshard.journal import Interrupted
 from kiwi_sidecar.rocks.files import is_locked
 from kiwi_sidecar.service import probe
 from kiwi_sidecar.service.orders import Launch, Launcher
 from kiwi_sidecar.service.reasons import ServiceReason
 
+NO_LAUNCHER = "the launcher was not running"
 LAUNCHER_ABSENT = Finding(
     reason=ServiceReason.LAUNCHER_ABSENT,
     expected="the launcher to run in Kiwi's container",
@@ -31,7 +33,7 @@ class EngineFailure(Refusal):
     """`was_killed` means that something outside ended it, so its terms are not to blame."""
 
     def __init__(self, launch: Launch, what_it_did: str, *, was_killed: bool = False) -> None:
-        self.was_killed = was_killed
+        self.was_killed = was_killed or launch.has_lost_launcher()
         last_words = " ".join(launch.output().splitlines()[-5:]).strip()[-_MAX_QUOTED:]
         super().__init__(
             ServiceReason.ENGINE_FAILED,
@@ -64,7 +66,7 @@ class Starter:
             if self.closing.wait(0.02):
                 raise Interrupted
             if time.monotonic() > give_up_at:
-                raise Refusal(**LAUNCHER_ABSENT.model_dump())
+                raise EngineAway(NO_LAUNCHER)
         return token
 
     def await_serving(self, launch: Launch) -> None:

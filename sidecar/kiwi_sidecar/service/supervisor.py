@@ -2,13 +2,15 @@
 
 Each pass reads the declaration, judges the volume if that is due, and takes one step. No engine
 starts without a gate pass made for that start. What would be refused at a start is only a warning
-while all engines serve. A refused volume is left unlocked, and judged again until it is mended.
+while all engines run. Once a start is refused nothing serves: the volume is left unlocked, and
+judged again until it is mended.
 """
 
 import logging
 import threading
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.protocol import Declaration, Intent, Report
@@ -133,6 +135,7 @@ class Supervisor:
                 self._tend_router()
         if not keeps_session:
             self.end_session()
+        self.fleet.probe_router()
         if not self.fleet.is_starting:  # or else `watch` does the waiting
             self._wake.wait(_BRISK_PASS_SECONDS if self.fleet.router.is_starting else _PASS_SECONDS)
 
@@ -162,8 +165,7 @@ class Supervisor:
                 if declared.declaration.stopped:
                     self.fleet.halt_all()
                 self._sync_after_stop()
-                if state := self._known_state() or (self.fleet.running and self._read_state()):
-                    self.fleet.expect(roots_of(self._site.volume, state.layout))
+                self._expect_roots()
                 if not self.fleet.is_complete:
                     return self._tend_stopped(declared)
                 if not self.fleet.is_starting:  # a recovery is rewriting what the gate reads
@@ -172,9 +174,20 @@ class Supervisor:
         except Refusal as refusal:
             if refusal.finding != self.verdict.refusal:
                 log.warning("%s", refusal)
+            if not self.fleet.is_complete:  # a refused volume gets no more writes, nor a reshard
+                with suppress(Refusal):  # a stuck engine keeps its instance locked
+                    self.fleet.halt_all()
             self.verdict = Verdict(declared, self._state, refusal.finding)
             self._judge_again(began)
             return bool(self.fleet.running)
+
+    def _expect_roots(self) -> None:
+        """Engines that the state does not name are judged as they are, while they serve."""
+        running = self.fleet.running.keys()
+        if state := self._known_state() or (self._read_state() if running else None):
+            roots = roots_of(self._site.volume, state.layout)
+            if running <= roots.keys():
+                self.fleet.expect(roots)
 
     def _tend_running(self, declared: Declared) -> None:
         declaration, began = declared.declaration, time.monotonic()
@@ -226,12 +239,12 @@ class Supervisor:
         return True
 
     def _tend_router(self) -> None:
-        """Also under a refusal, since engines that run should stay within reach."""
+        """Also while the declaration would be refused, since engines that run stay in reach."""
         if self._is_stopped():
             return
         state, choices = self._known_state(), self._choices or self.fleet.last_served
         charter = Charter(self._site.volume, state, choices) if state and choices else None
-        self.fleet.tend_router(charter, is_refused=self.verdict.refusal is not None)
+        self.fleet.tend_router(charter)
 
     def _is_stopped(self) -> bool:
         declared = self.verdict.declared

@@ -6,9 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Protocol
 
-import tenacity
-
 from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.reshard.engine import EngineAway
 from kiwi_sidecar.reshard.journal import Interrupted
 from kiwi_sidecar.router.reasons import RouterReason
 from kiwi_sidecar.service import rehearsal
@@ -17,12 +16,10 @@ from kiwi_sidecar.service.engine import FIRST_DELAY_SECONDS, SupervisedEngine
 from kiwi_sidecar.service.failures import as_refusals
 from kiwi_sidecar.service.fleet import Fleet, in_parallel
 from kiwi_sidecar.service.router_process import router_failed
-from kiwi_sidecar.service.startup import EngineFailure
+from kiwi_sidecar.service.startup import NO_LAUNCHER, EngineFailure
 
 log = logging.getLogger(__name__)
 
-_HOLDS = 6
-_SECONDS_BETWEEN_HOLDS = 1
 _ROUTER_POLL_SECONDS = 0.005
 
 
@@ -38,10 +35,6 @@ class Authority(Protocol):
         """Passes the gate for these, and fences former epochs."""
 
     def wake(self) -> None: ...
-
-
-def _is_undrained(error: BaseException) -> bool:
-    return isinstance(error, Refusal) and error.reason == RouterReason.NOT_DRAINED
 
 
 class Switchover:
@@ -62,6 +55,9 @@ class Switchover:
             try:
                 with as_refusals():
                     self._serve(instances)
+            except EngineAway:
+                self.release()
+                raise
             except Refusal:
                 self._withdraw(instances)
                 raise
@@ -80,21 +76,20 @@ class Switchover:
         roots, wanted = self._authority.roots(), set(instances)
         return {root: numbers for root, numbers in roots.items() if wanted.intersection(numbers)}
 
-    # One slow command should cost neither its client the reply nor the reshard its work.
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception(_is_undrained),
-        wait=tenacity.wait_fixed(_SECONDS_BETWEEN_HOLDS),
-        stop=tenacity.stop_after_attempt(_HOLDS),
-        reraise=True,
-    )
     def _withdraw(self, instances: Collection[int]) -> None:
         self._fleet.stopped_for_switch = True
-        self._fleet.withdraw(self._roots_of(instances))
+        try:
+            self._fleet.withdraw(self._roots_of(instances))
+        except Refusal as refusal:
+            # One slow command should cost neither its client the reply nor the reshard its copy.
+            if refusal.reason == RouterReason.NOT_DRAINED:
+                raise EngineAway("an engine owed replies for too long to be stopped") from None
+            raise
 
     def _serve(self, instances: Collection[int]) -> None:
         charter = self._authority.charter_for_switch()
         if charter is None:
-            return
+            raise EngineAway("the store is declared stopped")
         self._fleet.make_way(charter)
         self._start_engines(charter, self._roots_of(instances))
         if charter.is_routed:
@@ -119,7 +114,8 @@ class Switchover:
 
         while True:
             if missing := [root for root, engine in engines.items() if engine.terms is None]:
-                token = self._starter.await_launcher()
+                if (token := self._starter.launcher.token()) is None:
+                    raise EngineAway(NO_LAUNCHER)
                 self._authority.admit_switch([one for root in missing for one in roots[root]])
                 for root in missing:
                     engines[root].order(token, charter.terms_for(root))
@@ -128,7 +124,7 @@ class Switchover:
             self._starter.closing.wait(FIRST_DELAY_SECONDS)
 
     def _with_router(self, charter: Charter, action: Callable[[], None]) -> None:
-        """Nor does a router that is killed meanwhile."""
+        """Acts once the router is up, and again if it is killed meanwhile."""
         router = self._fleet.router
         give_up_at = time.monotonic() + self._starter.timeout_seconds
         router.failure = None
