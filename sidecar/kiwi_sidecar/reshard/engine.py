@@ -14,6 +14,7 @@ class Engine(Protocol):
         """Returns once the processes that hold these instances are gone, and keeps them so.
 
         Under Redis routing their requests are held first, and all other instances go on serving.
+        Raises `EngineAway` if replies are still owed after some seconds.
         """
 
     def start(self, instances: Collection[int]) -> None:

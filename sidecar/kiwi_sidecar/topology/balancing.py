@@ -12,7 +12,8 @@ UNOWNED = -1
 def rebalance(owners: list[int], count: int, pins: Mapping[int, int]) -> bytes:
     """Spreads the slots over `count` instances. An owner that is not among them gives up all."""
     movable: list[list[int]] = [[] for _ in range(count)]
-    pinned, loose = [0] * count, []
+    loose: list[int] = []
+    pinned = [0] * count
     for slot, owner in enumerate(owners):
         if slot in pins:
             pinned[pins[slot]] += 1
