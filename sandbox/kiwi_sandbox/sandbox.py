@@ -28,15 +28,15 @@ class Sandbox:
         self.kubeconfig = plane.directory / "kubeconfig"  # there only while the sandbox is ready
         self.operator = self.start_operator()
 
-    def start_operator(self) -> Daemon:
+    def start_operator(self, name: str = OPERATOR) -> Daemon:
         """With no rights but those of the chart's ClusterRole."""
         token = self.kubectl(
             "create", "token", OPERATOR, "-n", OPERATOR_NAMESPACE, "--duration=8760h"
         )
-        kubeconfig = self.plane.private / "operator-kubeconfig"
+        kubeconfig = self.plane.private / f"{name}-kubeconfig"
         self.plane.write_kubeconfig(kubeconfig, token=token.strip())
         command = (scripts_directory() / OPERATOR, "run")
-        return self.plane.start(OPERATOR, command, {"KUBECONFIG": str(kubeconfig)})
+        return self.plane.start(name, command, {"KUBECONFIG": str(kubeconfig)})
 
 
 @contextlib.contextmanager
