@@ -8,10 +8,12 @@ import pytest
 
 from kiwi_operator.resource.status import ConditionType
 from kiwi_sandbox.demo import sample
+from kiwi_sandbox.demo.story import read_every_key
 from kiwi_sandbox.readback import Client, differences, read_server
 from kiwi_sandbox.sandbox import sandbox
 from kiwi_sandbox.store import Store, data_directory, is_ready
 from kiwi_sandbox.waiting import wait_for
+from kiwi_sidecar.refusal import Refusal
 from tests.support.cluster import new_namespace
 
 KEYS = {f"key:{number}": f"value {number}" for number in range(20)}
@@ -108,6 +110,12 @@ def test_recreating_with_another_count_is_refused_until_the_spec_is_corrected(un
     store.edit(dbInstanceNum=3)
     store.wait_until_ready()
     assert differences(expected, read(store)) == []
+
+    # The demo's last step makes the same comparison, and must be able to fail.
+    with closing(Client(store.address(), password=store.password())) as client:
+        client.ask("SET", "\0\0azset:28", "tampered")
+    with pytest.raises(Refusal, match="every key to be right; found 1 wrong"):
+        read_every_key(store, expected, [])
 
 
 def test_the_operators_own_claim_survives_a_recreation_too(store):

@@ -89,6 +89,7 @@ def test_the_demo_passes_and_leaves_nothing_behind(start, tmp_path):
     assert [*(tmp_path / "home").iterdir(), *(tmp_path / "tmp").iterdir()] == []
 
 
+@pytest.mark.slow
 def test_the_demo_fails_if_a_key_is_wrong(start, tmp_path):
     demo = start("demo", "--directory", tmp_path / "demo")
     read_until(demo, "orders   True")
@@ -115,9 +116,12 @@ def connect(kubectl):
     return Client((host, int(port)), password=password)
 
 
-def test_ctrl_c_ends_the_demo_and_leaves_nothing_behind(start, tmp_path):
+@pytest.mark.parametrize(
+    "moment", ["Engine:", pytest.param("orders   True", marks=pytest.mark.slow)]
+)
+def test_ctrl_c_ends_the_demo_and_leaves_nothing_behind(start, tmp_path, moment):
     demo = start("demo")
-    read_until(demo, "orders   True")
+    read_until(demo, moment)
     assert survivors(tmp_path)
     os.killpg(demo.pid, signal.SIGINT)
     output = demo.stdout.read()
