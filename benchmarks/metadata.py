@@ -54,6 +54,18 @@ def versioned(path: Path, meta: metadata.MetaPolicy, *, reclaims: bool) -> Itera
 
 
 @contextmanager
+def committing(path: Path) -> Iterator[Contender]:
+    with metadata.VersionedValue(path, max_size=1 << 20) as value:
+
+        def commit(payload: bytes) -> None:
+            sequence = value.last_committed + 1
+            value.prepare(sequence, payload)
+            value.confirm_committed(sequence)
+
+        yield Contender(commit)
+
+
+@contextmanager
 def bare_append(path: Path, padding: int = 0) -> Iterator[Contender]:
     zeros = bytes(padding)
     with path.open("ab", buffering=0) as file:
@@ -131,6 +143,7 @@ def compare(root: Path, size: int, seconds: float) -> tuple[dict[str, float], di
         "meta in chain, reclaiming": partial(
             versioned, meta=metadata.TransportMeta(), reclaims=True
         ),
+        "meta in chain, prepare and confirm": committing,
         RENAME: renaming,
         SQLITE: sqlite,
         "RocksDB": rocksdb,
