@@ -247,6 +247,35 @@ spec:
                     - Kiwi
                     - Redis
                     type: string
+                  slots:
+                    description: Under Redis routing, slots to place. With no change of count, only these
+                      move.
+                    items:
+                      description: Slots to put on one instance. They stay there through later reshards.
+                      properties:
+                        first:
+                          maximum: 16383
+                          minimum: 0
+                          type: integer
+                        instance:
+                          description: Counted from 0. Leave it out to let later reshards move these slots
+                            again.
+                          maximum: 255
+                          minimum: 0
+                          type: integer
+                        last:
+                          description: The default is first.
+                          maximum: 16383
+                          minimum: 0
+                          type: integer
+                      required:
+                      - first
+                      type: object
+                      x-kubernetes-validations:
+                      - message: last is below first
+                        rule: '!has(self.last) || self.first <= self.last'
+                    maxItems: 1024
+                    type: array
                   switchWindow:
                     description: A daily span in which the engine may be restarted for the switch. It
                       may cross midnight.
@@ -278,8 +307,9 @@ spec:
                       rule: self.start != self.end
                 type: object
                 x-kubernetes-validations:
-                - message: 'give the target: dbInstanceNum, routing or both'
-                  rule: has(self.dbInstanceNum) || has(self.routing)
+                - message: 'give the target: dbInstanceNum, routing or slots'
+                  rule: has(self.dbInstanceNum) || has(self.routing) || size(self.?slots.orValue([]))
+                    > 0
               resources:
                 description: For the Kiwi container.
                 properties:
@@ -302,7 +332,8 @@ spec:
                 type: object
               routing:
                 default: Kiwi
-                description: How a key finds its instance. This release serves only Kiwi routing.
+                description: How a key finds its instance. Redis adds hash tags, and reshards that fail
+                  no request.
                 enum:
                 - Kiwi
                 - Redis
@@ -474,6 +505,28 @@ spec:
                 type: string
               endpoint:
                 type: string
+              instances:
+                description: By number.
+                items:
+                  properties:
+                    diskBytes:
+                      description: To two digits.
+                      type: integer
+                    pinnedSlots:
+                      type: integer
+                    ranges:
+                      description: Its slots under Redis routing, up to 512 ranges for the whole store.
+                      items:
+                        type: string
+                      type: array
+                    slots:
+                      type: integer
+                  required:
+                  - slots
+                  - pinnedSlots
+                  - ranges
+                  type: object
+                type: array
               lastReshard:
                 description: How the last reshard ended.
                 properties:

@@ -47,7 +47,7 @@ def checked_writes(store):
     address, password = store.address(), store.password()
     with Workload(address, seed=1, writers=4, password=password, existing=existing) as load:
         load.wait_for_writes(200)
-        yield
+        yield load
         load.wait_for_writes(200)
     assert load.differences(read_server(address, password=password)) == []
 
@@ -130,3 +130,30 @@ def test_a_new_image_replaces_the_pod_only_after_the_reshard(store):
         store.edit(reshard={"rateLimit": None})
         assert await_settled(store, 4).last_reshard.result == "Finished"
     assert store.kubectl.get("pod", "orders-0")["spec"]["containers"][0]["image"] == "kiwi:next"
+
+
+def test_a_store_goes_to_redis_routing_and_then_moves_slots_unnoticed(store):
+    with checked_writes(store) as load:
+        pod = pod_uid(store)
+        store.edit(reshard={"routing": "Redis"})
+        waiting = store.wait_until("to wait", lambda one: one.reshard and one.reshard.waiting_for)
+        store.edit(reshard={"approvedPlan": waiting.reshard.plan.digest})
+        store.wait_until(
+            "to switch", lambda one: one.manifest.routing == "Redis" and not one.reshard
+        )
+        load.wait_for_writes(100)
+        unanswered = load.unanswered
+
+        store.edit(routing="Redis", reshard={"dbInstanceNum": 4})
+        assert [one.slots for one in await_settled(store, 4).instances] == [4096] * 4
+        store.edit(reshard={"slots": [{"first": 0, "last": 99, "instance": 4}]})
+        store.wait_until(
+            "to stall",
+            lambda one: one.condition(ConditionType.STALLED).reason == "SlotChoiceInvalid",
+        )
+        store.edit(reshard={"slots": [{"first": 0, "last": 99, "instance": 2}]})
+        moved = store.wait_until("to move", lambda one: one.instances[2].pinned_slots)
+        assert [one.slots for one in moved.instances] == [3996, 4096, 4196, 4096]
+        assert "0-99" in moved.instances[2].ranges
+        await_settled(store, 4)
+    assert (load.unanswered, pod_uid(store)) == (unanswered, pod)

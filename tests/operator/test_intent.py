@@ -8,7 +8,7 @@ from kiwi_operator.reconcile.intent import next_intent, request_of
 from kiwi_operator.resource.spec import Spec
 from kiwi_sidecar.protocol import Report
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.request import Approval, Origin, SwitchWindow
+from kiwi_sidecar.topology.request import Approval, Origin, SlotRange, SwitchWindow
 from kiwi_sidecar.topology.state import Phase, Result
 from tests.support.operator import MISMATCH, ended, report, request, running, store
 
@@ -17,9 +17,12 @@ APPROVED = request(4, approved_plan="d1gest")
 COPYING = report(phase=Phase.COPYING, reshard=running(FOUR))
 COMMITTED = report(4, phase=Phase.CLEANING, reshard=running(FOUR, committed=True))
 BY_COMMAND = report(phase=Phase.COPYING, reshard=running(request(5, Origin.COMMAND)))
-FAILED = report(last_reshard=ended(FOUR, Result.FAILED))
+FAILED = report(stopped_reshard=ended(FOUR, Result.FAILED))
 FINISHED = report(4, last_reshard=ended(FOUR, Result.FINISHED))
 REFUSED = report(phase=Phase.REFUSED, refusal=MISMATCH)
+PIN = SlotRange(first=5, last=9, instance=1)
+MOVE = request(3, slots=[PIN])
+FREE = request(3, slots=[SlotRange(first=0, last=5, instance=None)])
 NOTHING = "nothing"
 
 CASES = {
@@ -41,6 +44,10 @@ CASES = {
     "a failure is not repeated": (FOUR, FAILED, NOTHING),
     "a failure is withdrawn": (None, FAILED, None),
     "a failure is asked for on other terms": (APPROVED, FAILED, APPROVED),
+    "slots to move": (MOVE, report(), MOVE),
+    "slots that have moved": (MOVE, report(pinned=[PIN]), NOTHING),
+    "slots to free": (FREE, report(pinned=[PIN]), FREE),
+    "slots that are free": (FREE, report(), NOTHING),
     "a refused volume": (FOUR, REFUSED, NOTHING),
     "a volume not yet judged": (FOUR, Report(phase=None), NOTHING),
 }

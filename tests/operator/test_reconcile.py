@@ -204,10 +204,10 @@ def test_no_edit_replaces_the_pod_that_keeps_a_deleted_claim_alive(bench):
 def test_a_refused_request_stalls_and_an_abort_gets_past_a_bad_setting(bench):
     bench.serve()
     bench.sidecar.refusal_of_intents = Finding(
-        reason="RoutingUnsupported", expected="Kiwi", found="Redis", next_step="Use Kiwi."
+        reason="SlotChoiceInvalid", expected="Kiwi", found="Redis", next_step="Use Kiwi."
     )
     bench.apply(reshard={"routing": "Redis"})
-    assert bench.until_condition("Stalled", "RoutingUnsupported")["Ready"]["status"] == "True"
+    assert bench.until_condition("Stalled", "SlotChoiceInvalid")["Ready"]["status"] == "True"
 
     bench.sidecar.refusal_of_intents = None
     bench.apply(config={"memory": "1GB\nrequirepass="})

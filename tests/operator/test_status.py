@@ -115,7 +115,7 @@ CASES = {
     "finished and not folded": ({"spec": TO_FOUR, "report": report(4)}, READY),
     "reverted late": ({"report": report(4)}, READY | {"Stalled": "SpecOutOfDate"}),
     "failed": (
-        {"spec": TO_FOUR, "report": report(last_reshard=ended(request(4), Result.FAILED))},
+        {"spec": TO_FOUR, "report": report(stopped_reshard=ended(request(4), Result.FAILED))},
         READY | {"Stalled": "ReshardStopped"},
     ),
     "a command's failure": (
@@ -169,7 +169,8 @@ def test_when_an_edit_may_replace_the_pod(case):
 
 
 def test_a_failed_reshard_shows_its_cause_and_how_to_try_again():
-    failed = report(last_reshard=ended(request(4), Result.FAILED, cause=DISK_FULL))
+    outcome = ended(request(4), Result.FAILED, cause=DISK_FULL)
+    failed = report(last_reshard=outcome, stopped_reshard=outcome)
     status = status_of(TO_FOUR, report=failed)
     warnings = list(events.between(status_of(), status))
     assert [(event.type, event.note.reason) for event in warnings] == [

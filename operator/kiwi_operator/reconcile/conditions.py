@@ -71,9 +71,9 @@ def _problem(spec: Spec | None, facts: Facts) -> Finding | None:
 
 
 def _disagreement(spec: Spec, report: Report) -> Finding | None:
-    """The store serves with a topology that the spec does not ask for, and nothing will move it."""
+    """The store serves in a way that the spec does not ask for, and nothing will move it."""
     actual = report.topology
-    if actual is None or actual == (spec.reshard_topology or spec.topology):
+    if actual is None or (spec.reshard is None and actual == spec.topology):
         return None
     if spec.reshard is None:
         return Finding(
@@ -85,7 +85,7 @@ def _disagreement(spec: Spec, report: Report) -> Finding | None:
                 f"To move the data, add reshard: {{{_fields(spec.topology, unlike=actual)}}}."
             ),
         )
-    stopped = intent.stopped_reshard(report)
+    stopped = report.stopped_reshard
     if report.reshard or stopped is None or stopped.plan.target != spec.reshard_topology:
         return None
     cause = f" ({str(stopped.cause).rstrip('.')})" if stopped.cause else ""
@@ -120,6 +120,8 @@ def _wait(spec: Spec, facts: Facts) -> Note | None:
 
 
 def _move(source: TopologyStatus, target: TopologyStatus) -> str:
+    if source == target:
+        return f"within {Topology(**dict(target))}"
     return f"from {Topology(**dict(source))} to {Topology(**dict(target))}"
 
 

@@ -11,8 +11,9 @@ from kiwi_operator.resource.spec import Spec
 from kiwi_sidecar.kiwi.settings import check_settings
 from kiwi_sidecar.protocol import Declaration, Intent, Report
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.request import Origin, ReshardRequest, SwitchWindow
-from kiwi_sidecar.topology.state import Outcome, Phase, Result
+from kiwi_sidecar.topology.balancing import as_pins
+from kiwi_sidecar.topology.request import Origin, ReshardRequest, SlotRange, SwitchWindow
+from kiwi_sidecar.topology.state import Phase
 
 
 def declaration_of(spec: Spec, store_id: UUID | None) -> Declaration:
@@ -47,6 +48,10 @@ def request_of(spec: Spec) -> ReshardRequest | None:
     return ReshardRequest(
         target=target,
         origin=Origin.SPEC,
+        slots=tuple(
+            SlotRange(first=one.first, last=one.last or one.first, instance=one.instance)
+            for one in reshard.slots
+        ),
         approval=reshard.approval,
         approved_plan=reshard.approved_plan,
         switch_window=window,
@@ -59,17 +64,14 @@ def is_accepted(report: Report) -> bool:
     return report.phase not in (None, Phase.REFUSED) and report.refusal is None
 
 
-def stopped_reshard(report: Report) -> Outcome | None:
-    """A reshard of the spec's that the sidecar will not start again until it is withdrawn."""
-    last = report.last_reshard
-    if last and last.request and last.request.origin is Origin.SPEC:
-        return None if last.result is Result.FINISHED else last
-    return None
+def _is_met(request: ReshardRequest, report: Report) -> bool:
+    pins = as_pins((*report.pinned, *request.slots)) if request.slots else None
+    return request.target == report.topology and (pins is None or pins == as_pins(report.pinned))
 
 
 def next_intent(request: ReshardRequest | None, report: Report) -> Intent | None:
     """None if the sidecar needs to hear nothing, or cannot act on it yet."""
-    running, stopped = report.reshard, stopped_reshard(report)
+    running, stopped = report.reshard, report.stopped_reshard
     if report.epoch is None:
         return None
     if running and (running.committed or running.request.origin is Origin.COMMAND):
@@ -77,7 +79,7 @@ def next_intent(request: ReshardRequest | None, report: Report) -> Intent | None
     if running and running.request == request:
         return None
 
-    if request is None or request.target == report.topology:
+    if request is None or _is_met(request, report):
         return Intent(epoch=report.epoch, request=None) if running or stopped else None
     if stopped and stopped.request == request and not running:
         return None

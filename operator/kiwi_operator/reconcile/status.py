@@ -11,6 +11,7 @@ from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import (
     Condition,
     FindingStatus,
+    InstanceStatus,
     ManifestStatus,
     OutcomeStatus,
     PlanStatus,
@@ -56,13 +57,16 @@ def _volume(facts: Facts, previous: Status) -> dict[str, Any]:
     """The fields that mirror the volume. While the sidecar is silent they keep their values."""
     report = facts.report
     if any(problem.reason == Problem.CLAIM_LOST for problem in facts.problems):
-        return {"phase": Phase.REFUSED, "manifest": None, "reshard": None}
+        return {"phase": Phase.REFUSED, "manifest": None, "instances": [], "reshard": None}
     if report is None or report.phase is None:
         # A refusal is a verdict on one start, and the next pod gives its own.
         return {"phase": None} if previous.phase is Phase.REFUSED else {}
     return {
         "phase": report.phase,
         "manifest": _manifest(report),
+        "instances": [
+            InstanceStatus.model_validate(one, from_attributes=True) for one in report.instances
+        ],
         "reshard": report.reshard and _reshard(report.reshard),
         "last_reshard": report.last_reshard and _outcome(report.last_reshard),
         "warnings": [_finding(warning) for warning in (*report.warnings, *facts.warnings)],

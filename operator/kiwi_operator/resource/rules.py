@@ -118,9 +118,13 @@ STORAGE = validations(
 # Without this, a block holding only an approval would ask for the top level's topology.
 RESHARD = validations(
     {
-        "rule": "has(self.dbInstanceNum) || has(self.routing)",
-        "message": "give the target: dbInstanceNum, routing or both",
+        "rule": "has(self.dbInstanceNum) || has(self.routing) || size(self.?slots.orValue([])) > 0",
+        "message": "give the target: dbInstanceNum, routing or slots",
     }
+)
+
+SLOT_CHOICE = validations(
+    {"rule": "!has(self.last) || self.first <= self.last", "message": "last is below first"}
 )
 
 SWITCH_WINDOW = validations(

@@ -7,7 +7,8 @@ from pydantic import Field
 from kiwi_operator.resource import rules
 from kiwi_operator.resource.base import Json, ResourceModel
 from kiwi_sidecar.kiwi.settings import USER_SETTINGS
-from kiwi_sidecar.topology.model import InstanceCount, Routing, Topology
+from kiwi_sidecar.topology.hashing import REDIS_SLOTS
+from kiwi_sidecar.topology.model import MAX_INSTANCES, InstanceCount, Routing, Topology
 from kiwi_sidecar.topology.request import Approval
 
 ByteSize = Annotated[str, Field(max_length=16, json_schema_extra=rules.BYTE_SIZE)]
@@ -18,6 +19,7 @@ Quantity = Annotated[
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
 Image = Annotated[str, Field(max_length=1024, pattern=r"^\S+$")]
 TimeOfDay = Annotated[str, Field(max_length=16, json_schema_extra=rules.TIME_OF_DAY)]
+Slot = Annotated[int, Field(ge=0, le=REDIS_SLOTS - 1)]
 PullPolicy = Literal["Always", "IfNotPresent", "Never"]
 ExtraLabels = Annotated[dict[str, str], Field(json_schema_extra=rules.EXTRA_LABELS)]
 
@@ -44,6 +46,16 @@ class SwitchWindow(ResourceModel):
     """Such as Europe/Paris."""
 
 
+class SlotChoice(ResourceModel):
+    """Slots to put on one instance. They stay there through later reshards."""
+
+    first: Slot
+    last: Slot | None = None
+    """The default is first."""
+    instance: Annotated[int, Field(ge=0, le=MAX_INSTANCES - 1)] | None = None
+    """Counted from 0. Leave it out to let later reshards move these slots again."""
+
+
 class Reshard(ResourceModel):
     """The only way to change the topology. Removing it aborts a reshard that has not committed."""
 
@@ -51,6 +63,10 @@ class Reshard(ResourceModel):
     """The count to move to. The default is spec.dbInstanceNum."""
     routing: Routing | None = None
     """The routing to move to. The default is spec.routing."""
+    slots: list[Annotated[SlotChoice, Field(json_schema_extra=rules.SLOT_CHOICE)]] = Field(
+        default=[], max_length=1024
+    )
+    """Under Redis routing, slots to place. With no change of count, only these move."""
     approval: Approval = Approval.AUTOMATIC
     """Manual waits for approvedPlan. So does any plan that changes what commands do."""
     approved_plan: str | None = None
@@ -148,7 +164,7 @@ class Spec(PodSettings):
     db_instance_num: InstanceCount
     """How many RocksDB instances Kiwi spreads keys over; not replicas. Change it with reshard."""
     routing: Routing = Routing.KIWI
-    """How a key finds its instance. This release serves only Kiwi routing."""
+    """How a key finds its instance. Redis adds hash tags, and reshards that fail no request."""
     storage: Storage = Field(json_schema_extra=rules.STORAGE)
     reshard: Annotated[Reshard, Field(json_schema_extra=rules.RESHARD)] | None = None
     bootstrap: Bootstrap = Bootstrap()

@@ -53,6 +53,15 @@ class ManifestStatus(TopologyStatus):
     slot_to_instance_checksum: str | None = None
 
 
+class InstanceStatus(ResourceModel):
+    slots: int
+    pinned_slots: int
+    ranges: list[str]
+    """Its slots under Redis routing, up to 512 ranges for the whole store."""
+    disk_bytes: int | None = None
+    """To two digits."""
+
+
 class PlanStatus(ResourceModel):
     source: TopologyStatus
     target: TopologyStatus
@@ -117,6 +126,8 @@ class Status(ResourceModel):
     claim_size: str | None = None
     """The size that the claim asks for, or 0 if there is no claim."""
     manifest: ManifestStatus | None = None
+    instances: list[InstanceStatus] = Field(default=[])
+    """By number."""
     reshard: ReshardStatus | None = None
     last_reshard: OutcomeStatus | None = None
     warnings: list[FindingStatus] = Field(default=[])
