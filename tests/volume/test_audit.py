@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 from contextlib import nullcontext
 
@@ -6,6 +7,7 @@ from fastcrc import crc16
 
 from kiwi_sandbox.readback import differences, parse_lines, read_server
 from kiwi_sidecar.kiwi.instance import open_instance
+from kiwi_sidecar.kiwi.ranges import key_ranges
 from kiwi_sidecar.kiwi.rows import meta_key
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.database import Mode
@@ -63,6 +65,16 @@ def test_infers_any_earlier_counts(tmp_path, earlier):
         with open_instance(harm.instance(tmp_path, index), Mode.READ_WRITE) as database:
             database.write([(0, meta_key(key), EMPTY_STRING) for key in here])
     assert audit(tmp_path, state).earlier_counts == earlier
+
+
+def test_counts_each_key_once_when_an_instance_is_read_in_several_ranges(tmp_path):
+    state, chance = init(tmp_path, Topology(db_instance_num=1)), random.Random(1)
+    with open_instance(harm.instance(tmp_path, 0), Mode.READ_WRITE) as database:
+        values = (b"\0" + chance.randbytes(8000) + bytes(32) for _ in range(2000))
+        database.write((0, meta_key(b"%d" % n), value) for n, value in enumerate(values))
+        database.flush()
+        assert sum(one.family == 0 for one in key_ranges([database], 1)) > 1
+    assert audit(tmp_path, state).reachable_keys == 2000
 
 
 def test_refuses_a_row_of_an_unknown_type(volume):

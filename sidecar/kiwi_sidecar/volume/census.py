@@ -1,14 +1,18 @@
-"""Counts one database's keys by slot, in a compiled loop over its meta rows."""
+"""Counts one database's keys by slot, in a compiled loop over each range of its meta rows."""
 
 from kiwi_sidecar.rocks.jit import Bytes, bytes_at, compiled, shared  # isort: skip
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
+import loky
 import numpy as np
 from numpy.typing import NDArray
 
 from kiwi_sidecar.kiwi import families, rows
+from kiwi_sidecar.kiwi.ranges import KeyRange, key_ranges
 from kiwi_sidecar.rocks import native
 from kiwi_sidecar.rocks.compiled_log import little_endian
 from kiwi_sidecar.rocks.database import Database
@@ -17,8 +21,7 @@ from kiwi_sidecar.volume import errors
 
 Numbers = NDArray[np.int64]
 
-_ROWS_PER_CALL = 1 << 19  # so that Ctrl-C is seen
-_DONE, _MORE, _UNKNOWN_ROW = range(3)
+_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,26 @@ class Census:
 
 def take_census(database: Database, slots: int = KIWI_SLOTS) -> Census:
     """By the routing that has this many slots."""
-    census = Census(
-        np.zeros((max(rows.TYPE_NAMES) + 1, slots), np.int64), np.zeros(slots, np.int64)
-    )
-    now, sizes, outcome = time.time_ns() // 1000, np.zeros(2, np.int64), _MORE
-    with database.iterator(families.META, bulk=True) as iterator:
-        while outcome == _MORE:
-            outcome = _count(iterator, now, sizes, census.keys, census.newest)
-    if outcome == _UNKNOWN_ROW:
-        raise errors.unknown_format("a row that no known Kiwi writes")
+    threads, now = min(loky.cpu_count(), _MOST_THREADS), time.time_ns() // 1000
+    ranges = [one for one in key_ranges([database], threads) if one.family == families.META]
+    total = _empty_census(slots)
+    with ThreadPoolExecutor(threads) as pool:
+        for part in pool.map(partial(_count_range, database, slots, now), ranges):
+            np.add(total.keys, part.keys, out=total.keys)
+            np.maximum(total.newest, part.newest, out=total.newest)
+    return total
+
+
+def _empty_census(slots: int) -> Census:
+    types = max(rows.TYPE_NAMES) + 1
+    return Census(np.zeros((types, slots), np.int64), np.zeros(slots, np.int64))
+
+
+def _count_range(database: Database, slots: int, now: int, key_range: KeyRange) -> Census:
+    census = _empty_census(slots)
+    with database.iterator(families.META, key_range.start, key_range.end, bulk=True) as iterator:
+        if not _count(iterator, now, np.zeros(2, np.int64), census.keys, census.newest):
+            raise errors.unknown_format("a row that no known Kiwi writes")
     return census
 
 
@@ -50,17 +64,16 @@ def _written_at(meta: Bytes, size: int) -> int:
 
 
 @compiled
-def _count(iterator: int, now: int, sizes: Numbers, keys: Numbers, newest: Numbers) -> int:
-    for _ in range(_ROWS_PER_CALL):
-        if not native.iterator_valid(iterator):
-            return _DONE
+def _count(iterator: int, now: int, sizes: Numbers, keys: Numbers, newest: Numbers) -> bool:
+    """False at a row that no known Kiwi writes."""
+    while native.iterator_valid(iterator):
         key = bytes_at(native.iterator_key(iterator, sizes.ctypes.data))
         meta = bytes_at(native.iterator_value(iterator, sizes.ctypes.data + 8))
         slot = rows.slot_of_row(families.META, key, sizes[0], len(newest))
         if slot == rows.MALFORMED or not rows.is_known_meta(meta, sizes[1]):
-            return _UNKNOWN_ROW
+            return False
         if rows.is_live(meta, sizes[1], now):
             keys[meta[0], slot] += 1
         newest[slot] = max(newest[slot], _written_at(meta, sizes[1]))
         native.iterator_next(iterator)
-    return _MORE
+    return True
