@@ -96,6 +96,7 @@ def test_adopts_roots_data_at_the_claims_root_and_starts_by_itself_after_accept(
     assert before.items() <= fingerprint(pod.claim).items()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not IS_ROOT, reason="needs to act as another user")
 def test_with_no_fs_group_each_refusal_says_what_to_allow(pod):
     fixture = unpack("kiwi-1-killed", pod.claim)

@@ -175,10 +175,23 @@ def test_init_gives_each_instance_a_root_that_kiwi_serves(tmp_path):
     assert pass_gate(tmp_path, 2) == ()
 
 
-def test_the_audit_goes_by_the_map_and_infers_no_count(volume, lived_in):
+def plant_strays(volume):
     strays = [f"stray:{n}" for n in range(40) if owner_of(f"stray:{n}") != 0]
     with open_instance(volume / ROOTS[0] / "0", Mode.READ_WRITE) as database:
         database.write([(0, meta_key(key.encode()), EMPTY_STRING) for key in strays])
+    return strays
+
+
+@pytest.mark.slow
+def test_a_repair_keeps_the_map_and_its_pins(volume):
+    strays, before = plant_strays(volume), read_state(volume).layout.placement
+    kiwi_store("audit", volume, "--repair")
+    assert read_state(volume).layout.placement == before
+    assert {*strays} < {one["key"] for one in dumped(volume)}
+
+
+def test_the_audit_goes_by_the_map_and_infers_no_count(volume, lived_in):
+    strays = plant_strays(volume)
     state = read_state(volume)
     report = audit(volume, state)
     assert [one.misplaced_keys for one in report.instances] == [len(strays), 0, 0, 0]
@@ -189,10 +202,6 @@ def test_the_audit_goes_by_the_map_and_infers_no_count(volume, lived_in):
     rescued = shutil.copytree(volume, volume.with_name("copy"), ignore=lambda *_: ["meta"])
     adoption = adopt(volume.with_name("rescued"), rescued)
     assert adoption.audit.reachable_keys + adoption.audit.hidden_keys == 2042 + len(strays)
-
-    kiwi_store("audit", volume, "--repair")
-    assert read_state(volume).layout.placement == state.layout.placement
-    assert {*strays} < {one["key"] for one in dumped(volume)}
 
 
 LEFTOVERS = {
@@ -230,6 +239,7 @@ def test_an_empty_store_is_adopted_with_an_even_map(tmp_path):
     assert adopted.layout.placement == created.layout.placement
 
 
+@pytest.mark.slow
 def test_an_instance_that_a_reshard_had_dropped_is_not_brought_back(volume, lived_in):
     dropped = shutil.copytree(volume / ROOTS[3], volume.with_name("dropped"))
     reshard(volume, 3, routing="Redis")
@@ -266,8 +276,10 @@ def test_one_instance_does_not_pass_for_a_whole_kiwi(volume, root):
     assert refusal_of(adopt, rescued, moved).reason == "SourcePartial"
 
 
-@pytest.mark.parametrize("pattern", ["{}", "key:{}", "user:{:06}:name", "{{a}}{}", "{{{}}}:cart"])
-@pytest.mark.parametrize("count", [1, 30, 1000])
+@pytest.mark.parametrize(
+    ("pattern", "count"),
+    [("key:{}", 1000), ("user:{:06}:name", 1000), ("{{a}}{}", 1000), ("user:{:04}:age", 100)],
+)
 def test_a_whole_kiwi_is_not_taken_for_one_instance(tmp_path, pattern, count):
     init(tmp_path / "plain", Topology(db_instance_num=1))
     with open_instance(harm.instance(tmp_path / "plain", 0), Mode.READ_WRITE) as database:

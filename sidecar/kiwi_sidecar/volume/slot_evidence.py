@@ -16,7 +16,9 @@ from kiwi_sidecar.volume.reading import views
 from kiwi_sidecar.volume.reasons import VolumeReason
 
 _NO_ACCIDENT = 1e-9
-# A CRC is linear, so keys of one pattern leave short gaps far more often than random ones would.
+# A CRC is linear, so keys of one pattern leave gaps far more often than random ones would: short
+# gaps, and long ones too if the keys are few.
+_FEWEST_TELLING_SLOTS = 300
 _SHORTEST_TELLING_GAP = REDIS_SLOTS // 16
 
 
@@ -59,6 +61,8 @@ def refuse_retired(keys: Numbers, roots: Sequence[Path]) -> None:
 def sign_of_missing_instances(keys: Numbers) -> Finding | None:
     """A whole store's keys scatter over all the slots, and an instance's lie in a few ranges."""
     slots = np.flatnonzero(keys.any(axis=0))
+    if len(slots) < _FEWEST_TELLING_SLOTS:
+        return None
     gaps = np.diff(slots, append=slots[:1] + REDIS_SLOTS) - 1
     chances = len(slots) * (1 - gaps / REDIS_SLOTS) ** (len(slots) - 1)
     empty = int(gaps[(chances < _NO_ACCIDENT) & (gaps >= _SHORTEST_TELLING_GAP)].sum())
