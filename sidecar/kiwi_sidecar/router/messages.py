@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, model_validator
 
 from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.topology.hashing import REDIS_SLOTS
 
-SLOT_COUNT = 16384
 _MIB = 1 << 20
 
 
@@ -50,7 +50,7 @@ class Table(_Message):
     """
 
     epoch: NonNegativeInt
-    slot_map: Annotated[bytes, Field(min_length=SLOT_COUNT, max_length=SLOT_COUNT, repr=False)]
+    slot_map: Annotated[bytes, Field(min_length=REDIS_SLOTS, max_length=REDIS_SLOTS, repr=False)]
     engines: Annotated[tuple[Engine | None, ...], Field(max_length=256)]
     password: Annotated[str | None, Field(min_length=1, repr=False)]
     limits: Limits = Field(default_factory=Limits)
