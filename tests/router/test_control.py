@@ -1,5 +1,4 @@
 import socket
-import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -15,10 +14,9 @@ from tests.support.routing import RouterProcess, Wire, even_map, until
 ALL_DOWN = Table(epoch=7, slot_map=even_map(2), engines=[None, None], password=None)
 
 
-@pytest.fixture(params=["control", None], ids=["path", "abstract"])
-def router(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)  # a socket's path must be short
-    with RouterProcess(request.param) as process:
+@pytest.fixture
+def router():
+    with RouterProcess() as process:
         yield process
 
 
@@ -54,9 +52,7 @@ def test_a_routers_life(router):
     assert refusal.value.reason == RouterReason.UNREACHABLE
 
 
-@pytest.mark.parametrize("router", ["control"], indirect=True)
-def test_the_socket_file_is_private_and_a_dead_routers_is_taken_over(router):
-    assert stat.S_IMODE(Path(router.socket).stat().st_mode) == 0o600
+def test_a_new_router_gets_the_socket_and_the_port_of_a_killed_one(router):
     router.control.route(ALL_DOWN)
     with Wire(router.address) as wire:
         wire.ask("PING")

@@ -22,8 +22,7 @@ import hiredis
 
 from kiwi_sandbox import tools
 from kiwi_sidecar.router.control import Engine, Limits, RouterControl, Table, command_line
-from kiwi_sidecar.router.messages import SLOT_COUNT
-from kiwi_sidecar.topology.hashing import redis_slot
+from kiwi_sidecar.topology.hashing import REDIS_SLOTS, redis_slot
 from tests.support.engines import HOST, Server, free_port
 
 PATIENCE_SECONDS = 30
@@ -34,7 +33,7 @@ def valkey(program):
 
 
 def even_map(instances):
-    return bytes(slot * instances // SLOT_COUNT for slot in range(SLOT_COUNT))
+    return bytes(slot * instances // REDIS_SLOTS for slot in range(REDIS_SLOTS))
 
 
 def until(look):
@@ -49,8 +48,8 @@ def until(look):
 class RouterProcess:
     """It has its control socket and no table."""
 
-    def __init__(self, control=None):
-        self.socket = control or f"@kiwi-tests/router/{secrets.token_hex(8)}"
+    def __init__(self):
+        self.socket = f"kiwi-tests/router/{secrets.token_hex(8)}"
         self.address = (HOST, free_port())
         self.control = RouterControl(self.socket)
         self.process = None

@@ -6,8 +6,8 @@
     router.hold([0, 2])                # now these engines can stop
     router.route(next_table, release=True)
 
-`socket` is a path of at most 107 bytes, or `@name` for an abstract socket. The process exits with 3
-if another router has it, and with 0 after `stop()`, SIGTERM or SIGINT.
+`socket` names an abstract socket. The process exits with 3 if another router has it, and with 0
+after `stop()`, SIGTERM or SIGINT.
 
 Each call blocks and uses a connection of its own, so threads may share a `RouterControl`. The
 router ties nothing to a connection: its table and holds outlive the caller. Every call can be
@@ -16,16 +16,14 @@ not have taken effect.
 """
 
 import os
-import socket
 import sys
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
 import psutil
 
 from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.router.control_socket import address_of, is_own
+from kiwi_sidecar.router import abstract_sockets
 from kiwi_sidecar.router.messages import Answer, Engine, Limits, Order, Status, Table
 from kiwi_sidecar.router.reasons import RouterReason
 
@@ -35,7 +33,7 @@ _ANSWER_SECONDS = 10
 _POLL_SECONDS = 0.002
 
 
-def command_line(control: str | Path, bind: str, port: int) -> list[str]:
+def command_line(control: str, bind: str, port: int) -> list[str]:
     options = [f"--control={control}", f"--bind={bind}", f"--port={port}"]
     return [sys.executable, "-P", "-m", "kiwi_sidecar.router", *options]
 
@@ -45,8 +43,8 @@ class _Absent(Refusal):
 
 
 class RouterControl:
-    def __init__(self, control: str | Path) -> None:
-        self._name = os.fspath(control)
+    def __init__(self, name: str) -> None:
+        self._name = name
 
     def route(self, table: Table, *, release: bool = False) -> Status:
         """Puts `table` in force and, with `release`, ends every hold in the same step.
@@ -103,10 +101,10 @@ class RouterControl:
         try:
             received = self._exchange(order)
         except OSError as error:
-            is_absent = isinstance(error, ConnectionRefusedError | FileNotFoundError)
+            is_absent = isinstance(error, ConnectionRefusedError)
             raise (_Absent if is_absent else Refusal)(
                 RouterReason.UNREACHABLE,
-                expected=f"an answer from the router at {self._name}",
+                expected=f"an answer from the router at @{self._name}",
                 found=str(error),
                 next_step="Start the router again.",
             ) from None
@@ -116,10 +114,9 @@ class RouterControl:
         return outcome
 
     def _exchange(self, order: Order) -> bytes:
-        with socket.socket(socket.AF_UNIX) as stream:
-            stream.settimeout(_ANSWER_SECONDS + order.timeout_seconds)
-            stream.connect(address_of(self._name))
-            if not is_own(stream):
+        patience = _ANSWER_SECONDS + order.timeout_seconds
+        with abstract_sockets.connect(self._name, patience) as stream:
+            if abstract_sockets.peer_of(stream).user != os.geteuid():
                 raise PermissionError("another user's process")
             stream.sendall(order.model_dump_json().encode() + b"\n")
             with stream.makefile("rb") as lines:

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pydantic import ValidationError
 
 from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.router.abstract_sockets import peer_of
 from kiwi_sidecar.router.client import Client
 from kiwi_sidecar.router.clients import Clients
-from kiwi_sidecar.router.control_socket import is_own
 from kiwi_sidecar.router.messages import Answer, Order, Status, Table
 from kiwi_sidecar.router.reasons import RouterReason
 
@@ -58,7 +58,7 @@ class Router:
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
-            if not is_own(writer.get_extra_info("socket")):
+            if peer_of(writer.get_extra_info("socket")).user != os.geteuid():
                 return
             outcome: Status | Finding
             try:

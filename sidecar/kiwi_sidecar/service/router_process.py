@@ -26,8 +26,7 @@ _SECONDS_BETWEEN_STARTS = 1
 
 
 def control_name(run_dir: Path) -> str:
-    """Abstract, since the path of a run directory may be too long for a socket."""
-    return f"@kiwi-store/router/{place_of(run_dir)}"
+    return f"kiwi-store/router/{place_of(run_dir)}"
 
 
 class SupervisedRouter:
