@@ -16,9 +16,11 @@ not have taken effect.
 """
 
 import os
+import socket
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -27,7 +29,7 @@ from kiwi_sidecar.router import abstract_sockets
 from kiwi_sidecar.router.messages import Answer, Engine, Limits, Order, Status, Table
 from kiwi_sidecar.router.reasons import RouterReason
 
-__all__ = ["Engine", "Limits", "RouterControl", "Status", "Table", "command_line"]
+__all__ = ["Engine", "Limits", "RouterControl", "Silent", "Status", "Table", "command_line"]
 
 _ANSWER_SECONDS = 10
 _POLL_SECONDS = 0.002
@@ -40,6 +42,10 @@ def command_line(control: str, bind: str, port: int) -> list[str]:
 
 class _Absent(Refusal):
     """No process has the socket."""
+
+
+class Silent(Refusal):
+    """A process has the socket, and has given no answer for ten seconds."""
 
 
 class RouterControl:
@@ -86,41 +92,61 @@ class RouterControl:
 
         Replies in flight get two seconds to reach their clients. Waiting requests get an error.
         """
-        try:
-            router = psutil.Process(self._ask(Order(action="stop")).pid)
-            # Its parent may be the caller, or may reap nothing, so a zombie counts as ended.
-            for _ in range(round(_ANSWER_SECONDS / _POLL_SECONDS)):
-                if router.status() == psutil.STATUS_ZOMBIE:
-                    return
-                time.sleep(_POLL_SECONDS)
+        with suppress(Refusal, psutil.NoSuchProcess), self._connection() as stream:
+            router = _process_at(stream)
+            with suppress(OSError):
+                _exchange(stream, Order(action="stop"))
+                _await_end(router)
             router.kill()
-        except (_Absent, psutil.NoSuchProcess):
-            return
+            _await_end(router)
+
+    def kill(self) -> None:
+        """For a router that is `Silent`. It need not be the caller's child."""
+        with suppress(Refusal, psutil.NoSuchProcess), self._connection() as stream:
+            router = _process_at(stream)
+            router.kill()
+            _await_end(router)
 
     def _ask(self, order: Order) -> Status:
+        with self._connection() as stream:
+            outcome = Answer.model_validate_json(_exchange(stream, order)).outcome
+        if isinstance(outcome, Finding):
+            raise Refusal(**outcome.model_dump())
+        return outcome
+
+    @contextmanager
+    def _connection(self) -> Iterator[socket.socket]:
         try:
-            received = self._exchange(order)
+            with abstract_sockets.connect(self._name, _ANSWER_SECONDS) as stream:
+                if abstract_sockets.peer_of(stream).user != os.geteuid():
+                    raise PermissionError("another user's process")
+                yield stream
         except OSError as error:
-            is_absent = isinstance(error, ConnectionRefusedError)
-            raise (_Absent if is_absent else Refusal)(
+            kind = {ConnectionRefusedError: _Absent, TimeoutError: Silent}.get(type(error), Refusal)
+            raise kind(
                 RouterReason.UNREACHABLE,
                 expected=f"an answer from the router at @{self._name}",
                 found=str(error),
                 next_step="Start the router again.",
             ) from None
-        outcome = Answer.model_validate_json(received).outcome
-        if isinstance(outcome, Finding):
-            raise Refusal(**outcome.model_dump())
-        return outcome
 
-    def _exchange(self, order: Order) -> bytes:
-        patience = _ANSWER_SECONDS + order.timeout_seconds
-        with abstract_sockets.connect(self._name, patience) as stream:
-            if abstract_sockets.peer_of(stream).user != os.geteuid():
-                raise PermissionError("another user's process")
-            stream.sendall(order.model_dump_json().encode() + b"\n")
-            with stream.makefile("rb") as lines:
-                received = lines.read()
-        if not received.endswith(b"\n"):
-            raise ConnectionResetError("a connection that closed early")
-        return received
+
+def _exchange(stream: socket.socket, order: Order) -> bytes:
+    stream.settimeout(_ANSWER_SECONDS + order.timeout_seconds)
+    stream.sendall(order.model_dump_json().encode() + b"\n")
+    with stream.makefile("rb") as lines:
+        received = lines.read()
+    if not received.endswith(b"\n"):
+        raise ConnectionResetError("a connection that closed early")
+    return received
+
+
+def _process_at(stream: socket.socket) -> psutil.Process:
+    return psutil.Process(abstract_sockets.peer_of(stream).pid)
+
+
+def _await_end(router: psutil.Process) -> None:
+    """Its parent may be the caller, or may reap nothing, so a zombie counts as ended."""
+    give_up_at = time.monotonic() + _ANSWER_SECONDS
+    while router.status() != psutil.STATUS_ZOMBIE and time.monotonic() < give_up_at:
+        time.sleep(_POLL_SECONDS)

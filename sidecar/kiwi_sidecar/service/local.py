@@ -38,7 +38,11 @@ def serve_locally(
         supervisor = Supervisor(
             Site(volume, ADDRESS, port, lambda: password),
             launcher,
-            SupervisedRouter(launcher.run_dir, log_path=launcher.run_dir / "router.log"),
+            SupervisedRouter(
+                launcher.run_dir,
+                start_timeout_seconds=start_timeout_seconds,
+                log_path=launcher.run_dir / "router.log",
+            ),
             lambda: declared,
             start_timeout_seconds=start_timeout_seconds,
         )

@@ -37,7 +37,7 @@ def serve_pod(
     supervisor = Supervisor(
         Site(volume, address, port, lambda: parse_password(password_file.read_bytes())),
         Launcher(run_dir),
-        SupervisedRouter(run_dir),
+        SupervisedRouter(run_dir, start_timeout_seconds=start_timeout_seconds),
         declarations.current,
         start_timeout_seconds=start_timeout_seconds,
     )

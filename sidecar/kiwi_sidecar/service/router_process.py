@@ -1,8 +1,6 @@
 """Keeps the router's process running. It has its own session, and outlives a killed sidecar."""
 
 import logging
-import os
-import signal
 import subprocess
 import time
 from collections.abc import Collection, Iterator
@@ -12,17 +10,19 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.router.control import RouterControl, Status, Table, command_line
+from kiwi_sidecar.router.control import RouterControl, Silent, Status, Table, command_line
 from kiwi_sidecar.router.reasons import RouterReason
 from kiwi_sidecar.service import probe
 from kiwi_sidecar.service.control_socket import place_of
 from kiwi_sidecar.service.failures import as_refusals
 from kiwi_sidecar.service.orders import Endpoint
 from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.service.startup import one_that
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_STARTS = 1
+_KILLED_STARTS_ALLOWED = 2  # in a row; more points to a memory limit
 
 
 def control_name(run_dir: Path) -> str:
@@ -32,12 +32,15 @@ def control_name(run_dir: Path) -> str:
 class SupervisedRouter:
     """`probe` and the properties are for any thread. All else needs the fleet's turn."""
 
-    def __init__(self, run_dir: Path, *, log_path: Path | None = None) -> None:
+    def __init__(
+        self, run_dir: Path, *, start_timeout_seconds: float, log_path: Path | None = None
+    ) -> None:
         """Without `log_path` it writes to our own standard error."""
         self.failure: Refusal | None = None
         self._name = control_name(run_dir)
         self._control = RouterControl(self._name)
         self._log_path = log_path
+        self._start_timeout_seconds = start_timeout_seconds
         # A router does not give its password back, and the next sidecar may find no valid one.
         self._record = run_dir / "entrance.json"
         self.entrance: Endpoint | None = None
@@ -48,6 +51,8 @@ class SupervisedRouter:
         self._pulse: probe.Pulse | None = None
         self._child: subprocess.Popen[bytes] | None = None
         self._start_at = 0.0
+        self._ready_by: float | None = None  # while the child has yet to take an order
+        self._killed_starts = 0
 
     @property
     def is_up(self) -> bool:
@@ -55,7 +60,7 @@ class SupervisedRouter:
 
     @property
     def is_starting(self) -> bool:
-        return self._child is not None and self._status is None
+        return self._ready_by is not None
 
     @property
     def is_listening(self) -> bool:
@@ -77,24 +82,29 @@ class SupervisedRouter:
             pulse.take()
 
     def look(self) -> None:
-        """Notices that it has come up or died."""
-        exit_status = self._child.poll() if self._child else None
+        """Notices that it has come up or died, and ends one that hangs."""
+        if self._child:
+            self._child.poll()  # first, since it may have lost to another router that now answers
+        former = status = self._status
         try:
             status = self._control.status()
-        except Refusal:  # if it is dying the next look shows that, and if it hangs the pulse does
-            return
-        former, self._status = self._status, status
+        except Silent:
+            self._kill_hung()
+            status = None
+        except Refusal:
+            pass  # if it is dying, the next look shows that
+        self._status = status
         if former and (status is None or status.pid != former.pid):
             log.warning("The router has ended")
             self._table = self._pulse = None
         if status and not former:
-            self.failure = None
+            self.failure, self._ready_by, self._killed_starts = None, None, 0
         if self.is_listening and self.entrance and self._pulse is None:
             self._pulse = probe.Pulse(self.entrance, has_answered=False)
-        if exit_status is not None:
+        if self._child and self._ready_by is not None:
+            self._follow_start(self._child, self._ready_by)
+        if self._child and self._child.returncode is not None:
             self._child = None
-            if exit_status > 0 and not (former or status):
-                self._fail(router_failed(f"one that exited with status {exit_status}"))
 
     def prepare(self, entrance: Endpoint) -> None:
         """Has a process on its way, which leaves the port alone until it is given a table."""
@@ -127,6 +137,8 @@ class SupervisedRouter:
         self._table = None
         try:
             self._status = self._control.hold(instances)
+        except Silent:
+            self._kill_hung()
         except Refusal as refusal:
             if refusal.reason != RouterReason.UNREACHABLE:  # or else it sends nothing anyway
                 with suppress(Refusal):
@@ -136,17 +148,13 @@ class SupervisedRouter:
     def stop(self) -> None:
         """Returns once the port is free."""
         if self._status or self._child:
-            try:
-                self._control.stop()
-            except Refusal:
-                if self._status:
-                    with suppress(ProcessLookupError):
-                        os.kill(self._status.pid, signal.SIGKILL)
+            self._control.stop()
             if self._child:
                 self._child.kill()  # it may not have had its socket yet
                 self._child.wait()
             self._start_at = 0
         self._status = self._table = self._pulse = self._child = self.failure = None
+        self._ready_by = None
 
     def _start(self, entrance: Endpoint) -> None:
         self._start_at = time.monotonic() + _SECONDS_BETWEEN_STARTS
@@ -159,6 +167,32 @@ class SupervisedRouter:
                 stderr=output,
                 start_new_session=True,
             )
+        self._ready_by = time.monotonic() + self._start_timeout_seconds
+
+    def _follow_start(self, child: subprocess.Popen[bytes], ready_by: float) -> None:
+        if child.returncode is None:
+            if time.monotonic() < ready_by:
+                return
+            child.kill()
+            child.wait()
+            self._fail_start(f"took none within {self._start_timeout_seconds:g} s")
+        elif child.returncode > 0:
+            self._fail_start(f"exited with status {child.returncode}")
+        else:
+            self._killed_starts += 1
+            if self._killed_starts > _KILLED_STARTS_ALLOWED:
+                self._fail_start(f"is ended by signal {-child.returncode} each time that it starts")
+        self._ready_by = None
+
+    def _fail_start(self, what_it_did: str) -> None:
+        """`run` removes the log when it gives up, so its end is quoted."""
+        output = self._log_path.read_text(errors="replace") if self._log_path else ""
+        self._fail(router_failed(one_that(what_it_did, output)))
+
+    def _kill_hung(self) -> None:
+        """Its clients get nothing, and on waking it would send what was to be held."""
+        log.warning("The router does not answer, so it is killed")
+        self._control.kill()
 
     def _route(self, entrance: Endpoint, table: Table) -> None:
         is_opening, self._table = not self.is_listening, None

@@ -29,16 +29,21 @@ _BRISK_SECONDS = 5
 _SIGNALLED = 128
 
 
+def one_that(what_it_did: str, output: str) -> str:
+    """Describes a process that failed, with the end of its output."""
+    last_words = " ".join(output.splitlines()[-5:]).strip()[-_MAX_QUOTED:]
+    return f"one that {what_it_did}" + (f", saying: {last_words}" if last_words else "")
+
+
 class EngineFailure(Refusal):
     """`was_killed` means that something outside ended it, so its terms are not to blame."""
 
     def __init__(self, launch: Launch, what_it_did: str, *, was_killed: bool = False) -> None:
         self.was_killed = was_killed or launch.has_lost_launcher()
-        last_words = " ".join(launch.output().splitlines()[-5:]).strip()[-_MAX_QUOTED:]
         super().__init__(
             ServiceReason.ENGINE_FAILED,
             expected="an engine that answers a read",
-            found=f"one that {what_it_did}" + (f", saying: {last_words}" if last_words else ""),
+            found=one_that(what_it_did, launch.output()),
             next_step="Read the engine's log, and check its image, settings and memory limit.",
         )
 
