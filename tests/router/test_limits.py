@@ -1,12 +1,18 @@
+import contextlib
 import socket
 
 import psutil
 import pytest
 
+from tests.support.engines import real_kiwi
 from tests.support.routing import until
 
 OK = b"+OK\r\n"
 MIB = 1 << 20
+
+
+def pairs(count, size, tag=b"bar"):
+    return [word for number in range(count) for word in (b"{%b}%d" % (tag, number), b"x" * size)]
 
 
 @pytest.mark.parametrize(
@@ -25,6 +31,21 @@ def test_a_request_past_a_limit_ends_its_connection_with_the_cause(wire, sent, c
     assert wire.read() == OK
     assert cause in wire.read()
     assert wire.read() == b""
+
+
+@pytest.mark.parametrize("start", [("MSET", "foo", "half"), ("HSET", "foo")])
+def test_a_command_that_kiwi_cannot_read_is_refused_whole(wire, start):
+    assert b"so many words and bytes; it was not run" in wire.ask(*start, *pairs(12_000, 100))
+    assert wire.ask("KEYS", "*") == b"*0\r\n"
+
+
+@real_kiwi
+@pytest.mark.parametrize(("taken", "refused", "size"), [(5500, 6000, 100), (600, 660, 10_000)])
+def test_the_limit_on_words_and_bytes_is_kiwis_for_each_engine(store, wire, taken, refused, size):
+    assert wire.ask("MSET", *pairs(taken, size), *pairs(taken, size, b"foo")) == OK
+    assert b"it was not run" in wire.ask("MSET", *pairs(refused, size))
+    with contextlib.suppress(ConnectionError):
+        assert store.ask_engine(0, "MSET", *pairs(refused, size)) == b""
 
 
 def test_a_client_that_is_still_sending_gets_to_read_the_error(store, wire, connect):

@@ -17,6 +17,7 @@ from kiwi_sidecar.router.commands import Reach
 from kiwi_sidecar.router.cursors import Cursors
 from kiwi_sidecar.router.isolation import Isolation
 from kiwi_sidecar.router.messages import Table
+from kiwi_sidecar.router.parse_budget import ALWAYS_FITS_BYTES
 from kiwi_sidecar.router.planning import Planner
 from kiwi_sidecar.router.pool import Pool
 from kiwi_sidecar.router.request import Plan, Request
@@ -99,7 +100,7 @@ class Dispatcher:
     def submit(self, request: Request) -> None:
         """Sets the request's reply and tells its asker, but never before returning."""
         words = request.words
-        if request.command.has_one_key and len(words) > 1:
+        if request.command.has_one_key and len(words) > 1 and request.size <= ALWAYS_FITS_BYTES:
             pool = self._serving[self._slot_map[redis_slot(words[1])]]
             is_marked = self._isolation.spanning and self._isolation.has_marked(words[1])
             if pool is not None and not is_marked and (idle := pool.idle[request.protocol]):

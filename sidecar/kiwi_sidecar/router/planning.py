@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 
-from kiwi_sidecar.router import resp
+from kiwi_sidecar.router import parse_budget, resp
 from kiwi_sidecar.router.commands import Reach
 from kiwi_sidecar.router.cursors import Cursors
 from kiwi_sidecar.router.messages import Table
@@ -26,6 +26,14 @@ class Planner:
 
     def plan(self, request: Request, serving: Sequence[object]) -> Plan | bytes:
         """A plan, or the reply that refuses. `serving` is true at the instances that do."""
+        plan = self._plan(request, serving)
+        if isinstance(plan, bytes) or request.size <= parse_budget.ALWAYS_FITS_BYTES:
+            return plan
+        # All parts or none: the other engines would apply their shares of a write.
+        is_readable = all(parse_budget.fits(words) for _, words in plan.parts)
+        return plan if is_readable else parse_budget.TOO_LARGE
+
+    def _plan(self, request: Request, serving: Sequence[object]) -> Plan | bytes:
         words, command = request.words, request.command
         if keys := request.keys:
             slots = list(map(redis_slot, keys))
