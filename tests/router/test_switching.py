@@ -66,6 +66,19 @@ def test_held_requests_go_by_the_table_of_their_release(store, connect, settled)
     assert counts == [b":1\r\n", b":2\r\n", b":0\r\n"]
 
 
+def test_a_hold_that_nobody_ends_lapses_only_for_engines_that_run(store, connect, settled):
+    single, spanning = connect(), connect()
+    store.route(hold_seconds=0.3)
+    store.control.hold([0, 2])
+    store.servers[2].stop()
+    spanning.send(("MSET", "{bar}2", "2", "foo", "2"))
+    assert single.ask("INCR", "bar") == b":1\r\n"
+    settled(held=(), requests_waiting=1)
+    assert store.ask_engine(0, "GET", "{bar}2") == NULL
+    store.servers[2].start()
+    assert spanning.read() == OK
+
+
 def test_a_flushall_waits_whole_and_reaches_an_instance_that_arrives(store, wire, settled):
     store.slot_map = bytes(min(owner, 1) for owner in store.slot_map)
     store.route(down=[2])

@@ -68,7 +68,8 @@ class RouterControl:
         """Stops sending to `instances`, and returns once none of them owes a reply.
 
         A request that needs any held instance waits whole: no part of it is sent. Holds add up,
-        may name instances that the table lacks, and last until `release` or `route(release=True)`.
+        may name instances that the table lacks, and last until `release` or `route(release=True)`,
+        or for `Limits.hold_seconds` after the latest.
         `NOT_DRAINED` says that replies were still owed at the deadline, **and leaves the hold in
         force**, or that somebody released it meanwhile.
         """

@@ -41,6 +41,7 @@ class Dispatcher:
         self.pools: list[Pool | None] = []
         self.waiting: dict[Request, None] = {}  # all that are not sent, in order of arrival
         self.turned_away = 0
+        self._held_since = 0.0
         self._most_connections = most_connections
         self._planner: Planner
         self._slot_map = b""
@@ -73,6 +74,7 @@ class Dispatcher:
 
     def hold(self, instances: Iterable[int]) -> None:
         self.held.update(instances)
+        self._held_since = time.monotonic()
         self._replan()
 
     def release(self) -> None:
@@ -89,12 +91,15 @@ class Dispatcher:
         return sum(pool.pacer.owed for pool in pools if pool.instance in chosen)
 
     def watch(self, elapsed_seconds: float) -> None:
-        """Call it often: it ends the waits that are too long, or whose clients have left."""
+        """Call it often: it ends holds and waits that are too long, and those of clients that left."""
         self._retired = [pool for pool in self._retired if pool.backends]
         for pool in filter(None, self.pools):
             pool.watch(elapsed_seconds)
         now = time.monotonic()
-        if any(one.asker.is_gone or self._is_overdue(one, now) for one in self.waiting):
+        # Its sidecar may be dead. A hold is no fence: requests also wait for a stopped engine.
+        if self.held and self.pools and now - self._held_since > self.table.limits.hold_seconds:
+            self.release()
+        elif any(one.asker.is_gone or self._is_overdue(one, now) for one in self.waiting):
             self._replan()
 
     def submit(self, request: Request) -> None:

@@ -38,6 +38,7 @@ class Limits(_Message):
     buffered_bytes: Annotated[int, Field(gt=0)] = 256 * _MIB  # of all clients together
     waiting_requests: Annotated[int, Field(gt=0)] = 10_000
     wait_seconds: PositiveFloat = 30
+    hold_seconds: PositiveFloat = 25  # so that what it kept back is still waiting
     # Kiwi serves 1,000. Probes need some, and a former table may still be owed replies on as many.
     engine_connections: Annotated[int, Field(gt=0, le=900)] = 480
 
