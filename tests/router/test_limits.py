@@ -114,6 +114,26 @@ def test_a_stranger_who_floods_and_never_reads_is_made_to_stop(store, connect):
     assert connect().ask("AUTH", "p") == OK
 
 
+def test_a_strangers_pipeline_gets_less_of_the_router_than_a_members(store, connect):
+    """Only the first request to reach the held instance may wait, which shows who got there."""
+    store.route(password="p", waiting_requests=1)
+    store.control.hold([0])
+    stranger, member = connect(), connect()
+    assert (stranger.ask("PING"), member.ask("AUTH", "p")) == (b"+PONG\r\n", OK)
+    router = psutil.Process(store.router.process.pid)
+    router.suspend()
+    try:
+        until(lambda: router.status() == psutil.STATUS_STOPPED)
+        stranger.send(b"\n" * 1000, ("AUTH", "p"), ("INCR", "bar"))
+        member.send(b"\n" * 2000, ("INCR", "bar"))
+    finally:
+        router.resume()
+    assert stranger.read() == OK
+    assert stranger.read().startswith(b"-TRYAGAIN")
+    store.control.release()
+    assert member.read() == b":1\r\n"
+
+
 def test_a_request_that_waits_too_long_is_not_run(store, wire):
     store.route(wait_seconds=0.2)
     store.control.hold([0])

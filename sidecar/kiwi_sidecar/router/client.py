@@ -26,6 +26,7 @@ _FIRST_WINDOW = 4  # until replies have shown themselves small
 _OVERLAPPED_REPLY_BYTES = 4 << 20
 _READ_AHEAD_BYTES = 65_536
 _STEPS_PER_TURN = 256  # then other clients have theirs
+_STEPS_BEFORE_LOGIN = 4  # so that thousands of strangers cannot make a turn last seconds
 _LINGER_SECONDS = 5
 _IMPATIENT_SECONDS = 0.1
 
@@ -140,7 +141,7 @@ class Client(asyncio.Protocol):
             self._transport.write(reply)
 
     def _start_more(self) -> None:
-        for _ in range(_STEPS_PER_TURN):
+        for _ in range(_STEPS_PER_TURN if self.session.has_logged_in else _STEPS_BEFORE_LOGIN):
             if not self._may_start():
                 break
             if write := self._next_write:
