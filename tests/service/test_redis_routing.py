@@ -257,6 +257,10 @@ def test_an_engine_that_keeps_failing_leaves_the_others_serving(pod, empty_store
     assert pod.ask("GET", key_of(pod.volume, 0)) is None
     assert pod.run.engine_pids == engines
 
+    pod.run.kill_router()
+    wait_until(lambda: is_listening(pod.address), "the port to open again")
+    assert pod.ask("GET", key_of(pod.volume, 0)) is None
+
     for pid in engines.values():
         kill(pid)
     wait_until(lambda: not is_listening(pod.address), "the port to close")

@@ -219,9 +219,9 @@ class Fleet:
     def publish(self, charter: Charter) -> None:
         """Routes to the engines that have answered, and ends any hold in the same step.
 
-        The port opens only once all have.
+        The port first opens only once all have. A router that replaces another opens it at once.
         """
-        if charter.is_routed and (self.router.is_listening or self.engines_serve):
+        if charter.is_routed and (self.router.has_opened or self.engines_serve):
             answered = {root: one for root, one in self.running.items() if self.engines[root].pulse}
             self.router.route(
                 charter.choices.entrance, charter.table(answered), is_whole=self.engines_serve

@@ -37,6 +37,7 @@ class SupervisedRouter:
     ) -> None:
         """Without `log_path` it writes to our own standard error."""
         self.failure: Refusal | None = None
+        self.has_opened = False  # the port, since the last `stop`: a crash does not undo it
         self._name = control_name(run_dir)
         self._control = RouterControl(self._name)
         self._log_path = log_path
@@ -99,6 +100,7 @@ class SupervisedRouter:
             self._table = self._pulse = None
         if status and not former:
             self.failure, self._ready_by, self._killed_starts = None, None, 0
+        self.has_opened |= self.is_listening
         if self.is_listening and self.entrance and self._pulse is None:
             self._pulse = probe.Pulse(self.entrance, has_answered=False)
         if self._child and self._ready_by is not None:
@@ -154,7 +156,7 @@ class SupervisedRouter:
                 self._child.wait()
             self._start_at = 0
         self._status = self._table = self._pulse = self._child = self.failure = None
-        self._ready_by = None
+        self._ready_by, self.has_opened = None, False
 
     def _start(self, entrance: Endpoint) -> None:
         self._start_at = time.monotonic() + _SECONDS_BETWEEN_STARTS
@@ -205,7 +207,7 @@ class SupervisedRouter:
             draft.replace(self._record)
             self.entrance = entrance
         self._status = self._control.route(table, release=True)
-        self._table = table
+        self._table, self.has_opened = table, True
         if is_opening:
             log.info("The router listens on %s", entrance.place)
 
