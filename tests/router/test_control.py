@@ -1,17 +1,21 @@
+import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
 
 from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.router import abstract_sockets
 from kiwi_sidecar.router.control import Engine, RouterControl, Table, command_line
 from kiwi_sidecar.router.reasons import RouterReason
-from tests.support.routing import RouterProcess, Wire, even_map, until
+from tests.support.routing import PATIENCE_SECONDS, RouterProcess, Wire, even_map, until
 
 ALL_DOWN = Table(epoch=7, slot_map=even_map(2), engines=[None, None], password=None)
+NOBODY = 65534
 
 
 @pytest.fixture
@@ -60,6 +64,20 @@ def test_a_new_router_gets_the_socket_and_the_port_of_a_killed_one(router):
     assert router.control.status() is None
     router.start()
     assert router.control.route(ALL_DOWN).epoch == 7
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user")
+def test_neither_end_of_the_socket_deals_with_another_user(router):
+    os.seteuid(NOBODY)
+    try:
+        stream = abstract_sockets.connect(router.socket, PATIENCE_SECONDS)
+        with pytest.raises(Refusal, match="another user"):
+            router.control.route(ALL_DOWN)
+    finally:
+        os.seteuid(0)
+    with stream, suppress(ConnectionError):
+        stream.sendall(b'{"action": "status"}\n')
+        assert stream.recv(1) == b""
 
 
 @pytest.mark.parametrize(
