@@ -41,6 +41,9 @@ def test_a_store_is_created_only_on_request_and_served_only_once_it_is_known(pod
     pod.await_serving()
     assert pod.ask("SET", "k", "v") == "OK"
 
+    report = pod.put("declaration", declaration(2, store_id=str(report.store_id)))
+    assert [one.db_instance_num for one in report.former_topologies] == [2]
+
     control = pod.control_process
     assert control.memory_info().rss < 60 * MEBIBYTE
     libraries = Path(f"/proc/{control.pid}/maps").read_text()
@@ -61,8 +64,10 @@ def test_a_lost_volume_is_refused_until_it_is_back(pod, kiwi_3):
 
 def test_adoption_stays_inside_the_claim(pod, kiwi_3):
     unpack("kiwi-3", pod.claim)
-    (pod.claim / "link").symlink_to(kiwi_3.fixture / "data")
     pod.start(declaration(3))
+    refusal = pod.put("declaration", declaration(3)).refusal
+    assert (refusal.reason, "'kiwi-3/data'" in refusal.found) == ("DataNotAdopted", True)
+    (pod.claim / "link").symlink_to(kiwi_3.fixture / "data")
     outside = os.path.relpath(kiwi_3.fixture / "data", pod.claim)
     for path in (outside, "link", str(pod.claim / "kiwi-3/data"), "a\0b"):
         report = pod.put("declaration", declaration(3, adopt_path=path))

@@ -13,7 +13,8 @@ from kiwi_sidecar.topology.model import Routing, Topology
 @options.volume_argument
 @options.instances_option
 @options.routing_option
-def command(volume: Path, instances: int, routing: Routing) -> None:
+@click.option("--former", hidden=True, multiple=True, type=Topology.model_validate_json)
+def command(volume: Path, instances: int, routing: Routing, former: tuple[Topology, ...]) -> None:
     """Create an empty store in VOLUME, a new or empty directory."""
-    state = init(volume, Topology(db_instance_num=instances, routing=routing))
+    state = init(volume, Topology(db_instance_num=instances, routing=routing), former)
     output.emit(describe_store(volume, state), f"Created a store of {state.topology} in {volume}.")

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from kiwi_sidecar.protocol import Declaration
+from kiwi_sidecar.protocol import STORE_DIRECTORY, Declaration
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.service.reasons import ServiceReason
+
+_DEEPEST_DATA_DIRECTORY = 3
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +22,11 @@ def bootstrap(volume: Path, declaration: Declaration, closing: threading.Event) 
     """`volume` is a directory at the root of the claim."""
     if declaration.adopt_path is None:
         topology = declaration.reshard_topology or declaration.topology
+        _refuse_unadopted_data(volume.parent)
         log.info("Creating a store of %s", topology)
         options = [f"--instances={topology.db_instance_num}", f"--routing={topology.routing}"]
+        if topology != declaration.topology:  # so that `reshard` can be changed or removed
+            options.append(f"--former={declaration.topology.model_dump_json()}")
         _run(["init", str(volume), *options], closing)
     else:
         source = _inside(volume.parent, declaration.adopt_path)
@@ -38,6 +43,21 @@ def store_lost(declaration: Declaration) -> Refusal:
         next_step="Attach the store's own volume, or restore it from a copy. "
         "An empty store is never made in its place.",
     )
+
+
+def _refuse_unadopted_data(claim: Path) -> None:
+    """Once an empty store has an identity, `bootstrap.adopt` can no longer act."""
+    for depth in range(1, _DEEPEST_DATA_DIRECTORY + 1):  # `init` refuses it at the root
+        for current in claim.glob("*/" * depth + "0/CURRENT"):
+            path = current.parent.parent.relative_to(claim)
+            if path.parts[:1] != (STORE_DIRECTORY,):
+                raise Refusal(
+                    ServiceReason.DATA_NOT_ADOPTED,
+                    expected="a claim with no Kiwi data, for a new and empty store",
+                    found=f"a Kiwi data directory at {str(path)!r}",
+                    next_step="To serve it, put that path in `spec.bootstrap.adopt.path`. "
+                    "To start empty, use another claim.",
+                )
 
 
 def _inside(claim: Path, relative: str) -> Path:

@@ -7,6 +7,7 @@ class ServiceReason(StrEnum):
     ADOPT_PATH_INVALID = "AdoptPathInvalid"
     ALREADY_SERVED = "AlreadyServed"
     BOOTSTRAP_FAILED = "BootstrapFailed"
+    DATA_NOT_ADOPTED = "DataNotAdopted"
     DECLARATION_INVALID = "DeclarationInvalid"
     ENGINE_FAILED = "EngineFailed"
     ENGINE_MISSING = "EngineMissing"

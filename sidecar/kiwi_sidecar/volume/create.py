@@ -32,14 +32,15 @@ from kiwi_sidecar.volume.store import write_first_state
 FIRST_EPOCH = 1
 
 
-def init(volume: Path, topology: Topology) -> StoreState:
+def init(volume: Path, topology: Topology, former: tuple[Topology, ...] = ()) -> StoreState:
+    """A store that is created with its reshard's target counts as having left `former`."""
     _refuse_inside_kiwi_data(volume.absolute())
     placement = Placement.generate(topology, slot_map_version=1)
     with creating(volume) as staging:
         roots = Counter((staging / path).parent for path in first_paths(topology))
         for root, count in roots.items():
             create_data_root(root, count)
-        state = first_state(staging, placement)
+        state = first_state(staging, placement).model_copy(update={"former_topologies": former})
         install(staging, state)
     return state
 

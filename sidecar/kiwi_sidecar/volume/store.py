@@ -47,7 +47,8 @@ def write_first_state(volume: Path, state: StoreState) -> None:
 
 
 class Store:
-    """The writer. A write that fails raises `Refusal`, changes nothing, and can be tried again."""
+    """The writer. A write that fails raises `Refusal`, leaves `state` as it was, and can be tried
+    again. Whatever it left on the disk is taken back before the next write or engine start."""
 
     def __init__(self, volume: Path, value: metadata.VersionedValue) -> None:
         self.volume = volume
@@ -99,7 +100,7 @@ class Store:
             return state
 
     def commit(self, change: Change) -> StoreState:
-        """Switches to another layout. It has happened if and only if this returns."""
+        """Switches to another layout. If this raises, `fence_former_epochs` settles that it has not."""
         with self._mutex:
             state = change(self._state)
             with self._writing():
