@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import random
 import time
 
 import psutil
@@ -14,6 +15,7 @@ from tests.support.resharding import request_for
 from tests.support.serving import Service, kill, wait_until
 from tests.support.workload import Workload
 
+_KEYS_KEPT = 300
 VICTIMS = ("worker", "sidecar", "engine", "all")
 # Small memtables, so that Kiwi flushes, compacts and deletes WALs during each reshard.
 RESTLESS = {"rocksdb-write-buffer-size": "65536", "rocksdb-min-write-buffer-number-to-merge": "1"}
@@ -45,7 +47,7 @@ class Trial(Service):
     def writers(self, seed=0):
         """On leaving, waits for the reshard's end, and checks every key against the model."""
         seed = f"{seed}.{next(self._seeds)}"
-        with Workload(self.address, seed=seed, existing=self.expected) as load:
+        with Workload(self.address, seed=seed, writers=4, existing=self.expected) as load:
             load.wait_for_writes(30)
             yield load
             self.await_end()
@@ -55,12 +57,14 @@ class Trial(Service):
         self._keep(found)
 
     def _keep(self, found):
-        """A key that is about to expire is no use as an expectation for the next round."""
-        fleeting = [key for key, one in found.items() if _is_fleeting(one)]
-        if fleeting:
-            with contextlib.closing(Client(self.address)) as client:
-                client.ask("DEL", *fleeting)
-        self.expected = [entry for key, entry in found.items() if key not in fleeting]
+        """Deletes keys that are about to expire, and enough others to keep many rounds quick."""
+        lasting = [key for key, one in found.items() if not _is_fleeting(one)]
+        kept = random.Random(0).sample(lasting, min(len(lasting), _KEYS_KEPT))
+        others = sorted(found.keys() - set(kept))
+        with contextlib.closing(Client(self.address)) as client:
+            for start in range(0, len(others), 500):
+                client.ask("DEL", *others[start : start + 500])
+        self.expected = [found[key] for key in kept]
 
     def ask(self, count, *origin, **terms):
         """None withdraws the spec's request."""
