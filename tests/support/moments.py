@@ -21,6 +21,7 @@ BEFORE_THE_PAUSE = (
     "snapshot-released",
     "tables-ingested",
     "entered-CatchingUp",
+    "wals-synced",
     "wals-replayed",
     "verified",
     "generation-flushed",

@@ -56,7 +56,7 @@ class Attempt:
 
     def run(self) -> None:
         journal, workspace, job = self._journal, self._workspace, self._job
-        workspace.keep_reserve()
+        workspace.keep_reserve(job.move)
         is_fresh = journal.reshard.phase is Phase.PREPARING or not workspace.is_resumable
         if is_fresh:
             journal.enter(Phase.PREPARING, copied_shares=())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kiwi_sidecar.reshard.resources import floor_bytes
-from kiwi_sidecar.reshard.workspace import RESERVE_BYTES
+from kiwi_sidecar.reshard.workspace import OPEN_INSTANCE_BYTES, reserve_bytes
 from kiwi_sidecar.rocks.files import list_wals
 from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.topology import plans
@@ -18,9 +18,7 @@ from kiwi_sidecar.topology.state import Plan, StoreState
 _MEBIBYTE = 1 << 20
 _MOVER_BYTES = 400 * _MEBIBYTE
 _MOVER_BYTES_PER_INSTANCE = _MEBIBYTE // 2
-# RocksDB allocates disk ahead for each instance: 4 MiB of MANIFEST, and a WAL of 1.1 memtables.
-_OPEN_INSTANCE_BYTES = 4.25 * _MEBIBYTE
-_WAL_ALLOCATION = 1.1
+_WAL_ALLOCATION = 1.1  # memtables, which RocksDB allocates ahead for each instance
 _GROWTH = 1.2  # for writes during the move
 _TYPICAL_BYTES_PER_SECOND = 100 * _MEBIBYTE
 _FIXED_SECONDS = 2
@@ -55,7 +53,7 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
     rate = min(_TYPICAL_BYTES_PER_SECOND, (request.rate_limit_bytes or 1 << 62) / _PASSES)
     added = max(0, len(move.targets) - len(move.sources))
     memtable = max((size.memtable for size in sizes.values()), default=0)
-    overhead = len(move.targets) * _OPEN_INSTANCE_BYTES + added * memtable * _WAL_ALLOCATION
+    overhead = len(move.targets) * OPEN_INSTANCE_BYTES + added * memtable * _WAL_ALLOCATION
     return Plan(
         source=source.topology,
         target=target.topology,
@@ -63,7 +61,9 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
         moving_slots=leaving.total(),
         moving_bytes=moving,
         copied_bytes=copied,
-        disk_bytes_needed=int(copied * _GROWTH + overhead) + RESERVE_BYTES + floor_bytes(volume),
+        disk_bytes_needed=int(copied * _GROWTH + overhead)
+        + reserve_bytes(move)
+        + floor_bytes(volume),
         memory_bytes_needed=_MOVER_BYTES
         + (len(move.sources) + len(move.targets)) * _MOVER_BYTES_PER_INSTANCE
         + max((size.unflushed for size in sizes.values()), default=0),

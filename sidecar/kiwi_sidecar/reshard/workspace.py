@@ -15,7 +15,14 @@ from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.state import Layout, StoreState
 from kiwi_sidecar.volume import layout
 
-RESERVE_BYTES = 2 << 20
+# RocksDB allocates 4 MiB ahead for its MANIFEST, and cannot open on a disk with less.
+OPEN_INSTANCE_BYTES = 17 << 18
+_RECORD_BYTES = 2 << 20
+
+
+def reserve_bytes(move: Move) -> int:
+    """Enough to record an abort or a failure on a full disk, and to start the sources again."""
+    return _RECORD_BYTES + len(move.sources) * OPEN_INSTANCE_BYTES
 
 
 @dataclass(frozen=True)
@@ -128,11 +135,10 @@ class Workspace:
                 table.unlink()
         failpoint("snapshot-released")
 
-    def keep_reserve(self) -> None:
-        """Sets room aside for recording an abort or a failure, even on a full disk."""
+    def keep_reserve(self, move: Move) -> None:
         self._reserve.parent.mkdir(exist_ok=True)
         with self._reserve.open("ab") as reserve:
-            os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
+            os.posix_fallocate(reserve.fileno(), 0, reserve_bytes(move))
 
     def release_reserve(self) -> None:
         self._reserve.unlink(missing_ok=True)

@@ -100,7 +100,7 @@ class Store:
             return state
 
     def commit(self, change: Change) -> StoreState:
-        """Switches to another layout. If this raises, `fence_former_epochs` settles that it has not."""
+        """Switches layouts. If it raises, `fence_former_epochs` settles that it did not."""
         with self._mutex:
             state = change(self._state)
             with self._writing():

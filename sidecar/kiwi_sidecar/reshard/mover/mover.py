@@ -205,6 +205,7 @@ class Mover:
         def sync(source: int) -> None:
             hold_wals(self._sources[source], self._workspace.held(source))
             self._readers[source].sync()
+            failpoint("wals-synced")
 
         run_all(self._syncers, sync, self._sources)
 
