@@ -40,7 +40,10 @@ def test_a_command_that_kiwi_cannot_read_is_refused_whole(wire, start):
 
 
 @real_kiwi
-@pytest.mark.parametrize(("taken", "refused", "size"), [(5500, 6000, 100), (600, 660, 10_000)])
+@pytest.mark.parametrize(
+    ("taken", "refused", "size"),
+    [(5500, 6000, 100), pytest.param(600, 660, 10_000, marks=pytest.mark.slow)],
+)
 def test_the_limit_on_words_and_bytes_is_kiwis_for_each_engine(store, wire, taken, refused, size):
     assert wire.ask("MSET", *pairs(taken, size), *pairs(taken, size, b"foo")) == OK
     assert b"it was not run" in wire.ask("MSET", *pairs(refused, size))

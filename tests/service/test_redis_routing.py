@@ -88,6 +88,23 @@ def test_reshards_fail_no_request_and_restart_only_the_instances_that_they_touch
         assert read_state(routed).layout.placement.slot_map()[slot] == 3
 
 
+@pytest.mark.slow
+def test_a_scan_misses_no_key_through_moves_and_changes_of_count(routed):
+    keys = {b"key:%d" % number for number in range(300)}
+    with serving(routed, 3, routing="Redis") as service, redis.Redis(*service.address) as client:
+        client.mset(dict.fromkeys(keys, "v"))
+        for change in (["--to", 4], ["--move", "15000-16383:0"], ["--to", 2]):
+            cursor, seen = 0, set()
+            while len(seen) < 150:
+                cursor, page = client.scan(cursor, count=20)
+                seen.update(page)
+            assert service.command("reshard", *change)["result"] == "Finished"
+            while cursor:
+                cursor, page = client.scan(cursor, count=20)
+                seen.update(page)
+            assert seen == keys
+
+
 def test_each_part_comes_back_alone_and_an_orderly_stop_ends_all(routed):
     with serving(routed, 3, routing="Redis", settings={"memory": "12MB"}) as service:
         key, engines, router = key_of(routed, 1), service.engine_pids, service.router_pid

@@ -48,7 +48,9 @@ def test_writes_are_synced_while_the_engine_serves(volume):
         wait_until(lambda: durable_writes(volume) == before + 1, "the write to be synced")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM]
+)
 def test_a_signal_stops_everything_and_records_the_last_write(volume, number):
     before = durable_writes(volume)
     with serving(volume, 3) as service:

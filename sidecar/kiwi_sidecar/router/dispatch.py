@@ -91,7 +91,7 @@ class Dispatcher:
         return sum(pool.pacer.owed for pool in pools if pool.instance in chosen)
 
     def watch(self, elapsed_seconds: float) -> None:
-        """Call it often: it ends holds and waits that are too long, and those of clients that left."""
+        """Call it often: it ends overlong holds and waits, and the waits of clients that left."""
         self._retired = [pool for pool in self._retired if pool.backends]
         for pool in filter(None, self.pools):
             pool.watch(elapsed_seconds)
