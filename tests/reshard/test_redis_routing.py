@@ -1,14 +1,13 @@
 """Reshards to, within and from Redis routing, judged by each instance's own engine."""
 
 import contextlib
-import dataclasses
 import json
 
 import pytest
 
 from kiwi_sandbox.readback import Client, differences, read_server
 from kiwi_sidecar.kiwi import families, rows
-from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS
+from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
 from kiwi_sidecar.rocks.database import Database, Mode
 from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.topology.hashing import redis_slot
@@ -125,9 +124,8 @@ def test_what_is_deleted_while_a_slot_is_away_stays_deleted(flushed_store):
 def test_a_successor_is_handed_over_with_few_tables_in_level_zero(flushed_store):
     volume = flushed_store.volume
     finish(volume, 2)
-    uncompacted = [dataclasses.replace(family, compacts=False) for family in FAMILY_OPTIONS]
     path = volume / read_state(volume).layout.instances[0].path
-    with Database(path, uncompacted, Mode.READ_WRITE) as database:
+    with Database(path, UNCOMPACTED_FAMILY_OPTIONS, Mode.READ_WRITE) as database:
         row = next(database.rows(families.META))
         for _ in range(19):
             database.write([(families.META, *row)])

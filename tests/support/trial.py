@@ -53,7 +53,8 @@ class Trial(Service):
             self.await_end()
             load.wait_for_writes(30)
         found = read_server(self.address)
-        assert load.differences(found) == []
+        differences = load.differences(found)
+        assert not differences, differences
         self._keep(found)
 
     def _keep(self, found):

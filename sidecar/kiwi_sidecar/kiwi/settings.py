@@ -110,6 +110,10 @@ MANAGED_SETTINGS: Mapping[str, str] = {
 }
 
 
+def is_off(value: str) -> bool:
+    return value.lower() in _FALSE
+
+
 def check_settings(settings: Mapping[str, str]) -> None:
     for key, value in settings.items():
         setting = USER_SETTINGS.get(key)
@@ -139,7 +143,7 @@ def share_out(settings: Mapping[str, str], engine_count: int) -> dict[str, str]:
         whole = int(settings.get(key, default))
         shared[key] = str(max(-(-whole // engine_count), min(floor, whole)))
     # A cache that is not shared is each instance's own already.
-    if settings.get("share-block-cache", "yes").lower() not in _FALSE:
+    if not is_off(settings.get("share-block-cache", "yes")):
         whole = _memory_bytes(settings.get("memory", "1GB")) or 0
         shared["memory"] = str(-(-whole // engine_count))
     return shared

@@ -135,6 +135,13 @@ class Database:
         families = address_array(self.family_handles)
         checked("flush_cfs", self.handle, flushing, families, len(families))
 
+    def set_options(self, family: int, **settings: int) -> None:
+        names = string_array([name.encode() for name in settings])
+        values = string_array([b"%d" % value for value in settings.values()])
+        checked(
+            "set_options_cf", self.handle, self.family_handles[family], len(names), names, values
+        )
+
     def wait_for_compactions(self) -> None:
         checked("wait_for_compact", self.handle, options.configured("wait_for_compact_options"))
 

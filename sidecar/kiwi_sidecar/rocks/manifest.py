@@ -11,6 +11,7 @@ from kiwi_sidecar.rocks.files import append_record, records_backward
 
 _IGNORABLE_TAG = 1 << 13
 _END_OF_TABLE_FIELDS = 1
+_TABLE_TIMES = {5: "oldest_data_at", 6: "created_at"}
 _ESSENTIAL_TABLE_FIELD = 1 << 6
 
 
@@ -55,6 +56,8 @@ class Table:
     level: int
     smallest_key: bytes
     largest_key: bytes
+    created_at: int = 0  # Unix seconds, or 0 if unknown
+    oldest_data_at: int = 0
 
     @property
     def file_name(self) -> str:
@@ -260,11 +263,14 @@ def _decode_table(fields: _Fields) -> Table:
     smallest, largest = fields.string()[:-8], fields.string()[:-8]  # less sequence and kind
     fields.number()  # the smallest and largest sequence
     fields.number()
+    times = {}
     while (tag := fields.number()) != _END_OF_TABLE_FIELDS:
         if tag & _ESSENTIAL_TABLE_FIELD:
             raise UnknownFormatError(f"table {number} has the unknown field {tag}")
-        fields.string()
-    return Table(number=number, size=size, level=level, smallest_key=smallest, largest_key=largest)
+        value = fields.string()
+        if name := _TABLE_TIMES.get(tag):
+            times[name] = _Fields(value).number()
+    return Table(number, size, level, smallest, largest, **times)
 
 
 def _apply(edit: _Edit, state: DatabaseState) -> None:

@@ -19,6 +19,8 @@ class Mode(Enum):
     READ_WRITE = "create_missing_column_families=false"
     # The next open finds no identity in the MANIFEST, and without an IDENTITY file makes a new one.
     FORGET_IDENTITY = "write_dbid_to_manifest=false"
+    # Weighs deletions by the tables' statistics, so the same compactions are due as in Kiwi.
+    AS_KIWI = "skip_stats_update_on_db_open=false"
     READ_ONLY = "create_if_missing=false"
 
 
@@ -29,6 +31,7 @@ class FamilyOptions:
     bloom_filter: bool
     block_size: int
     compacts: bool = True
+    has_dynamic_levels: bool = True
 
 
 def _parse(text: str) -> int:
@@ -54,12 +57,12 @@ def _memtable_budget() -> int:
 @functools.cache
 def database_options(mode: Mode) -> int:
     options = _parse(
-        f"{mode.value};max_open_files=64;table_cache_numshardbits=0;"
+        "max_open_files=64;table_cache_numshardbits=0;"
         "max_file_opening_threads=1;skip_stats_update_on_db_open=true;"
         "info_log_level=ERROR_LEVEL;keep_log_file_num=2;allow_fallocate=false;"
         "stats_dump_period_sec=0;stats_persist_period_sec=0;"
         # The last flush is in the pause, and mostly waits for the disk.
-        "max_background_flushes=16;max_background_compactions=1"
+        "max_background_flushes=16;max_background_compactions=1;" + mode.value
     )
     if mode is not Mode.READ_ONLY:
         call("options_set_write_buffer_manager", options, _memtable_budget())
@@ -69,7 +72,8 @@ def database_options(mode: Mode) -> int:
 @functools.cache
 def family_options(family: FamilyOptions) -> int:
     options = _parse(
-        "compression=kLZ4Compression;level_compaction_dynamic_level_bytes=true;"
+        "compression=kLZ4Compression;"
+        f"level_compaction_dynamic_level_bytes={family.has_dynamic_levels:d};"
         f"write_buffer_size={MEMTABLE_BYTES // 2};arena_block_size=65536;ttl=0;"
         # Few compactions, yet well below the 20 files at which Kiwi slows its writes.
         f"level0_file_num_compaction_trigger=8;disable_auto_compactions={not family.compacts:d}"

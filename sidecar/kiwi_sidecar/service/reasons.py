@@ -30,3 +30,4 @@ class ServiceReason(StrEnum):
     STORE_LOST = "StoreLost"
     SYSTEM_ERROR = "SystemError"
     TOPOLOGY_OUTDATED = "TopologyOutdated"
+    VECTORS_UNSETTLED = "VectorsUnsettled"

@@ -29,6 +29,7 @@ from kiwi_sidecar.service.sizes import Gauge
 from kiwi_sidecar.service.startup import Starter
 from kiwi_sidecar.service.switchover import Switchover
 from kiwi_sidecar.service.terms import Site, choose
+from kiwi_sidecar.service.vector_guard import protect_vectors
 from kiwi_sidecar.topology.state import StoreState
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.reasons import VolumeReason
@@ -120,7 +121,7 @@ class Supervisor:
     def admit_switch(self, instances: Collection[int]) -> None:
         assert self._session and self._accepted
         self._pass_gate(self._accepted, self._session.store.state, starting=instances)
-        self._fence()
+        self._clear_for_start(instances, self._charter(self._accepted))
 
     # From the one thread that supervises.
 
@@ -229,7 +230,7 @@ class Supervisor:
             return False
         if token:
             charter = self._charter(declaration)
-            self._fence()
+            self._clear_for_start(missing, charter)
             self.fleet.launch(token, charter)
         self.verdict = Verdict(declared, state, None, warnings)
         if token and self.fleet.is_complete and not warnings:
@@ -314,9 +315,11 @@ class Supervisor:
             self._session = Session(self._site.volume, self.fleet, Switchover(self.fleet, self))
             self._session.begin()
 
-    def _fence(self) -> None:
+    def _clear_for_start(self, instances: Collection[int], charter: Charter) -> None:
         assert self._session
         self._session.store.fence_former_epochs()
+        paths = [charter.volume / charter.state.layout.instances[one].path for one in instances]
+        protect_vectors(paths, charter.choices.settings, self.closing)
         failpoint("engine-admitted")
 
     def _charter(self, declaration: Declaration) -> Charter:

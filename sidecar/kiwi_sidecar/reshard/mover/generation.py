@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,9 +13,11 @@ import numpy as np
 
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
+from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, UNCOMPACTED_FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.kiwi.routes import Numbers, Routes
 from kiwi_sidecar.kiwi.rows import MALFORMED
+from kiwi_sidecar.kiwi.settling import settle_vectors
+from kiwi_sidecar.kiwi.vector_risk import CompactionRules
 from kiwi_sidecar.reshard.mover import wal_loop
 from kiwi_sidecar.reshard.mover.crew import run_all
 from kiwi_sidecar.reshard.mover.ledger import CopiedTable
@@ -26,8 +29,6 @@ from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.rocks.snapshot import take_snapshot
 
 _THREADS = 16  # they mostly wait for the disk
-# Left to itself, RocksDB would rewrite all of a successor's tables. Kiwi does that later.
-_NOT_COMPACTING = tuple(replace(family, compacts=False) for family in FAMILY_OPTIONS)
 _MOST_LEVEL_ZERO_TABLES = 15  # Kiwi slows its writes at 20
 _FAMILY_NUMBERS = {family.name: number for number, family in enumerate(FAMILY_OPTIONS)}
 
@@ -64,10 +65,11 @@ class Generation:
         directory = self._blueprints[number].path
         if number in self._successors:
             take_snapshot(self._workspace.snapshot(number), directory, place_wal=None)
+            # Left to itself, RocksDB would rewrite all of these tables. Kiwi does that later.
             # With an identity of its own, the gate can tell it from its source.
-            Database(directory, _NOT_COMPACTING, Mode.FORGET_IDENTITY).close()
+            Database(directory, UNCOMPACTED_FAMILY_OPTIONS, Mode.FORGET_IDENTITY).close()
             (directory / "IDENTITY").unlink()
-            database = Database(directory, _NOT_COMPACTING, Mode.READ_WRITE)
+            database = Database(directory, UNCOMPACTED_FAMILY_OPTIONS, Mode.READ_WRITE)
             durable.sync(directory.parent)
             failpoint("successor-linked")
         else:
@@ -143,6 +145,8 @@ class Generation:
     def settle(self) -> None:
         """Leaves level 0 small, so that Kiwi does not start with its writes slowed."""
         self._each(Database.wait_for_compactions, self._databases())
+        # Done here, it need not be done in the pause.
+        self._each(partial(settle_vectors, rules=CompactionRules()), self.instances.values())
         for number in self._successors:
             successor = self.instances[number]
             for family in read_manifest(successor.path).families.values():
