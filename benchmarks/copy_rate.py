@@ -37,6 +37,8 @@ from kiwi_sidecar.rocks.library import call
 from kiwi_sidecar.rocks.snapshot import take_snapshot
 from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.topology.placement import Placement
+from kiwi_sidecar.volume.audit import audit
+from kiwi_sidecar.volume.precompile import compile_volume_loops
 from kiwi_sidecar.volume.store import read_state
 
 SOURCES, TARGETS = 3, 4
@@ -84,6 +86,14 @@ def copy(threads: int, volume: Path, scratch: Path, keys: int) -> float:
     return time.perf_counter() - started
 
 
+def audit_all(volume: Path, scratch: Path, keys: int) -> float:
+    scratch.mkdir()
+    compile_volume_loops()
+    started = time.perf_counter()
+    assert audit(volume, read_state(volume)).reachable_keys == keys
+    return time.perf_counter() - started
+
+
 def command(arguments: tuple[str, ...], volume: Path, scratch: Path, keys: int) -> float:
     def link_tables(source: str, destination: str) -> None:
         (os.link if source.endswith(".sst") else shutil.copy)(source, destination)
@@ -106,6 +116,7 @@ IN_PROCESS = {
     COMPACTION: compact,
     "The copy, 1 thread": partial(copy, 1),
     "The copy, 2 threads": partial(copy, 2),
+    "The audit": audit_all,
 }
 COMMANDS = {
     "`kiwi-store reshard`, verified": partial(command, ("reshard", "--to", str(TARGETS))),
