@@ -7,7 +7,7 @@ import pytest
 from tests.support.routing import RoutedStore, Wire, even_map, until
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def running(tmp_path_factory):
     with RoutedStore(tmp_path_factory.mktemp("store")) as store:
         yield store

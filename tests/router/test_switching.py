@@ -107,6 +107,7 @@ def test_requests_wait_for_an_engine_that_is_gone_and_for_its_password(store, wi
     assert wire.read() == b":1\r\n"
 
 
+@pytest.mark.slow
 def test_requests_go_on_by_themselves_when_an_engine_accepts_again(store, wire, settled):
     store.servers[2].stop()
     until(lambda: store.control.status().engine_connections[2] == 0)
@@ -176,6 +177,7 @@ def test_a_scan_outlives_the_router(store, wire, connect, keys):
     assert {*seen, *scan_on(connect(), cursor)[1]} == keys
 
 
+@pytest.mark.slow
 def test_no_request_fails_or_repeats_while_engines_restart_under_load(store):
     has_ended = threading.Event()
 

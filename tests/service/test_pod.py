@@ -261,6 +261,7 @@ def test_a_reshard_finishes_whatever_is_declared_meanwhile(pod, kiwi_3, failpoin
     assert len(list(pod.run.path.glob("launch-*"))) == 1
 
 
+@pytest.mark.slow
 def test_a_reshard_outlasts_the_end_of_kiwis_container(pod, kiwi_3, failpoints):
     pod.env |= failpoints.environment
     rehearsing = pod.folder / "rehearsing"

@@ -172,14 +172,9 @@ def test_a_switch_is_undone_if_one_engine_does_not_start(routed, tmp_path):
         assert service.await_serving().topology.db_instance_num == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "moment",
-    [
-        "commit-confirmed",
-        pytest.param("engine-stopped", marks=pytest.mark.slow),
-        pytest.param("engine-admitted", marks=pytest.mark.slow),
-        pytest.param("engine-started", marks=pytest.mark.slow),
-    ],
+    "moment", ["engine-stopped", "commit-confirmed", "engine-admitted", "engine-started"]
 )
 def test_a_new_sidecar_ends_the_hold_of_a_killed_one(routed, failpoints, moment):
     with Trial(routed, [], failpoints) as trial, counting(trial.address):

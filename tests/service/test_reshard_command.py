@@ -7,6 +7,8 @@ import signal
 import subprocess
 from contextlib import contextmanager, suppress
 
+import pytest
+
 from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import differences, read_server
 from tests.service.pod import write_program
@@ -95,6 +97,7 @@ def test_an_abort_reaches_the_command_that_waits(volume):
         assert service.engine_pid == engine
 
 
+@pytest.mark.slow
 def test_an_engine_that_refuses_the_new_generation_keeps_the_old_one(volume, kiwi_3, tmp_path):
     picky = tmp_path / "picky"
     engine = write_program(
@@ -116,6 +119,7 @@ def test_an_engine_that_refuses_the_new_generation_keeps_the_old_one(volume, kiw
         assert differences(kiwi_3.expected, read_server(service.address)) == []
 
 
+@pytest.mark.slow
 def test_an_engine_killed_at_its_first_start_does_not_undo_the_switch(volume, tmp_path):
     engine = write_program(
         tmp_path / "engine",
