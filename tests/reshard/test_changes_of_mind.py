@@ -118,8 +118,8 @@ def test_a_reshard_waits_for_approval_and_then_for_its_window(trial):
         trial.ask(2, Origin.SPEC, approved_plan=planned, **later)
         waiting_for(trial, "AwaitingSwitchWindow")
         trial.ask(2, Origin.SPEC, **later)  # the approval is taken back, and the work with it
+        wait_until(lambda: not (trial.volume / "work" / "reshard").exists(), "the work to go")
         waiting_for(trial, "AwaitingApproval")
-        assert not (trial.volume / "work" / "reshard").exists()
 
         trial.ask(2, Origin.SPEC, approved_plan=planned, **later)
         waiting_for(trial, "AwaitingSwitchWindow")

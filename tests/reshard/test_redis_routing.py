@@ -62,11 +62,16 @@ def test_every_key_survives_the_way_there_and_back(store):
 def test_a_move_links_its_instances_tables_and_leaves_the_others_alone(store):
     finish(store.volume, 4)
     before = read_state(store.volume).layout.instances
-    inodes = {table.stat().st_ino for table in store.volume.glob(f"{before[0].path}/*.sst")}
+    tables = read_manifest(store.volume / before[0].path).families[families.META].tables.values()
+    inodes = {
+        one.file_name: (store.volume / before[0].path / one.file_name).stat().st_ino
+        for one in tables
+    }
     finish(store.volume, 4, slots=[SlotRange(first=0, last=999, instance=2)])
     after = read_state(store.volume).layout.instances
     assert [old == new for old, new in zip(before, after, strict=True)] == [0, 1, 0, 1]
-    assert inodes < {table.stat().st_ino for table in store.volume.glob(f"{after[0].path}/*.sst")}
+    assert inodes
+    assert inodes == {name: (store.volume / after[0].path / name).stat().st_ino for name in inodes}
     assert after[0].rocksdb_id != before[0].rocksdb_id
 
 

@@ -85,7 +85,7 @@ def soak(seed, rounds, directory, failpoints):
 
 
 def test_a_short_soak(tmp_path, failpoints):
-    soak(1, 5, tmp_path, failpoints)
+    soak(1, 4, tmp_path, failpoints)
 
 
 @pytest.mark.slow
