@@ -21,6 +21,9 @@ COMMANDS = {
     "audit": "Find keys that are stored in the wrong instance.",
     "quarantine": "List or export the keys in a store's quarantine.",
     "accept": "Accept a loss or a deliberate restore, so that a refused store may start.",
+    "backup": "Copy a store, serving or not, to a directory or to S3.",
+    "backups": "List the backups at a URL.",
+    "restore": "Fill an empty volume from a backup.",
     "dump": "Print every live key.",
 }
 HIDDEN_COMMANDS = ("sidecar", "precompile")

@@ -1,8 +1,11 @@
 """What a reshard needs from whoever runs the engine. Called from the reshard's own thread."""
 
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Protocol
+
+from kiwi_sidecar.refusal import Finding
 
 
 class EngineAway(Exception):
@@ -34,4 +37,10 @@ class Engine(Protocol):
 
         Raises `Refusal` unless it starts and answers TYPE for each key as given, or `EngineAway`
         if it was killed. Several may run at once.
+        """
+
+    def wait_for_backup(self, since: datetime) -> Finding | None:
+        """None if no backup is asked for, or one that began after `since` has succeeded.
+
+        Otherwise it sees that one is under way, and says at once what it waits for.
         """
