@@ -3,7 +3,10 @@
 Every call carries `Authorization: Bearer TOKEN`. `GET /v1/report` returns a `Report`.
 `PUT /v1/declaration` takes a `Declaration` and `PUT /v1/intent` an `Intent`; both can be repeated,
 and return the `Report` that follows, or 409 with a `Finding`. So does `POST /v1/abort`, which ends
-any reshard that has not switched. A wrong token gets 401, and a malformed body 400.
+any reshard that has not switched. `POST /v1/backup` asks for a backup to the declared destination,
+and returns a `BackupTicket`. A wrong token gets 401, and a malformed body 400.
+
+No message holds a secret. The credentials of a destination are files beside the API's token.
 """
 
 import re
@@ -11,7 +14,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from uuid import UUID
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, PositiveInt
 
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.topology.model import Routing, Topology
@@ -22,8 +25,21 @@ from kiwi_sidecar.topology.state import Outcome, Phase, Plan, StoreState
 
 API_PORT = 9379
 ENGINE_PORT = 6379
+METRICS_PORT = 9380
 STORE_DIRECTORY = "kiwistore"  # at the root of the claim
 _MOST_RANGES = 512  # listed for all instances together
+
+# Beside the token, each is a file named `backup.KEY` or `restore.KEY`. The CA bundle is PEM text.
+CREDENTIAL_KEYS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_ENDPOINT_URL",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_CA_BUNDLE",
+)
+REVISION_KEY = "revision"
 
 
 class Message(BaseModel):
@@ -31,11 +47,35 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
 
+class Remote(Message):
+    url: str
+    # What the file `backup.revision` or `restore.revision` holds once the mounted credentials are
+    # those meant for this URL. None if there are none.
+    credentials_revision: str | None = None
+
+
+class Retention(Message):
+    """A backup is kept if either rule keeps it."""
+
+    count: PositiveInt | None = None
+    days: PositiveInt | None = None
+
+
+class BackupSettings(Remote):
+    schedule: str | None = None  # five cron fields, or a name like "@daily"
+    time_zone: str = "UTC"
+    retention: Retention | None = None
+
+
+class RestoreSource(Remote):
+    backup_id: str | None = None  # None is the newest
+
+
 class Declaration(Message):
     """What the spec says the store is. It never moves data.
 
     The pod also has it as a mounted file, so that it can start while the operator is away. A
-    mounted copy can be stale, so only one sent over the API may create or adopt a store.
+    mounted copy can be stale, so only one sent over the API may create, adopt or restore a store.
     """
 
     topology: Topology
@@ -45,6 +85,9 @@ class Declaration(Message):
     adopt_path: str | None = None  # relative to the claim's root
     config: dict[str, str] = {}
     stopped: bool = False
+    backup: BackupSettings | None = None
+    # A sidecar that reports no version would pass this over, and create an empty store.
+    restore: RestoreSource | None = None
 
 
 class Intent(Message):
@@ -70,6 +113,54 @@ class InstanceReport(Message):
     disk_bytes: int | None = None
 
 
+class Transfer(Message):
+    """A backup or a restore that is under way."""
+
+    started_at: AwareDatetime
+    step: str = ""  # a few words
+    share: float = 0.0  # from 0 to 1
+    waiting_for: Finding | None = None  # no failure: the mounted credentials are not there yet
+
+
+class BackupSuccess(Message):
+    backup_id: str
+    started_at: AwareDatetime  # it has every write that was acknowledged before this
+    ended_at: AwareDatetime
+    size_bytes: int
+    sent_bytes: int
+
+
+class BackupFailure(Message):
+    started_at: AwareDatetime
+    ended_at: AwareDatetime
+    cause: Finding
+    in_a_row: int = 1
+
+
+class BackupReport(Message):
+    """Of the declared destination. Another URL starts afresh."""
+
+    url: str
+    declared_at: AwareDatetime
+    last_success: BackupSuccess | None = None
+    last_failure: BackupFailure | None = None  # kept after a success
+    next_at: AwareDatetime | None = None  # of the schedule, or of a retry
+    # When the first backup after the last success was or will be due. Failures do not move it.
+    due_at: AwareDatetime | None = None
+    running: Transfer | None = None
+
+    @property
+    def is_failing(self) -> bool:
+        success, failure = self.last_success, self.last_failure
+        return failure is not None and (success is None or failure.started_at > success.started_at)
+
+
+class BackupTicket(Message):
+    """The answer is the first success or failure in a report that did not start before this."""
+
+    requested_at: AwareDatetime
+
+
 class Report(Message):
     phase: Phase | None  # None until the volume has been judged
     serving: bool = False  # every engine answers, and so does the router if there is one
@@ -87,6 +178,9 @@ class Report(Message):
     reshard: ReshardReport | None = None
     last_reshard: Outcome | None = None
     stopped_reshard: Outcome | None = None
+    version: str | None = None  # the sidecar's release. 0.1.0 gives none
+    backup: BackupReport | None = None
+    restore: Transfer | None = None
 
 
 def report_of(

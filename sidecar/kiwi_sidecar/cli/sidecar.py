@@ -21,6 +21,7 @@ _DIRECTORY = click.Path(path_type=Path, exists=True, file_okay=False, resolve_pa
 @click.option("--bind", type=ip_address, required=True, help="The API's and the store's address.")
 @click.option("--port", type=options.PORT, default=ENGINE_PORT, help="The store's port.")
 @click.option("--api-port", type=options.PORT, default=API_PORT, help="The API's port.")
+@click.option("--metrics-port", type=options.PORT, help="Serve /metrics here. Default: nowhere.")
 @options.start_timeout_option
 def command(
     claim: Path,
@@ -31,6 +32,7 @@ def command(
     bind: IPv4Address | IPv6Address,
     port: int,
     api_port: int,
+    metrics_port: int | None,
     start_timeout: float,
 ) -> None:
     """Supervise the store of a pod."""

@@ -3,10 +3,11 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
-from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.reshard.engine import EngineAway
 from kiwi_sidecar.reshard.journal import Interrupted
 from kiwi_sidecar.router.reasons import RouterReason
@@ -71,6 +72,9 @@ class Switchover:
         served = self._fleet.last_served
         settings = served.settings if served else {}
         rehearsal.rehearse(self._starter, data_dir, db_instance_num, settings, types)
+
+    def wait_for_backup(self, since: datetime) -> Finding | None:
+        return None
 
     def _roots_of(self, instances: Collection[int]) -> Roots:
         roots, wanted = self._authority.roots(), set(instances)
