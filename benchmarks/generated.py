@@ -1,111 +1,137 @@
-"""Fills a store with generated strings, written as Kiwi's rows straight into its instances."""
+"""Writes a store of generated data, as Kiwi's rows straight into its tables.
 
-from kiwi_sidecar.kiwi.instance import open_instance  # isort: skip
+    .venv/bin/python -m benchmarks.generated VOLUME --shape zsets --size 500MB
 
+Each family is one sorted run, as after a full compaction. The mix has two more runs of rewrites and
+deletions over that, and a third that is only in the WAL.
+"""
+
+from kiwi_sidecar.kiwi import rows  # isort: skip
+
+import os
+import re
+import secrets
+import shutil
+import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import click
 import numpy as np
 
-from kiwi_sidecar.kiwi import rows
-from kiwi_sidecar.kiwi.families import HASH_DATA, META
+from benchmarks import kiwi_tables
+from benchmarks.kiwi_rows import Rows, Writes
+from benchmarks.shapes import DELETIONS, REWRITES, SHAPES, UNFLUSHED, Dataset, Fate, Group
+from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
+from kiwi_sidecar.kiwi.manifests import InstanceManifest
 from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.library import call
-from kiwi_sidecar.topology.hashing import CRC16_ARC_TABLE, kiwi_slot
-from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.topology.model import Routing, Topology
 from kiwi_sidecar.volume.create import init
 from kiwi_sidecar.volume.store import read_state
 
-KEY_PREFIX, KEY_DIGITS = b"key:", 12
-_KEYS_PER_BATCH = 100_000
-_PUT_IN_FAMILY = 5
+_ROW_OVERHEAD_BYTES = 64
+
+
+def write_store(volume: Path, dataset: Dataset, topology: Topology) -> None:
+    init(volume, topology)
+    add(volume, dataset)
+
+
+def add(volume: Path, dataset: Dataset) -> None:
+    layout = read_state(volume).layout
+    slot_map = np.frombuffer(layout.placement.slot_map(), np.uint8)
+    routing = layout.placement.topology.routing
+    owners = {group: slot_map[group.slots(routing)] for group in dataset.groups}
+
+    def fill(index: int) -> None:
+        owned = {group: np.flatnonzero(owner == index) for group, owner in owners.items()}
+        _fill(volume / layout.instances[index].path, owned)
+
+    with ThreadPoolExecutor(min(len(layout.instances), 2 * len(os.sched_getaffinity(0)))) as pool:
+        list(pool.map(fill, range(len(layout.instances))))
 
 
 def create_store(volume: Path, *, instances: int, keys: int, value_bytes: int, seed: int) -> None:
-    """Keys have 16 bytes, and half of each value is compressible."""
-    init(volume, Topology(db_instance_num=instances))
-    paths = [volume / one.path for one in read_state(volume).layout.instances]
-    databases = [open_instance(path, Mode.READ_WRITE) for path in paths]
-    random = np.random.default_rng(seed)
-    with ThreadPoolExecutor(instances) as pool:
-        for first in range(0, keys, _KEYS_PER_BATCH):
-            user_keys = _user_keys(np.arange(first, min(first + _KEYS_PER_BATCH, keys)))
-            puts = _puts(user_keys, value_bytes, random)
-            owners = _slots(user_keys) % instances
-            list(pool.map(_write, databases, [puts[owners == one] for one in range(instances)]))
-    for database in databases:
-        database.flush()
-        database.wait_for_compactions()
-        database.close()
+    """Strings under keys of 16 bytes."""
+    strings = Group(b"key:", rows.STRING, value_bytes, keys=keys, seed=seed)
+    write_store(volume, Dataset((strings,)), Topology(db_instance_num=instances))
 
 
 def add_hash(volume: Path, fields: int) -> None:
-    if not fields:
-        return
-    key, version = b"large hash", time.time_ns() // 1000
-    instances = read_state(volume).layout.instances
-    prefix = rows.data_prefix(HASH_DATA, key, version=version, incarnation=0)
-    padding = bytes(rows.PADDING)
-    numbers = fields.to_bytes(8, "little") + version.to_bytes(8, "little")
-    path = volume / instances[kiwi_slot(key) % len(instances)].path
-    with open_instance(path, Mode.READ_WRITE) as database:
-        meta = bytes([rows.HASH]) + numbers + padding + bytes(16)
-        database.write([(META, rows.meta_key(key), meta)], wal=False)
-        for first in range(0, fields, _KEYS_PER_BATCH):
-            names = _user_keys(np.arange(first, min(first + _KEYS_PER_BATCH, fields)))
-            row_keys = _join(len(names), prefix, names, padding)
-            values = _join(len(names), names, padding, bytes(8))
-            _write(database, _put_operations(HASH_DATA, row_keys, values))
+    if fields:
+        add(volume, Dataset((Group(b"big:", rows.HASH, 16, members=fields, keys=1),)))
+
+
+def clone(volume: Path, destination: Path) -> Path:
+    """A copy that shares the tables, which nothing ever changes."""
+
+    def link_tables(source: str, target: str) -> None:
+        (os.link if source.endswith(".sst") else shutil.copy)(source, target)
+
+    return Path(shutil.copytree(volume, destination, copy_function=link_tables))
+
+
+def _fill(path: Path, owned: dict[Group, np.ndarray]) -> None:
+    manifest, now = InstanceManifest.read(path), time.time_ns() // 1000
+    is_compressed = kiwi_tables.COMPRESSED_FROM_BYTES <= max(
+        len(numbers) * group.members * (group.member_bytes + _ROW_OVERHEAD_BYTES)
+        for group, numbers in owned.items()
+    )
+
+    def changes(layer: int, fate: Fate | None = None) -> Iterator[Rows]:
+        for group, numbers in owned.items():
+            if fate:
+                numbers = numbers[group.fates(numbers) == fate]
+                numbers = numbers[group.layers(numbers) == layer]
+            for some in group.chunks(numbers):
+                writes = Writes(
+                    group, some, layer, now=now, incarnation=manifest.storage_incarnation
+                )
+                yield from writes.deletion() if fate is Fate.DELETED else writes.creation()
+
+    with Database(path, UNCOMPACTED_FAMILY_OPTIONS, Mode.READ_WRITE) as database:
+        _ingest(database, changes(0), is_compressed=is_compressed)
+        _ingest(database, changes(REWRITES, Fate.REWRITTEN), is_compressed=False)
+        kiwi_tables.log(database, changes(DELETIONS, Fate.DELETED))
         database.flush()
+        for fate in (Fate.REWRITTEN, Fate.DELETED):
+            kiwi_tables.log(database, changes(UNFLUSHED, fate))
+    if vector_sets := sum(group.keys for group in owned if group.kind == rows.VECTOR_SET):
+        manifest.model_copy(update={"next_generation": vector_sets + 1}).write(path)
 
 
-def _user_keys(numbers: np.ndarray) -> np.ndarray:
-    digits = numbers[:, None] // 10 ** np.arange(KEY_DIGITS - 1, -1, -1) % 10 + ord("0")
-    return _join(len(numbers), KEY_PREFIX, digits.astype(np.uint8))
+def _ingest(database: Database, changes: Iterator[Rows], *, is_compressed: bool) -> None:
+    runs: dict[int, kiwi_tables.Run] = {}
+    with tempfile.TemporaryDirectory(dir=database.path) as directory:
+        for some in changes:
+            run = kiwi_tables.Run(Path(directory), some.family, is_compressed=is_compressed)
+            runs.setdefault(some.family, run).add(some)
+        for run in runs.values():
+            run.move_into(database)
 
 
-def _slots(user_keys: np.ndarray) -> np.ndarray:
-    table, crc = np.array(CRC16_ARC_TABLE), np.zeros(len(user_keys), np.int64)
-    for column in user_keys.T:
-        crc = crc >> 8 ^ table[(crc ^ column) & 0xFF]
-    return crc
+def parse_size(text: str) -> float:
+    if not (match := re.fullmatch(r"(\d+\.?\d*) ?([KMG]?)B?", text.upper())):
+        raise ValueError(f"{text!r} is not a size such as 500MB or 2.5GB.")
+    return float(match[1]) * 1000 ** ("", "K", "M", "G").index(match[2])
 
 
-def _puts(user_keys: np.ndarray, value_bytes: int, random: np.random.Generator) -> np.ndarray:
-    count, noisy = len(user_keys), value_bytes // 2
-    key = _join(count, bytes(rows.RESERVED), user_keys, bytes(2 + rows.PADDING))
-    noise = random.integers(ord("!"), ord("~"), (count, noisy), np.uint8)
-    times = bytes(rows.PADDING) + (time.time_ns() // 1000).to_bytes(8, "little") + bytes(8)
-    value = _join(count, bytes([rows.STRING]), noise, b"x" * (value_bytes - noisy), times)
-    return _put_operations(META, key, value)
+@click.command(help=__doc__)
+@click.argument("volume", type=click.Path(path_type=Path))
+@click.option("--shape", type=click.Choice(SHAPES), default="strings-100", show_default=True)
+@click.option("--size", type=parse_size, default="250MB", help="Of the live keys and values.")
+@click.option("--instances", type=click.IntRange(1, 256), default=3, show_default=True)
+@click.option("--routing", type=click.Choice(Routing, case_sensitive=False), default="kiwi")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=lambda: secrets.randbits(32))
+def main(
+    volume: Path, shape: str, size: float, instances: int, routing: Routing, seed: int
+) -> None:
+    dataset = Dataset.of(shape, size, seed)
+    write_store(volume, dataset, Topology(db_instance_num=instances, routing=routing))
+    print(f"{dataset.live_keys:,} live keys, {dataset.live_bytes:,} bytes, seed {seed}")
 
 
-def _put_operations(family: int, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """As a RocksDB write batch holds them."""
-    kind = bytes([_PUT_IN_FAMILY, family])
-    return _join(len(keys), kind, _varint(keys.shape[1]), keys, _varint(values.shape[1]), values)
-
-
-def _join(count: int, *parts: bytes | np.ndarray) -> np.ndarray:
-    return np.hstack(
-        [
-            np.broadcast_to(np.frombuffer(part, np.uint8), (count, len(part)))
-            if isinstance(part, bytes)
-            else part
-            for part in parts
-        ]
-    )
-
-
-def _varint(number: int) -> bytes:
-    return (
-        bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
-    )
-
-
-def _write(database: Database, puts: np.ndarray) -> None:
-    content = bytes(8) + len(puts).to_bytes(4, "little") + puts.tobytes()
-    batch = call("writebatch_create_from", content, len(content))
-    database.write_batch(batch, wal=False)
-    call("writebatch_destroy", batch)
+if __name__ == "__main__":
+    main()
