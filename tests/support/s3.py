@@ -30,13 +30,19 @@ class S3Server:
     bucket: str = BUCKET
 
     @property
-    def environment(self):
-        """Points boto3 at this server, and at no file or metadata service."""
+    def secret(self):
+        """The keys of a user's Secret."""
         return {
             "AWS_ENDPOINT_URL": self.endpoint,
             "AWS_ACCESS_KEY_ID": self.access_key,
             "AWS_SECRET_ACCESS_KEY": self.secret_key,
             "AWS_DEFAULT_REGION": "us-east-1",
+        }
+
+    @property
+    def environment(self):
+        """Points boto3 at this server, and at no file or metadata service."""
+        return self.secret | {
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,

@@ -1,0 +1,1 @@
+"""What the operator, the control process and `backup` all say about backups. It needs no S3."""
