@@ -9,13 +9,18 @@ and returns a `BackupTicket`. A wrong token gets 401, and a malformed body 400.
 No message holds a secret. The credentials of a destination are files beside the API's token.
 """
 
+import hmac
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from functools import lru_cache
+from pathlib import Path
+from typing import Self
 from uuid import UUID
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, PositiveInt
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from kiwi_sidecar.backup_models.retention import Retention
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.topology.model import Routing, Topology
 from kiwi_sidecar.topology.placement import Manifest, Placement
@@ -29,42 +34,28 @@ METRICS_PORT = 9380
 STORE_DIRECTORY = "kiwistore"  # at the root of the claim
 _MOST_RANGES = 512  # listed for all instances together
 
-# Beside the token, each is a file named `backup.KEY` or `restore.KEY`. The CA bundle is PEM text.
-CREDENTIAL_KEYS = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "AWS_ENDPOINT_URL",
-    "AWS_REGION",
-    "AWS_DEFAULT_REGION",
-    "AWS_CA_BUNDLE",
-)
-REVISION_KEY = "revision"
-
 
 class Message(BaseModel):
     # The operator and a sidecar are upgraded at different times, so unknown fields are passed over.
     model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
 
+def revision_of(credentials: bytes, token: bytes) -> str:
+    """Names a version of a credentials file. Without the API's token it confirms no guess."""
+    return hmac.new(token.strip(), credentials, "sha256").hexdigest()[:16]
+
+
 class Remote(Message):
     url: str
-    # What the file `backup.revision` or `restore.revision` holds once the mounted credentials are
-    # those meant for this URL. None if there are none.
+    # `revision_of` the credentials that are meant for this URL. None if there are none.
     credentials_revision: str | None = None
-
-
-class Retention(Message):
-    """A backup is kept if either rule keeps it."""
-
-    count: PositiveInt | None = None
-    days: PositiveInt | None = None
 
 
 class BackupSettings(Remote):
     schedule: str | None = None  # five cron fields, or a name like "@daily"
     time_zone: str = "UTC"
-    retention: Retention | None = None
+    retention: Retention = Field(default_factory=Retention)
+    owner: str | None = None  # tells this volume from its clones, whose backups it never prunes
 
 
 class RestoreSource(Remote):
@@ -102,6 +93,7 @@ class ReshardReport(Message):
     plan: Plan
     committed: bool
     progress: Progress
+    started_at: AwareDatetime | None = None
 
 
 class InstanceReport(Message):
@@ -120,6 +112,11 @@ class Transfer(Message):
     step: str = ""  # a few words
     share: float = 0.0  # from 0 to 1
     waiting_for: Finding | None = None  # no failure: the mounted credentials are not there yet
+
+    @classmethod
+    def at(cls, started_at: datetime, share: float, step: str) -> Self:
+        """Rounded, since every change of a report is a write to Kubernetes."""
+        return cls(started_at=started_at, share=round(share, 2), step=step)
 
 
 class BackupSuccess(Message):
@@ -154,11 +151,22 @@ class BackupReport(Message):
         success, failure = self.last_success, self.last_failure
         return failure is not None and (success is None or failure.started_at > success.started_at)
 
+    def outcome_since(self, moment: datetime) -> BackupSuccess | BackupFailure | None:
+        """Of the backups that did not begin before it. A success comes first."""
+        outcomes = (self.last_success, self.last_failure)
+        return next((one for one in outcomes if one and one.started_at >= moment), None)
+
 
 class BackupTicket(Message):
-    """The answer is the first success or failure in a report that did not start before this."""
+    """For `BackupReport.outcome_since`. Sent as the body, it repeats that request."""
 
     requested_at: AwareDatetime
+
+
+class Destination(Remote):
+    """`GET /v1/destination`, only on the volume's socket: where a command finds the backups."""
+
+    token_file: Path | None = None  # the credentials are beside it. None outside a pod
 
 
 class Report(Message):
@@ -197,6 +205,7 @@ def report_of(
             plan=state.reshard.plan,
             committed=state.reshard.is_committed,
             progress=progress or Progress(),
+            started_at=state.reshard.started_at,
         )
     return Report(
         phase=state.phase,
