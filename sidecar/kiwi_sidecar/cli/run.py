@@ -1,16 +1,22 @@
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
+from kiwi_sidecar.backup_models.location import Location
+from kiwi_sidecar.backup_models.retention import MAX_KEPT, Retention
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.kiwi.settings import MAX_PASSWORD_BYTES, check_settings, parse_password
-from kiwi_sidecar.protocol import Report
+from kiwi_sidecar.protocol import BackupSettings, Report
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.service.local import ADDRESS, serve_locally
 from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.service.timetable import next_slot
 from kiwi_sidecar.topology.model import Routing, Topology
+
+_KEPT = click.IntRange(1, MAX_KEPT)
 
 
 def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> dict[str, str]:
@@ -38,6 +44,14 @@ def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> 
     metavar="KEY=VALUE",
     help="A Kiwi setting. May be repeated.",
 )
+@click.option("--metrics-port", type=options.PORT, help="Serve /metrics on it, on 127.0.0.1.")
+@click.option("--backup-to", metavar="URL", help="Back up there: now, and before each switch.")
+@click.option("--backup-schedule", metavar="CRON", help="And at these times.")
+@click.option("--backup-time-zone", metavar="ZONE", help="That of the schedule. Default: UTC.")
+@click.option("--keep-last", "last", type=_KEPT, help="Keep so many of the newest backups.")
+@click.option("--keep-daily", "daily", type=_KEPT, help="Keep one for each of so many days.")
+@click.option("--keep-weekly", "weekly", type=_KEPT, help="The same for weeks.")
+@click.option("--keep-monthly", "monthly", type=_KEPT, help="The same for months.")
 @options.start_timeout_option
 def command(
     volume: Path,
@@ -47,10 +61,18 @@ def command(
     engine: str,
     password_file: BinaryIO | None,
     config: dict[str, str],
+    metrics_port: int | None,
+    backup_to: str | None,
+    backup_schedule: str | None,
+    backup_time_zone: str | None,
     start_timeout: float,
+    **kept: int | None,
 ) -> None:
     """Serve the store in VOLUME until interrupted, with the gate and online resharding."""
     check_settings(config)
+    if metrics_port == port:
+        raise click.UsageError("--metrics-port must differ from --port.")
+    backup = _backup_settings(backup_to, backup_schedule, backup_time_zone, Retention(**kept))
     password = parse_password(password_file.read(2 * MAX_PASSWORD_BYTES)) if password_file else None
     declared = Topology(db_instance_num=instances, routing=routing)
     context = click.get_current_context()
@@ -71,9 +93,28 @@ def command(
         engine=_find_engine(engine),
         password=password,
         settings=config,
+        backup=backup,
+        metrics_port=metrics_port,
         start_timeout_seconds=start_timeout,
         announce=announce,
     )
+
+
+def _backup_settings(
+    url: str | None, schedule: str | None, time_zone: str | None, retention: Retention
+) -> BackupSettings | None:
+    if url is None:
+        if (schedule, time_zone) != (None, None) or not retention.keeps_all:
+            raise click.UsageError("The other backup options need --backup-to.")
+        return None
+    settings = BackupSettings(
+        url=str(Location.parse(url)),
+        schedule=schedule,
+        time_zone="UTC" if time_zone is None else time_zone,
+        retention=retention,
+    )
+    next_slot(settings, datetime.now(UTC))  # refuses a bad schedule or zone
+    return settings
 
 
 def _find_engine(name: str) -> Path:

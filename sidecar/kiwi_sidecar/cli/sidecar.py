@@ -21,7 +21,12 @@ _DIRECTORY = click.Path(path_type=Path, exists=True, file_okay=False, resolve_pa
 @click.option("--bind", type=ip_address, required=True, help="The API's and the store's address.")
 @click.option("--port", type=options.PORT, default=ENGINE_PORT, help="The store's port.")
 @click.option("--api-port", type=options.PORT, default=API_PORT, help="The API's port.")
-@click.option("--metrics-port", type=options.PORT, help="Serve /metrics here. Default: nowhere.")
+@click.option(
+    "--metrics-port",
+    type=options.PORT,
+    envvar="KIWISTORE_METRICS_PORT",
+    help="Serve /metrics here. Default: nowhere.",
+)
 @options.start_timeout_option
 def command(
     claim: Path,
@@ -48,6 +53,7 @@ def command(
         address=str(bind),
         port=port,
         api_port=api_port,
+        metrics_port=metrics_port,
         start_timeout_seconds=start_timeout,
     )
 

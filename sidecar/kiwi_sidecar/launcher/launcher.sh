@@ -2,7 +2,7 @@
 # Needs a POSIX sh, mkfifo and sleep. Never write two dollar signs in a row: Kubernetes makes
 # them one.
 #
-# RUN_DIR/orders          a FIFO of lines: TOKEN start|INT|KILL NAME
+# RUN_DIR/orders          a FIFO of lines: TOKEN start|stat|INT|KILL NAME
 # RUN_DIR/starts          a line for each start of this script: TOKEN PID
 # RUN_DIR/launch-TOKEN-NAME/, made by the sidecar for one engine process:
 #     kiwi.conf           its config
@@ -10,6 +10,7 @@
 #     alive               a FIFO that has a reader for as long as the process lives
 #     taken               created once, by us to obey the order or by the sidecar to revoke it
 #     pid, status, log    its process id, exit status and latest output
+#     stat                a copy of its /proc/PID/stat, made on request
 
 run_dir=${1:?usage: launcher RUN_DIR}
 
@@ -44,10 +45,16 @@ start() {
     } 2>&1 | relay "$1"
 }
 
+find_pid() {
+    [ -s "$1/pid" ] && [ ! -e "$1/status" ] && read -r pid <"$1/pid"
+}
+
 signal() {
-    if [ -s "$2/pid" ] && [ ! -e "$2/status" ] && read -r pid <"$2/pid"; then
-        kill -s "$1" "$pid" 2>/dev/null
-    fi
+    find_pid "$2" && kill -s "$1" "$pid" 2>/dev/null
+}
+
+copy_stat() {
+    find_pid "$1" && read -r line <"/proc/$pid/stat" && printf '%s\n' "$line" >"$1/stat"
 }
 
 signal_all() {
@@ -83,6 +90,7 @@ while :; do
     [ "$addressee" = "$token" ] || continue
     case $verb in
     start) start "$run_dir/launch-$token-$name" & ;;
+    stat) copy_stat "$run_dir/launch-$token-$name" 2>/dev/null ;;
     INT | KILL) signal "$verb" "$run_dir/launch-$token-$name" ;;
     esac
 done

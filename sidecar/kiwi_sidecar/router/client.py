@@ -215,6 +215,7 @@ class Client(asyncio.Protocol):
     def _submit(self, request: Request) -> None:
         self._is_writing = request.command.is_write
         self._unanswered.append(request)
+        self._dispatcher.taken += 1
         self._dispatcher.submit(request)
 
     def _set_reading(self, is_reading: bool) -> None:

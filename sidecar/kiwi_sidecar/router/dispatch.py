@@ -40,6 +40,7 @@ class Dispatcher:
         self.held: set[int] = set()
         self.pools: list[Pool | None] = []
         self.waiting: dict[Request, None] = {}  # all that are not sent, in order of arrival
+        self.taken = 0  # counted by the clients, since a read may be submitted again
         self.turned_away = 0
         self._held_since = 0.0
         self._most_connections = most_connections

@@ -75,6 +75,7 @@ class Status(_Message):
     down: tuple[int, ...]  # given as None, or found to refuse connections or to be silent
     clients: int
     engine_connections: tuple[int, ...]  # by instance
+    requests: int = 0  # since the start, of those that need an engine
     requests_waiting: int
     requests_in_flight: int  # one for each engine that a request went to
     requests_turned_away: int  # since the start, by the limits on waiting

@@ -148,6 +148,7 @@ class Router:
             down=tuple(index for index, pool in enumerate(pools) if not pool or pool.is_down),
             clients=len(self._clients.connected),
             engine_connections=tuple(len(pool.backends) if pool else 0 for pool in pools),
+            requests=dispatcher.taken,
             requests_waiting=len(dispatcher.waiting),
             requests_in_flight=dispatcher.in_flight(),
             requests_turned_away=dispatcher.turned_away,

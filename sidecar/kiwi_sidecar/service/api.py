@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from pydantic import BaseModel, ValidationError
 
-from kiwi_sidecar.protocol import Declaration, Intent
+from kiwi_sidecar.protocol import BackupTicket, Declaration, Intent
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.service import control_socket
 from kiwi_sidecar.service.declarations import Declared, PodDeclarations, first_problem
@@ -29,8 +29,13 @@ _JUDGEMENT_SECONDS = 5
 
 async def serve_socket(supervisor: Supervisor, listener: socket.socket) -> None:
     """Until it is cancelled. Another user's connection is closed before a byte of it is read."""
-    loop = asyncio.get_running_loop()
-    async with _running(_application(supervisor)) as runner:
+
+    async def destination(_: web.Request) -> web.Response:
+        return _reply(supervisor.backups.destination())
+
+    loop, application = asyncio.get_running_loop(), _application(supervisor)
+    application.router.add_get("/v1/destination", destination)
+    async with _running(application) as runner:
         assert runner.server
         while True:
             connection, _ = await loop.sock_accept(listener)
@@ -61,6 +66,10 @@ async def serve_operator(
 
     application = _application(supervisor, _authentication(token_file))
     application.router.add_put("/v1/declaration", declare)
+    await serve_port(application, address, port)
+
+
+async def serve_port(application: web.Application, address: str, port: int) -> None:
     async with _running(application) as runner:
         await web.TCPSite(runner, address, port).start()
         await asyncio.Future()
@@ -78,10 +87,16 @@ def _application(supervisor: Supervisor, *guards: Middleware) -> web.Application
         await asyncio.to_thread(supervisor.abort)
         return _reply(supervisor.report())
 
+    async def back_up(request: web.Request) -> web.Response:
+        body = await request.read()
+        repeated = BackupTicket.model_validate_json(body) if body else None
+        return _reply(supervisor.backups.request(repeated))
+
     application = web.Application(middlewares=[*guards, _findings])
     application.router.add_get("/v1/report", report)
     application.router.add_put("/v1/intent", intend)
     application.router.add_post("/v1/abort", abort)
+    application.router.add_post("/v1/backup", back_up)
     return application
 
 

@@ -1,38 +1,110 @@
 """Fills a pod's empty volume. `kiwi-store` does it in a child, since it needs RocksDB."""
 
 import logging
-import subprocess
-import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from kiwi_sidecar.protocol import STORE_DIRECTORY, Declaration
-from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.backup_models.credentials import RESTORE_KEY
+from kiwi_sidecar.protocol import STORE_DIRECTORY, Declaration, RestoreSource, Transfer
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.service import child
+from kiwi_sidecar.service.credentials import Keyring, Pending
+from kiwi_sidecar.service.declarations import Declared
 from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.service.terms import Site
 
 _DEEPEST_DATA_DIRECTORY = 3
 
 log = logging.getLogger(__name__)
 
 
-def bootstrap(volume: Path, declaration: Declaration, closing: threading.Event) -> None:
-    """`volume` is a directory at the root of the claim."""
-    if declaration.adopt_path is None:
-        topology = declaration.reshard_topology or declaration.topology
-        _refuse_unadopted_data(volume.parent)
-        log.info("Creating a store of %s", topology)
-        options = [f"--instances={topology.db_instance_num}", f"--routing={topology.routing}"]
-        if topology != declaration.topology:  # so that `reshard` can be changed or removed
-            options.append(f"--former={declaration.topology.model_dump_json()}")
-        _run(["init", str(volume), *options], closing)
-    else:
-        source = _inside(volume.parent, declaration.adopt_path)
-        count = declaration.topology.db_instance_num
+class Bootstrap:
+    def __init__(
+        self, site: Site, read_declaration: Callable[[], Declared], closing: threading.Event
+    ) -> None:
+        """The site's volume is a directory at the root of the claim."""
+        self.restore: Transfer | None = None  # for any thread
+        self._volume, self._keyring = site.volume, Keyring(site.token_file, RESTORE_KEY)
+        self._read_declaration, self._closing = read_declaration, closing
+
+    def fill(self, declaration: Declaration) -> None:
+        """The volume stays empty while credentials are awaited, or if the declaration changes."""
+        former, self.restore = self.restore, None
+        try:
+            if declaration.restore:
+                self._restore(declaration, declaration.restore)
+            elif declaration.adopt_path is not None:
+                self._adopt(declaration, declaration.adopt_path)
+            else:
+                self._create(declaration)
+        except Pending as pending:
+            self.restore = former or Transfer(
+                started_at=datetime.now(UTC), waiting_for=pending.finding
+            )
+        except child.Cancelled:
+            log.info("Stopped filling the volume")
+
+    def _create(self, declaration: Declaration) -> None:
+        _refuse_unadopted_data(self._volume.parent)
+        log.info("Creating a store of %s", declaration.reshard_topology or declaration.topology)
+        self._run(declaration, "init", _topology_options(declaration, "--instances"))
+
+    def _adopt(self, declaration: Declaration, path: str) -> None:
+        source, count = _inside(self._volume.parent, path), declaration.topology.db_instance_num
         log.info("Adopting %s", source)
-        _run(["adopt", str(volume), f"--from={source}", f"--instances={count}"], closing)
+        self._run(declaration, "adopt", [f"--from={source}", f"--instances={count}"])
+
+    def _restore(self, declaration: Declaration, source: RestoreSource) -> None:
+        options = [f"--from={source.url}", *self._keyring.options_for(source)]
+        options += _topology_options(declaration, "--to")
+        if source.backup_id is not None:
+            options.append(f"--backup={source.backup_id}")
+        started_at = datetime.now(UTC)
+
+        def advance(share: float, step: str) -> None:
+            self.restore = Transfer.at(started_at, share, step)
+
+        log.info("Restoring from %s", source.url)
+        self.restore = Transfer(started_at=started_at)
+        try:
+            self._run(declaration, "restore", options, advance)
+        finally:
+            self.restore = None
+
+    def _run(
+        self,
+        declaration: Declaration,
+        command: str,
+        options: list[str],
+        advance: child.Advance | None = None,
+    ) -> None:
+        def is_cancelled() -> bool:
+            now = self._read_declaration().declaration
+            return self._closing.is_set() or _origin(now) != _origin(declaration)
+
+        child.run_command(
+            [command, str(self._volume), *options],
+            if_it_dies=ServiceReason.BOOTSTRAP_FAILED,
+            is_cancelled=is_cancelled,
+            environment=self._keyring.environment,
+            advance=advance,
+        )
+
+
+def _origin(declaration: Declaration) -> object:
+    fields = {"topology", "reshard_topology", "store_id", "adopt_path", "restore"}
+    return declaration.model_dump(include=fields)
+
+
+def _topology_options(declaration: Declaration, count_option: str) -> list[str]:
+    topology = declaration.reshard_topology or declaration.topology
+    options = [f"{count_option}={topology.db_instance_num}", f"--routing={topology.routing}"]
+    if topology != declaration.topology:  # so that `reshard` can be changed or removed
+        options.append(f"--former={declaration.topology.model_dump_json()}")
+    return options
 
 
 def store_lost(declaration: Declaration) -> Refusal:
@@ -70,25 +142,4 @@ def _inside(claim: Path, relative: str) -> Path:
         expected="a relative path that stays inside the claim",
         found=repr(relative),
         next_step="Correct `spec.bootstrap.adopt.path`.",
-    )
-
-
-def _run(arguments: list[str], closing: threading.Event) -> None:
-    command = [sys.executable, "-P", "-m", "kiwi_sidecar.cli", *arguments, "--json"]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as child:
-        printed = None
-        while printed is None:
-            if closing.is_set():
-                child.kill()  # both commands can be repeated after a kill
-            with suppress(subprocess.TimeoutExpired):
-                printed, _ = child.communicate(timeout=0.2)
-    if child.returncode == 0:
-        return
-    with suppress(ValidationError):
-        raise Refusal(**Finding.model_validate_json(printed).model_dump())
-    raise Refusal(
-        ServiceReason.BOOTSTRAP_FAILED,
-        expected=f"`kiwi-store {arguments[0]}` to finish",
-        found=f"that it ended with status {child.returncode}",
-        next_step="Read the sidecar's log, and check its memory limit. It will try again.",
     )

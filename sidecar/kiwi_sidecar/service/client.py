@@ -1,13 +1,16 @@
 """Calls the control API of the sidecar that serves a volume on this machine."""
 
 from pathlib import Path
+from typing import TypeVar
 
-from kiwi_sidecar.protocol import Intent, Report
+from kiwi_sidecar.protocol import BackupTicket, Destination, Intent, Message, Report
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.service import control_socket
 
 _REPORT_SECONDS = 3
 _REQUEST_SECONDS = 60
+
+Reply = TypeVar("Reply", bound=Message)
 
 
 class SidecarAway(Exception):
@@ -23,15 +26,29 @@ class ControlClient:
         self._volume = volume
 
     def report(self) -> Report:
-        return self._call("GET", "/v1/report", None, _REPORT_SECONDS)
+        return self._call("GET", "/v1/report", Report, timeout_seconds=_REPORT_SECONDS)
 
     def intend(self, intent: Intent) -> Report:
-        return self._call("PUT", "/v1/intent", intent.model_dump_json().encode(), _REQUEST_SECONDS)
+        return self._call("PUT", "/v1/intent", Report, intent)
 
     def abort(self) -> Report:
-        return self._call("POST", "/v1/abort", None, _REQUEST_SECONDS)
+        return self._call("POST", "/v1/abort", Report)
 
-    def _call(self, method: str, path: str, body: bytes | None, timeout_seconds: float) -> Report:
+    def request_backup(self, repeated: BackupTicket | None) -> BackupTicket:
+        return self._call("POST", "/v1/backup", BackupTicket, repeated)
+
+    def destination(self) -> Destination:
+        return self._call("GET", "/v1/destination", Destination)
+
+    def _call(
+        self,
+        method: str,
+        path: str,
+        reply: type[Reply],
+        body: Message | None = None,
+        *,
+        timeout_seconds: float = _REQUEST_SECONDS,
+    ) -> Reply:
         stream = control_socket.connect(self._volume, timeout_seconds)
         if stream is None:
             raise SidecarAway
@@ -40,7 +57,7 @@ class ControlClient:
         connection = http.client.HTTPConnection("sidecar")
         connection.sock = stream
         try:
-            connection.request(method, path, body)
+            connection.request(method, path, body.model_dump_json().encode() if body else None)
             response = connection.getresponse()
             content = response.read()
         except (OSError, http.client.HTTPException) as error:
@@ -48,7 +65,7 @@ class ControlClient:
         finally:
             connection.close()
         if response.status == http.HTTPStatus.OK:
-            return Report.model_validate_json(content)
+            return reply.model_validate_json(content)
         if response.status == http.HTTPStatus.CONFLICT:
             raise Refusal(**Finding.model_validate_json(content).model_dump())
         raise SidecarSilent

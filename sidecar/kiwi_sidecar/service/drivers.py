@@ -5,19 +5,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-import tenacity
-
 from kiwi_sidecar.protocol import Intent, Report, report_of
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.reshard.resharder import Resharder
 from kiwi_sidecar.service import control_socket
 from kiwi_sidecar.service.client import ControlClient, SidecarAway
+from kiwi_sidecar.service.patience import PATIENCE_SECONDS, patiently
 from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.topology.request import ReshardRequest
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.store import Store
 
-_PATIENCE_SECONDS = 15  # a pod's control process is back within this after a crash
 _RETRIED = (ServiceReason.ENGINE_FAILED, ServiceReason.ROUTER_FAILED)
 
 
@@ -33,7 +31,7 @@ class Driver(Protocol):
 
 @contextmanager
 def driver_for(volume: Path) -> Iterator[Driver]:
-    if stream := control_socket.connect(volume, _PATIENCE_SECONDS):
+    if stream := control_socket.connect(volume, PATIENCE_SECONDS):
         stream.close()
         try:
             yield _Online(ControlClient(volume))
@@ -41,7 +39,7 @@ def driver_for(volume: Path) -> Iterator[Driver]:
             raise Refusal(
                 ServiceReason.SIDECAR_GONE,
                 expected=f"an answer from the sidecar of {volume}",
-                found=f"none in {_PATIENCE_SECONDS} s",
+                found=f"none in {PATIENCE_SECONDS} s",
                 next_step="Start it again, and it resumes any reshard. Then repeat this command.",
             ) from None
         return
@@ -51,26 +49,13 @@ def driver_for(volume: Path) -> Iterator[Driver]:
             yield _Offline(store, resharder)
 
 
-def _is_passing(error: BaseException) -> bool:
-    reason = error.reason if isinstance(error, Refusal) else None
-    return isinstance(error, SidecarAway) or reason == ServiceReason.NOT_READY
-
-
-_patiently = tenacity.retry(
-    retry=tenacity.retry_if_exception(_is_passing),
-    wait=tenacity.wait_fixed(0.1),
-    stop=tenacity.stop_after_delay(_PATIENCE_SECONDS),
-    reraise=True,
-)
-
-
 class _Online:
     is_online = True
 
     def __init__(self, client: ControlClient) -> None:
         self._client = client
 
-    @_patiently
+    @patiently
     def report(self) -> Report:
         report = self._client.report()
         # A reshard outlives a process that fails, but not a volume that the gate refuses.
@@ -80,11 +65,11 @@ class _Online:
             raise SidecarAway
         return report
 
-    @_patiently
+    @patiently
     def submit(self, request: ReshardRequest) -> None:
         self._client.intend(Intent(epoch=self.report().epoch or 0, request=request))
 
-    @_patiently
+    @patiently
     def abort(self) -> None:
         self._client.abort()
 

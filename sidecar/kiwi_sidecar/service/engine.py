@@ -4,7 +4,7 @@ import logging
 import time
 
 from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.service import probe
+from kiwi_sidecar.service import instruments, probe
 from kiwi_sidecar.service.orders import Launch, Terms
 from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.service.startup import EngineFailure, Starter, death_of
@@ -27,6 +27,10 @@ class SupervisedEngine:
         self._served_since = 0.0
         self._failures = 0
         self._retry_at = 0.0
+
+    @property
+    def launch(self) -> Launch | None:
+        return self._launch
 
     @property
     def terms(self) -> Terms | None:
@@ -58,6 +62,7 @@ class SupervisedEngine:
         """Only right after a gate pass."""
         probe.check_port_is_free(terms)
         self._launch = self._starter.launcher.order(token, terms)
+        instruments.ENGINE_STARTS.inc()
         log.info("Starting the engine on %s", terms.data_dir)
 
     def await_serving(self) -> None:
@@ -90,6 +95,7 @@ class SupervisedEngine:
     def note_failure(self, failure: Refusal) -> bool:
         """Returns whether it was a start that failed by itself."""
         log.warning("%s", failure)
+        instruments.ENGINE_FAILURES.inc()
         has_served = self.pulse is not None
         try:
             self.halt()

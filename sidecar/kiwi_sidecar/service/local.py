@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from kiwi_sidecar.protocol import Declaration, Report
+from kiwi_sidecar.protocol import BackupSettings, Declaration, Report
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.service import api, control_socket, process
+from kiwi_sidecar.service import api, control_socket, metrics, probe, process
 from kiwi_sidecar.service.declarations import Declared
 from kiwi_sidecar.service.local_launcher import running_launcher
+from kiwi_sidecar.service.orders import Endpoint
 from kiwi_sidecar.service.router_process import SupervisedRouter
 from kiwi_sidecar.service.startup import LAUNCHER_ABSENT
 from kiwi_sidecar.service.supervisor import Supervisor
@@ -27,14 +28,20 @@ def serve_locally(
     engine: Path,
     password: str | None,
     settings: Mapping[str, str],
+    backup: BackupSettings | None,
+    metrics_port: int | None,
     start_timeout_seconds: float,
     announce: Callable[[Report], None],
 ) -> None:
     """Calls `announce` when the store first serves."""
     process.start_logging()
     store_id = read_state(volume).store_id
-    declared = Declared(Declaration(topology=topology, store_id=store_id, config=dict(settings)))
+    declared = Declared(
+        Declaration(topology=topology, store_id=store_id, config=dict(settings), backup=backup)
+    )
     with control_socket.listen(volume) as listener, running_launcher(volume, engine) as launcher:
+        if metrics_port:
+            probe.check_port_is_free(Endpoint(address=ADDRESS, port=metrics_port, password=None))
         supervisor = Supervisor(
             Site(volume, ADDRESS, port, lambda: password),
             launcher,
@@ -49,7 +56,10 @@ def serve_locally(
         process.serve(
             supervisor,
             partial(_supervise, supervisor, announce),
-            [partial(api.serve_socket, supervisor, listener)],
+            [
+                partial(api.serve_socket, supervisor, listener),
+                *metrics.exporters(supervisor, ADDRESS, metrics_port),
+            ],
         )
 
 

@@ -163,6 +163,14 @@ class Launch:
         text = self._read("log")
         return text.replace(self.terms.password, "[password]") if self.terms.password else text
 
+    def ask_for_stat(self) -> None:
+        (self._directory / "stat").unlink(missing_ok=True)
+        self.send("stat")
+
+    def stat(self) -> str:
+        """The engine's line in /proc, once the launcher has copied it."""
+        return self._read("stat")
+
     def stop(self) -> None:
         """Returns once the process is gone, and with it the locks on its instances."""
         began = resend_at = time.monotonic()

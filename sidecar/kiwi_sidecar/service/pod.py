@@ -11,7 +11,7 @@ from pathlib import Path
 from kiwi_sidecar.kiwi.settings import parse_password
 from kiwi_sidecar.protocol import STORE_DIRECTORY
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.service import api, control_socket, process
+from kiwi_sidecar.service import api, control_socket, metrics, process
 from kiwi_sidecar.service.declarations import PodDeclarations
 from kiwi_sidecar.service.orders import Launcher
 from kiwi_sidecar.service.router_process import SupervisedRouter
@@ -29,13 +29,14 @@ def serve_pod(
     address: str,
     port: int,
     api_port: int,
+    metrics_port: int | None,
     start_timeout_seconds: float,
 ) -> None:
     process.start_logging()
     volume = claim / STORE_DIRECTORY
     declarations = PodDeclarations(declaration, run_dir)
     supervisor = Supervisor(
-        Site(volume, address, port, lambda: parse_password(password_file.read_bytes())),
+        Site(volume, address, port, lambda: parse_password(password_file.read_bytes()), token_file),
         Launcher(run_dir),
         SupervisedRouter(run_dir, start_timeout_seconds=start_timeout_seconds),
         declarations.current,
@@ -63,4 +64,5 @@ def serve_pod(
         port=api_port,
         token_file=token_file,
     )
-    process.serve(supervisor, supervise, [serve_operator, serve_commands])
+    exporters = metrics.exporters(supervisor, address, metrics_port)
+    process.serve(supervisor, supervise, [serve_operator, serve_commands, *exporters])

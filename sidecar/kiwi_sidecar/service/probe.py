@@ -13,6 +13,7 @@ from ipaddress import ip_address
 import hiredis
 
 from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.service import instruments
 from kiwi_sidecar.service.orders import Endpoint
 from kiwi_sidecar.service.reasons import ServiceReason
 
@@ -90,8 +91,10 @@ class Pulse:
     def take(self) -> None:
         self._due_at = time.monotonic() + _PULSE_SECONDS
         try:
-            read_once(self.endpoint)
+            with instruments.PROBES.time():
+                read_once(self.endpoint)
         except (OSError, WrongAnswer) as error:
+            instruments.PROBE_FAILURES.inc()
             self._misses += 1
             self.loss = error if self._misses > _MISSES_ALLOWED else None
         else:

@@ -1,4 +1,4 @@
-"""What `sidecar` and `run` share: a supervising thread beside the API, until a signal."""
+"""What `sidecar` and `run` share: the supervisor and the backups beside the API, until a signal."""
 
 import asyncio
 import logging
@@ -26,10 +26,11 @@ def serve(supervisor: Supervisor, supervise: Callable[[], None], servers: Iterab
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
             loop.add_signal_handler(signal.SIGHUP, supervisor.close)
         supervising = asyncio.create_task(asyncio.to_thread(supervise))
-        serving = [asyncio.create_task(server()) for server in servers]
-        ended, _ = await asyncio.wait([supervising, *serving], return_when=asyncio.FIRST_COMPLETED)
+        backing_up = asyncio.create_task(asyncio.to_thread(supervisor.backups.run))
+        tasks = [supervising, backing_up, *(asyncio.create_task(server()) for server in servers)]
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         supervisor.close()
-        await supervising
+        await asyncio.gather(supervising, backing_up)
         for task in ended:
             task.result()
 

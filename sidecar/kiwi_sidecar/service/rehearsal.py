@@ -8,6 +8,7 @@ from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.reshard.engine import EngineAway
 from kiwi_sidecar.service import probe
 from kiwi_sidecar.service.charter import private_endpoint
+from kiwi_sidecar.service.fleet import in_parallel
 from kiwi_sidecar.service.orders import Launch, Terms
 from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.service.startup import EngineFailure, Starter, death_of
@@ -59,13 +60,16 @@ def rehearse(
 
 def _check_types(launch: Launch, types: Mapping[bytes, str]) -> None:
     """Names no key: keys are the user's data, and a refusal reaches Events."""
-    try:
+
+    def check(key: bytes) -> None:
         with probe.logged_in(launch.terms, _REPLY_SECONDS) as connection:
-            for key, expected in types.items():
-                reply = connection.call(b"TYPE", key)
-                if reply != expected.encode():
-                    found = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
-                    raise probe.WrongAnswer(f"answers TYPE with '{found}' for a {expected} key")
+            reply = connection.call(b"TYPE", key)
+        if reply != types[key].encode():
+            found = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
+            raise probe.WrongAnswer(f"answers TYPE with '{found}' for a {types[key]} key")
+
+    try:
+        in_parallel(check, types)  # each waits for Kiwi's batch timer
     except (OSError, probe.WrongAnswer) as error:
         time.sleep(_DYING_SECONDS)  # one that is being stopped replies with errors first
         if launch.is_over():

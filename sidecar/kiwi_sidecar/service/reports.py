@@ -2,15 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib.metadata import version
 
 from kiwi_sidecar.protocol import Report, report_of
 from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.service.declarations import Declared
 from kiwi_sidecar.service.fleet import Fleet
+from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.service.session import Session
 from kiwi_sidecar.service.sizes import Gauge
 from kiwi_sidecar.service.startup import LAUNCHER_ABSENT
 from kiwi_sidecar.topology.state import Phase, StoreState
+
+NOT_READY = Finding(
+    reason=ServiceReason.NOT_READY,
+    expected="a store that has passed the gate",
+    found="one that is still being created or judged",
+    next_step="Try again in a moment.",
+)
+_VERSION = version("kiwi-operator")
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,11 @@ class Verdict:
 
 
 def report_of_service(
-    verdict: Verdict, session: Session | None, fleet: Fleet, gauge: Gauge, others: Iterable[Finding]
+    verdict: Verdict,
+    session: Session | None,
+    fleet: Fleet,
+    gauge: Gauge,
+    others: Iterable[Finding | None],
 ) -> Report:
     report = Report(phase=None)
     if state := session.store.state if session else verdict.state:
@@ -46,6 +60,7 @@ def report_of_service(
     return report.model_copy(
         update={
             "phase": Phase.REFUSED if refusal else report.phase,
+            "version": _VERSION,
             "serving": fleet.is_serving,
             "declaration": verdict.declared.declaration if verdict.declared else None,
             "refusal": refusal,

@@ -3,18 +3,18 @@
 The kubelet would back off for up to minutes, and makes a pod unready while its sidecar is down.
 """
 
-import ctypes
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable
 
+from kiwi_sidecar.service.tether import end_with
+
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 _FIRST_DELAY_SECONDS = 0.1
 _LONGEST_DELAY_SECONDS = 10
 _STEADY_AFTER_SECONDS = 10
-_PR_SET_PDEATHSIG = 1
 
 
 def fork_and_keep_restarting(*, last_step: Callable[[], None]) -> None:
@@ -34,9 +34,7 @@ def fork_and_keep_restarting(*, last_step: Callable[[], None]) -> None:
     if child:
         last_step()
         sys.exit(0)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        sys.exit(1)
+    end_with(parent)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 

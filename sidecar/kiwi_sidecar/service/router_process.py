@@ -56,6 +56,11 @@ class SupervisedRouter:
         self._killed_starts = 0
 
     @property
+    def status(self) -> Status | None:
+        """As of the last `look`."""
+        return self._status
+
+    @property
     def is_up(self) -> bool:
         return self._status is not None
 

@@ -11,14 +11,15 @@ _FRESH_SECONDS = 30
 _SIGNIFICANT_DIGITS = 2
 
 
-def measure(volume: Path, layout: Layout) -> tuple[int, ...]:
-    return tuple(_bytes_in(volume / instance.path) for instance in layout.instances)
+def measure(volume: Path, layout: Layout, suffix: str = "") -> tuple[int, ...]:
+    """Of the files whose names end in `suffix`."""
+    return tuple(_bytes_in(volume / instance.path, suffix) for instance in layout.instances)
 
 
-def _bytes_in(directory: Path) -> int:
+def _bytes_in(directory: Path, suffix: str) -> int:
     total = 0
     with suppress(OSError), os.scandir(directory) as entries:  # the gate is what judges it
-        for entry in entries:
+        for entry in (one for one in entries if one.name.endswith(suffix)):
             with suppress(FileNotFoundError):  # compacted away
                 total += entry.stat().st_size
     return total

@@ -3,7 +3,7 @@
 Each pass reads the declaration, judges the volume if that is due, and takes one step. No engine
 starts without a gate pass made for that start. What would be refused at a start is only a warning
 while all engines run. Once a start is refused nothing serves: the volume is left unlocked, and
-judged again until it is mended.
+judged again until it is mended. A stopped store is left unlocked too.
 """
 
 import logging
@@ -11,20 +11,23 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.protocol import Declaration, Intent, Report
 from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.service.bootstrap import bootstrap, store_lost
+from kiwi_sidecar.service.backups import Backups, standing_of
+from kiwi_sidecar.service.bootstrap import Bootstrap, store_lost
+from kiwi_sidecar.service.cadence import Cadence
 from kiwi_sidecar.service.charter import Charter, Choices, Roots, roots_of
+from kiwi_sidecar.service.child import Cancelled
 from kiwi_sidecar.service.declarations import Declared
 from kiwi_sidecar.service.failures import as_refusals
 from kiwi_sidecar.service.fleet import Fleet
 from kiwi_sidecar.service.orders import Launcher
-from kiwi_sidecar.service.reasons import ServiceReason
-from kiwi_sidecar.service.reports import Verdict, report_of_service
+from kiwi_sidecar.service.reports import NOT_READY, Verdict, report_of_service
 from kiwi_sidecar.service.router_process import SupervisedRouter
-from kiwi_sidecar.service.session import Session
+from kiwi_sidecar.service.session import Session, has_work_while_stopped
 from kiwi_sidecar.service.sizes import Gauge
 from kiwi_sidecar.service.startup import Starter
 from kiwi_sidecar.service.switchover import Switchover
@@ -39,9 +42,6 @@ log = logging.getLogger(__name__)
 
 _PASS_SECONDS = 0.1
 _BRISK_PASS_SECONDS = 0.01
-_REJUDGE_SECONDS = 1
-_REJUDGE_COST_FACTOR = 20  # a slow judgement, such as a failed adoption, is made less often
-_LONGEST_REJUDGE_SECONDS = 60
 
 
 class Supervisor:
@@ -57,16 +57,19 @@ class Supervisor:
         self.closing = threading.Event()
         self.fleet = Fleet(Starter(launcher, start_timeout_seconds, self.closing), router)
         self.verdict = Verdict()
-        self._site = site
+        self.site = site
+        self.backups = Backups(
+            site, read_declaration, lambda: standing_of(self.verdict, self.fleet), self.closing
+        )
+        self._bootstrap = Bootstrap(site, read_declaration, self.closing)
         self._gauge = Gauge(site.volume)
         self._read_declaration = read_declaration
-        self._session: Session | None = None
-        self._session_lock = threading.Lock()  # a request must not meet a store that is closing
+        self.session: Session | None = None
+        self._session_lock = threading.RLock()  # a request must not meet a store that is closing
         self._accepted: Declaration | None = None  # the latest that passed the gate
         self._state: StoreState | None = None  # as last read, for the report of a refusal
         self._attempted: object = None  # what the engines' failures so far are about
-        self._judged: object = None
-        self._rejudge_at = 0.0
+        self._cadence = Cadence()
         self._synced_stops = 0
         self._choices: Choices | None = None  # the latest made under an accepted declaration
         self._choice_warnings: list[Finding] = []
@@ -82,26 +85,18 @@ class Supervisor:
         self.wake()
 
     def report(self) -> Report:
-        return report_of_service(
-            self.verdict, self._session, self.fleet, self._gauge, self._choice_warnings
-        )
+        others = [*self._choice_warnings, *self.backups.warnings]
+        report = report_of_service(self.verdict, self.session, self.fleet, self._gauge, others)
+        transfers = {"backup": self.backups.report, "restore": self._bootstrap.restore}
+        return report.model_copy(update=transfers)
+
+    @property
+    def known_state(self) -> StoreState | None:
+        return session.store.state if (session := self.session) else self._state
 
     def intend(self, intent: Intent) -> None:
         with self._session_lock:
-            session = self._open_session()
-            if (epoch := session.store.state.epoch) != intent.epoch:
-                raise Refusal(
-                    ServiceReason.EPOCH_MOVED,
-                    expected=f"epoch {intent.epoch}, at which the request was made",
-                    found=f"epoch {epoch}",
-                    next_step="Look at the store again, and repeat the request if it still holds.",
-                )
-            if intent.request is None:
-                session.resharder.withdraw()
-            elif objection := self.verdict.refusal:
-                raise Refusal(**objection.model_dump())
-            else:
-                session.resharder.submit(intent.request)
+            self._open_session().intend(intent, self.verdict.refusal)
 
     def abort(self) -> None:
         with self._session_lock:
@@ -111,16 +106,16 @@ class Supervisor:
     # declaration, so that a bad edit cannot strand a switch.
 
     def roots(self) -> Roots:
-        assert self._session
-        return roots_of(self._site.volume, self._session.store.state.layout)
+        assert self.session
+        return roots_of(self.site.volume, self.session.store.state.layout)
 
     def charter_for_switch(self) -> Charter | None:
-        assert self._session and self._accepted
+        assert self.session and self._accepted
         return None if self._is_stopped() else self._charter(self._accepted)
 
     def admit_switch(self, instances: Collection[int]) -> None:
-        assert self._session and self._accepted
-        self._pass_gate(self._accepted, self._session.store.state, starting=instances)
+        assert self.session and self._accepted
+        self._pass_gate(self._accepted, self.session.store.state, starting=instances)
         self._clear_for_start(instances, self._charter(self._accepted))
 
     # From the one thread that supervises.
@@ -148,11 +143,13 @@ class Supervisor:
                     self._sync_after_stop()
 
         with self._session_lock:
-            if self._session:
-                self._session.end(stop)
+            if self.session:
+                if self._is_stopped():  # a request may have changed it since the judgement
+                    self.verdict = replace(self.verdict, state=self.session.store.state)
+                self.session.end(stop)
             else:
                 stop()
-            self._session = self._accepted = self._choices = None
+            self.session = self._accepted = self._choices = None
 
     def _act(self) -> bool:
         """Returns whether the store may stay open."""
@@ -172,6 +169,8 @@ class Supervisor:
                 if not self.fleet.is_starting:  # a recovery is rewriting what the gate reads
                     self._tend_running(declared)
                 return True
+        except Cancelled:  # closing
+            return True
         except Refusal as refusal:
             if refusal.finding != self.verdict.refusal:
                 log.warning("%s", refusal)
@@ -179,29 +178,29 @@ class Supervisor:
                 with suppress(Refusal):  # a stuck engine keeps its instance locked
                     self.fleet.halt_all()
             self.verdict = Verdict(declared, self._state, refusal.finding)
-            self._judge_again(began)
+            self._cadence.again(began)
             return bool(self.fleet.running)
 
     def _expect_roots(self) -> None:
         """Engines that the state does not name are judged as they are, while they serve."""
         running = self.fleet.running.keys()
-        if state := self._known_state() or (self._read_state() if running else None):
-            roots = roots_of(self._site.volume, state.layout)
+        if state := self.known_state or (self._read_state() if running else None):
+            roots = roots_of(self.site.volume, state.layout)
             if running <= roots.keys():
                 self.fleet.expect(roots)
 
     def _tend_running(self, declared: Declared) -> None:
         declaration, began = declared.declaration, time.monotonic()
-        if self._is_judgement_due(declared):
-            state = self._state = self._session.store.state if self._session else self._read_state()
+        if self._cadence.is_due(self._subject(declared)):
+            state = self._state = self.session.store.state if self.session else self._read_state()
             if state is None:
                 raise store_lost(declaration)
             warnings = self._pass_gate(declaration, state, starting=None)
             self._accept(declaration)
             self.verdict = Verdict(declared, state, None, warnings)
             if warnings:
-                self._judge_again(began)
-        if self._session and self.fleet.engines_serve and not self.verdict.refusal:
+                self._cadence.again(began)
+        if self.session and self.fleet.engines_serve and not self.verdict.refusal:
             if declaration.store_id is None:
                 self._choice_warnings = []
             elif self.fleet.restart_outdated(self._charter(declaration)):
@@ -213,20 +212,22 @@ class Supervisor:
         # A reshard that took engines away owes them back, whatever has been declared since.
         judged = (self.fleet.stopped_for_switch and self._accepted) or declaration
         token = self.fleet.token_if_due() if judged.store_id and not declaration.stopped else None
-        if not self._is_judgement_due(declared) and (token is None or self.verdict.refusal):
+        is_due = self._cadence.is_due(self._subject(declared))
+        if not is_due and (token is None or self.verdict.refusal):
             return True
         state = self._read_state() or self._fill_volume(declared)
         if state is None:
             self.verdict = Verdict(declared)
-            self._judge_again(began)
+            self._cadence.again(began)
             return False
-        roots, running = roots_of(self._site.volume, state.layout), self.fleet.running
+        roots, running = roots_of(self.site.volume, state.layout), self.fleet.running
         missing = [number for root in roots.keys() - running.keys() for number in roots[root]]
         warnings = self._pass_gate(judged, state, starting=missing)
         self._choose(state, declaration)
-        self._accept(judged)
-        if self._session and not self._session.agrees_with(state):
-            self._judged = None
+        if is_kept := not declaration.stopped or has_work_while_stopped(state):
+            self._accept(judged)
+        if self.session and not self.session.agrees_with(state):
+            self._cadence.judged = None
             return False
         if token:
             charter = self._charter(declaration)
@@ -234,17 +235,17 @@ class Supervisor:
             self.fleet.launch(token, charter)
         self.verdict = Verdict(declared, state, None, warnings)
         if token and self.fleet.is_complete and not warnings:
-            self._judged = self._subject(declared)
+            self._cadence.judged = self._subject(declared)
         else:
-            self._judge_again(began)
-        return True
+            self._cadence.again(began)
+        return is_kept
 
     def _tend_router(self) -> None:
         """Also while the declaration would be refused, since engines that run stay in reach."""
         if self._is_stopped():
             return
-        state, choices = self._known_state(), self._choices or self.fleet.last_served
-        charter = Charter(self._site.volume, state, choices) if state and choices else None
+        state, choices = self.known_state, self._choices or self.fleet.last_served
+        charter = Charter(self.site.volume, state, choices) if state and choices else None
         self.fleet.tend_router(charter)
 
     def _is_stopped(self) -> bool:
@@ -254,30 +255,15 @@ class Supervisor:
     def _subject(self, declared: Declared) -> object:
         return declared, self.fleet.is_complete, self._epoch()
 
-    def _known_state(self) -> StoreState | None:
-        return self._session.store.state if self._session else self._state
-
     def _epoch(self) -> int | None:
-        state = self._known_state()
+        state = self.known_state
         return state.epoch if state else None
-
-    def _is_judgement_due(self, declared: Declared) -> bool:
-        subject = self._subject(declared)
-        if subject == self._judged and time.monotonic() < self._rejudge_at:
-            return False
-        self._judged, self._rejudge_at = subject, float("inf")
-        return True
-
-    def _judge_again(self, began: float) -> None:
-        now = time.monotonic()
-        delay = max(_REJUDGE_SECONDS, (now - began) * _REJUDGE_COST_FACTOR)
-        self._rejudge_at = now + min(delay, _LONGEST_REJUDGE_SECONDS)
 
     def _read_state(self) -> StoreState | None:
         """None if the volume is empty."""
         self._state = None
         try:
-            self._state = read_state(self._site.volume)
+            self._state = read_state(self.site.volume)
         except Refusal as refusal:
             if refusal.reason != VolumeReason.VOLUME_EMPTY:
                 raise
@@ -290,7 +276,7 @@ class Supervisor:
             return None
         if self.verdict.declared != declared:
             self.verdict = Verdict(declared)
-        bootstrap(self._site.volume, declared.declaration, self.closing)
+        self._bootstrap.fill(declared.declaration)
         return self._read_state()
 
     def _pass_gate(
@@ -298,7 +284,7 @@ class Supervisor:
     ) -> tuple[Finding, ...]:
         """For the instances that are to start, or with None for a store that is serving."""
         return gate.check(
-            self._site.volume,
+            self.site.volume,
             state,
             topologies=[one for one in (declaration.topology, declaration.reshard_topology) if one],
             accept_former=True,
@@ -310,41 +296,39 @@ class Supervisor:
     def _accept(self, declaration: Declaration) -> None:
         if declaration.store_id is None:
             return
-        self._accepted = declaration
-        if self._session is None:
-            self._session = Session(self._site.volume, self.fleet, Switchover(self.fleet, self))
-            self._session.begin()
+        with self._session_lock:
+            self._accepted = declaration
+            if self.session is None:
+                switchover = Switchover(self.fleet, self, self.backups)
+                self.session = Session(self.site.volume, self.fleet, switchover)
+                self.session.begin()
 
     def _clear_for_start(self, instances: Collection[int], charter: Charter) -> None:
-        assert self._session
-        self._session.store.fence_former_epochs()
+        assert self.session
+        self.session.store.fence_former_epochs()
         paths = [charter.volume / charter.state.layout.instances[one].path for one in instances]
         protect_vectors(paths, charter.choices.settings, self.closing)
         failpoint("engine-admitted")
 
     def _charter(self, declaration: Declaration) -> Charter:
-        assert self._session
-        state = self._session.store.state
+        assert self.session
+        state = self.session.store.state
         self._choices = self._choose(state, declaration)
-        return Charter(self._site.volume, state, self._choices)
+        return Charter(self.site.volume, state, self._choices)
 
     def _choose(self, state: StoreState, declaration: Declaration) -> Choices:
-        choices, self._choice_warnings = choose(self._site, state, declaration.config, self.fleet)
+        choices, self._choice_warnings = choose(self.site, state, declaration.config, self.fleet)
         return choices
 
     def _sync_after_stop(self) -> None:
-        if self._session and not self.fleet.is_complete and self._synced_stops != self.fleet.stops:
-            self._session.sync()
+        if self.session and not self.fleet.is_complete and self._synced_stops != self.fleet.stops:
+            self.session.sync()
         self._synced_stops = self.fleet.stops
 
     def _open_session(self) -> Session:
-        if self._session:
-            return self._session
-        if refusal := self.verdict.refusal:
-            raise Refusal(**refusal.model_dump())
-        raise Refusal(
-            ServiceReason.NOT_READY,
-            expected="a store that has passed the gate",
-            found="one that is still being created or judged",
-            next_step="Try again in a moment.",
-        )
+        verdict = self.verdict
+        if self._is_stopped() and verdict.declared and verdict.state and not verdict.refusal:
+            self._accept(verdict.declared.declaration)  # until the next judgement
+        if self.session is None:
+            raise Refusal(**(verdict.refusal or NOT_READY).model_dump())
+        return self.session

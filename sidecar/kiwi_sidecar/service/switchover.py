@@ -12,7 +12,9 @@ from kiwi_sidecar.reshard.engine import EngineAway
 from kiwi_sidecar.reshard.journal import Interrupted
 from kiwi_sidecar.router.reasons import RouterReason
 from kiwi_sidecar.service import rehearsal
+from kiwi_sidecar.service.backups import Backups
 from kiwi_sidecar.service.charter import Charter, Roots
+from kiwi_sidecar.service.child import Cancelled
 from kiwi_sidecar.service.engine import FIRST_DELAY_SECONDS, SupervisedEngine
 from kiwi_sidecar.service.failures import as_refusals
 from kiwi_sidecar.service.fleet import Fleet, in_parallel
@@ -39,8 +41,9 @@ class Authority(Protocol):
 
 
 class Switchover:
-    def __init__(self, fleet: Fleet, authority: Authority) -> None:
+    def __init__(self, fleet: Fleet, authority: Authority, backups: Backups) -> None:
         self._fleet, self._authority, self._starter = fleet, authority, fleet.starter
+        self._backups = backups
 
     def stop(self, instances: Collection[int]) -> None:
         self._fleet.is_held = True
@@ -56,6 +59,8 @@ class Switchover:
             try:
                 with as_refusals():
                     self._serve(instances)
+            except Cancelled:  # a shutdown says nothing about the new generation
+                raise Interrupted from None
             except EngineAway:
                 self.release()
                 raise
@@ -74,7 +79,7 @@ class Switchover:
         rehearsal.rehearse(self._starter, data_dir, db_instance_num, settings, types)
 
     def wait_for_backup(self, since: datetime) -> Finding | None:
-        return None
+        return self._backups.wait_for_one(since)
 
     def _roots_of(self, instances: Collection[int]) -> Roots:
         roots, wanted = self._authority.roots(), set(instances)

@@ -30,6 +30,7 @@ class Site:
     address: str
     port: int
     read_password: Callable[[], str | None]
+    token_file: Path | None = None  # in a pod, where the credentials are beside it
 
 
 def choose(

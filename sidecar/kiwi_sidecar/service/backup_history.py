@@ -1,0 +1,115 @@
+"""How a store's backups have gone, kept in `work/`. Losing it only brings the next one forward."""
+
+import logging
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from uuid import UUID
+
+from pydantic import ValidationError
+
+from kiwi_sidecar import durable
+from kiwi_sidecar.backup_models.reasons import BackupReason
+from kiwi_sidecar.protocol import (
+    BackupFailure,
+    BackupReport,
+    BackupSettings,
+    BackupSuccess,
+    Message,
+    Transfer,
+)
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.service import timetable
+from kiwi_sidecar.volume import layout
+
+log = logging.getLogger(__name__)
+
+_CLOCK_SLACK = timedelta(hours=1)
+_CUT_SHORT = Finding(
+    reason=BackupReason.INTERRUPTED,
+    expected="the backup to finish",
+    found="that the sidecar ended abruptly during it",
+    next_step="If that happens again, check the sidecar's memory limit. It will try again.",
+)
+
+
+class _Record(Message):
+    store_id: UUID
+    report: BackupReport
+
+
+class History:
+    """Of one store at one URL. One thread changes it, and any may read `report`.
+
+    Only the `note_` methods write, so that a refused volume stays as it is.
+    """
+
+    def __init__(self, volume: Path, store_id: UUID, settings: BackupSettings) -> None:
+        self.store_id = store_id
+        self._path = volume / layout.WORK / "backups.json"
+        self.report = self._load(settings.url)
+        self.follow(settings)
+        if running := self.report.running:  # so that a backup which kills the sidecar backs off
+            self._change(running=None, last_failure=self._failure(running.started_at, _CUT_SHORT))
+
+    def follow(self, settings: BackupSettings) -> None:
+        self.settings = settings
+        self.warning: Finding | None = None
+        try:
+            timetable.next_slot(settings, datetime.now(UTC))
+        except Refusal as refusal:
+            log.warning("%s", refusal)
+            self.warning = refusal.finding
+        self._change()
+
+    def show(self, running: Transfer | None) -> None:
+        self.report = self.report.model_copy(update={"running": running})
+
+    def note_running(self, running: Transfer | None) -> None:
+        self._record(running=running)
+
+    def note_success(self, success: BackupSuccess) -> None:
+        self._record(running=None, last_success=success)
+
+    def note_failure(self, started_at: datetime, cause: Finding) -> None:
+        self._record(running=None, last_failure=self._failure(started_at, cause))
+
+    @property
+    def is_from_the_future(self) -> bool:
+        """After a wrong clock was set right. The next backup would wait for that time."""
+        return _is_ahead(self.report)
+
+    def _failure(self, started_at: datetime, cause: Finding) -> BackupFailure:
+        log.warning("The backup failed. %s", cause)
+        former = self.report.last_failure if self.report.is_failing else None
+        return BackupFailure(
+            started_at=started_at,
+            ended_at=datetime.now(UTC),
+            cause=cause,
+            in_a_row=former.in_a_row + 1 if former else 1,
+        )
+
+    def _load(self, url: str) -> BackupReport:
+        with suppress(OSError, ValidationError):
+            record = _Record.model_validate_json(self._path.read_bytes())
+            is_ours = (record.store_id, record.report.url) == (self.store_id, url)
+            if is_ours and not _is_ahead(record.report):
+                return record.report
+        return BackupReport(url=url, declared_at=datetime.now(UTC))
+
+    def _change(self, **changes: object) -> None:
+        self.report = timetable.planned(self.report.model_copy(update=changes), self.settings)
+
+    def _record(self, **changes: object) -> None:
+        self._change(**changes)
+        record = _Record(store_id=self.store_id, report=self.report)
+        try:
+            self._path.parent.mkdir(exist_ok=True)
+            durable.replace_file(self._path, record.model_dump_json().encode())
+        except OSError as error:  # a full disk is no reason to stop backing up
+            log.warning("Could not record how the backups have gone: %s", error)
+
+
+def _is_ahead(report: BackupReport) -> bool:
+    ends = [one.ended_at for one in (report.last_success, report.last_failure) if one]
+    return max([report.declared_at, *ends]) > datetime.now(UTC) + _CLOCK_SLACK
