@@ -4,11 +4,13 @@ import json
 import os
 import shutil
 import subprocess
+import time
 import urllib.error
 import urllib.request
 from contextlib import closing
 
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import Client
@@ -53,6 +55,33 @@ def reasons(report):
     return [warning.reason for warning in report.warnings]
 
 
+def metrics_page(port):
+    with _direct.open(f"http://{HOST}:{port}/metrics", timeout=60) as response:
+        return response.read().decode()
+
+
+def scrape(port):
+    """By name without `kiwistore_`, followed by the values of any labels: `phase Stable`."""
+    return {
+        " ".join([sample.name.removeprefix("kiwistore_"), *sample.labels.values()]): sample.value
+        for family in text_string_to_metric_families(metrics_page(port))
+        for sample in family.samples
+    }
+
+
+def await_metrics(port, condition):
+    def look():
+        time.sleep(0.2)
+        return condition(found := scrape(port)) and found
+
+    return wait_until(look, lambda: f"other metrics than {scrape(port)}")
+
+
+def intent(epoch, count, routing="Kiwi", **terms):
+    target = {"db_instance_num": count, "routing": routing}
+    return {"epoch": epoch, "request": {"target": target, "origin": "Spec", **terms}}
+
+
 def declaration(count, routing="Kiwi", **fields):
     return {"topology": {"db_instance_num": count, "routing": routing}, **fields}
 
@@ -65,8 +94,10 @@ class Pod:
         self.run = RunDirectory(folder / "run dir")
         self.address = (HOST, free_port())
         self.api_port = free_port()
-        self.env = dict(os.environ)
+        self.metrics_port = free_port()
+        self.env = os.environ | {"KIWISTORE_METRICS_PORT": str(self.metrics_port)}
         self.routing = "Kiwi"
+        self.token = TOKEN
         self.sidecar = self.launcher = None
         self.claim.mkdir()
         self.run.path.mkdir()
@@ -178,7 +209,7 @@ class Pod:
 
     def report(self):
         try:
-            return Report.model_validate_json(self.call("GET", "report")[1])
+            return Report.model_validate_json(self.call("GET", "report", token=self.token)[1])
         except OSError:
             return None
 
@@ -199,6 +230,9 @@ class Pod:
 
     def await_warning(self, reason):
         return self.await_report(lambda report: reason in reasons(report))
+
+    def await_metrics(self, condition):
+        return await_metrics(self.metrics_port, condition)
 
     def ask(self, *command, password=PASSWORD):
         return ask(self.address, *command, password=password)

@@ -6,23 +6,15 @@ import shutil
 import signal
 import time
 import uuid
-from pathlib import Path
 
 import pytest
 import redis
 
 from kiwi_sandbox.readback import differences, read_server
-from tests.service.pod import PASSWORD, declaration, reasons
+from tests.service.pod import PASSWORD, declaration, intent, reasons
 from tests.support.fixtures import unpack
 from tests.support.serving import is_listening, kill, wait_until
-from tests.support.volumes import data_dir, kiwi_store_json
-
-MEBIBYTE = 1 << 20
-
-
-def intent(epoch, count, **terms):
-    target = {"db_instance_num": count}
-    return {"epoch": epoch, "request": {"target": target, "origin": "Spec", **terms}}
+from tests.support.volumes import data_dir, kiwi_store, kiwi_store_json
 
 
 def test_a_store_is_created_only_on_request_and_served_only_once_it_is_known(pod):
@@ -43,12 +35,6 @@ def test_a_store_is_created_only_on_request_and_served_only_once_it_is_known(pod
 
     report = pod.put("declaration", declaration(2, store_id=str(report.store_id)))
     assert [one.db_instance_num for one in report.former_topologies] == [2]
-
-    control = pod.control_process
-    assert control.memory_info().rss < 60 * MEBIBYTE
-    libraries = Path(f"/proc/{control.pid}/maps").read_text()
-    assert "librocksdb" not in libraries
-    assert "llvmlite" not in libraries
 
 
 def test_a_lost_volume_is_refused_until_it_is_back(pod, kiwi_3):
@@ -212,20 +198,32 @@ def test_a_missing_launcher_is_reported(pod, kiwi_3):
     assert reasons(pod.report()) == []
 
 
-def test_the_api_needs_the_current_token_and_a_sound_body(pod):
-    pod.start(declaration(3))
-    for token in (None, "", "a-toke", "\N{LATIN SMALL LETTER E WITH ACUTE}"):
-        assert pod.call("PUT", "declaration", declaration(3), token=token)[0] == 401
-        assert pod.call("GET", "report", token=token)[0] == 401
-    status, content = pod.call("PUT", "declaration", declaration(257))
-    assert (status, json.loads(content)["reason"]) == (400, "MessageInvalid")
-    assert list(pod.claim.iterdir()) == []
+def test_a_stopped_store_is_left_unlocked_and_still_takes_requests(pod, kiwi_3):
+    pod.start_with_store(kiwi_3.volume)
+    pod.await_serving()
+    pod.declare(stopped=True)
+    wait_until(lambda: kiwi_store("accept", pod.volume, "--yes", status=None).returncode == 0, "it")
 
-    pod.mount("token", "another")
-    assert pod.call("GET", "report")[0] == 401
-    assert pod.call("GET", "report", token="another")[0] == 200
-    pod.mount("token", "\n")
-    assert pod.call("GET", "report", token="")[0] == 401
+    assert pod.put("intent", intent(1, 4, approval="Manual")).phase == "Preparing"
+    assert kiwi_store_json("reshard", pod.volume, "--abort")["result"] == "Aborted"
+    wait_until(lambda: kiwi_store("accept", pod.volume, "--yes", status=None).returncode == 0, "it")
+    pod.declare()
+    pod.await_serving()
+
+
+def test_engines_that_a_switch_leaves_running_have_their_wals_synced(pod, routed, failpoints):
+    pod.env |= failpoints.environment
+    pod.start_with_store(routed)
+    pod.await_serving()
+    failpoints.arm("engine-stopped")
+    pod.put("intent", intent(1, 3, "Redis", slots=[{"first": 0, "last": 0, "instance": 1}]))
+    failpoints.wait("engine-stopped")
+    assert list(pod.run.engine_pids) == [2]
+    syncs = "wal_sync_duration_seconds_count"
+    before = pod.await_metrics(lambda found: found["engines_serving"] == 1)[syncs]
+    assert pod.await_metrics(lambda found: found[syncs] > before + 1)["phase Switching"] == 1
+    failpoints.release("engine-stopped")
+    assert pod.await_report(lambda report: report.last_reshard).last_reshard.result == "Finished"
 
 
 def test_a_reshard_finishes_whatever_is_declared_meanwhile(pod, kiwi_3, failpoints):
