@@ -17,6 +17,7 @@ from kiwi_sidecar.protocol import Message
 from kiwi_sidecar.refusal import Finding, Refusal
 
 _LOOK_SECONDS = 0.2
+_BAD_USAGE = 2
 
 Advance = Callable[[float, str], None]  # takes a share from 0 to 1, and the step
 
@@ -80,11 +81,12 @@ def run_command(
         return printed
     with suppress(ValidationError):
         raise Refusal(**Finding.model_validate_json(printed).model_dump())
+    advice = "check its memory limit" if status != _BAD_USAGE else "correct the value that it names"
     raise Refusal(
         if_it_dies,
         expected=f"`kiwi-store {arguments[0]}` to finish",
         found=f"that it ended with status {status}",
-        next_step="Read the sidecar's log, and check its memory limit. It will try again.",
+        next_step=f"Read the sidecar's log, and {advice}. It will try again.",
     )
 
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from kiwi_sidecar import durable
+from kiwi_sidecar.backup.download import Download
 from kiwi_sidecar.protocol import Intent
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.reshard.engine import Engine
@@ -45,6 +46,8 @@ class Session:
         self._ending = threading.Event()
 
     def begin(self) -> None:
+        with suppress(OSError):  # left by a restore that was killed at its end, or called off
+            Download(self.store.volume).discard()
         syncer = threading.Thread(target=self._keep_syncing, name="syncer", daemon=True)
         syncer.start()
         self._working.callback(syncer.join)
