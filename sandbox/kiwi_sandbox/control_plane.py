@@ -49,6 +49,8 @@ class ControlPlane:
         self._port = usable_port(network.node)
         self.admin_token = secrets.token_hex(32)
         self.certificate = self.private / "server.crt"
+        self.key = self.private / "server.key"
+        self.node_caller_certificate = self.private / "node-caller.crt"
         self.server = f"https://{network.node}:{self._port}"
         self.kubeconfig = self.private / "kubeconfig"
         self.kubectl = Kubectl(self._bin / "kubectl", self.kubeconfig)
@@ -68,8 +70,9 @@ class ControlPlane:
         return dict(json.loads(self._get(path) or "{}"))
 
     def start_api_server(self) -> None:
-        key = credentials.write_key(self.private / "server.key")
-        credentials.write_certificate(self.certificate, key=key, address=self.network.node)
+        for certificate in (self.certificate, self.node_caller_certificate):
+            key = credentials.write_key(certificate.with_suffix(".key"))
+            credentials.write_certificate(certificate, key=key, address=self.network.node)
         credentials.write_key(self.private / "accounts.key")
         credentials.write_private(
             self.private / "tokens.csv", f"{self.admin_token},admin,admin,system:masters\n"
@@ -97,6 +100,11 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",
             "--tls-cert-file=server.crt",
             "--tls-private-key-file=server.key",
+            "--kubelet-certificate-authority=server.crt",
+            "--kubelet-client-certificate=node-caller.crt",
+            "--kubelet-client-key=node-caller.key",
+            # Otherwise it turns the websocket of `kubectl exec` into SPDY, which the node lacks.
+            "--feature-gates=TranslateStreamCloseWebsocketRequests=false",
             "--anonymous-auth=false",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",

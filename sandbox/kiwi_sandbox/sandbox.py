@@ -17,6 +17,7 @@ from kiwi_sidecar.protocol import API_PORT
 from kiwi_sidecar.refusal import Refusal
 
 OPERATOR = "kiwi-operator"
+PLUGIN = "kubectl-kiwi"
 OPERATOR_NAMESPACE = "kiwi-system"
 
 
@@ -51,6 +52,7 @@ def sandbox(directory: Path) -> Iterator[Sandbox]:
         programs.mkdir()
         (programs / "kiwi").symlink_to(engine.path)
         (programs / "kubectl").symlink_to(plane.kubectl.program)
+        (programs / PLUGIN).symlink_to(scripts_directory() / PLUGIN)
         start_node(plane, programs=[programs, scripts_directory()])
         running = Sandbox(plane, engine)
         plane.wait_for_controller_manager()

@@ -28,7 +28,7 @@ def explain(running: Sandbox) -> None:
     say(f"Logs are in {running.plane.logs}, and claims in {directory / 'claims'}.")
     heading("In another terminal:")
     show_command(f'export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"')
-    show_command("kubectl get kiwistores")
+    show_command("kubectl kiwi status")
     heading("A Service answers at its cluster IP. For a store named orders:")
     show_command(
         f"ADDRESS=$(kubectl get service orders "

@@ -3,6 +3,7 @@
 The owner holds the other end of standard input. When that closes, which the kernel does even for an
 owner that was killed, or when the command exits, every descendant is killed: as in a container.
 SIGTERM is passed to the command alone. The exit status is the command's, or 128 plus its signal.
+The command reads nothing, unless `--stdin=DESCRIPTOR` comes before it.
 """
 
 import contextlib
@@ -13,8 +14,6 @@ import subprocess
 import sys
 import threading
 
-import psutil
-
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 CANNOT_START = 127
@@ -23,6 +22,12 @@ prctl = ctypes.CDLL(None).prctl
 
 
 def kill_descendants() -> None:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return
+    import psutil  # slow to import, and `kubectl exec` waits for us
+
     # Orphans become our children, so one that forks while we look is found in the next round.
     while descendants := psutil.Process().children(recursive=True):
         for descendant in descendants:
@@ -51,10 +56,13 @@ def reap_until_exit_of(pid: int) -> int:
 
 def main(command: list[str]) -> int:
     prctl(PR_SET_CHILD_SUBREAPER, 1)
+    stdin = subprocess.DEVNULL
+    if command[0].startswith("--stdin="):
+        stdin = int(command.pop(0).removeprefix("--stdin="))
     try:
         child = subprocess.Popen(
             command,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
             process_group=0,  # so that a script's `kill 0` spares us
         )

@@ -10,6 +10,7 @@ from kiwi_sandbox.node.cluster import RESOURCES, Cluster
 from kiwi_sandbox.node.pod import Pod
 from kiwi_sandbox.node.services import Services
 from kiwi_sandbox.node.settings import NodeSettings
+from kiwi_sandbox.node.streams import serving_streams
 
 
 async def run_node(settings: NodeSettings) -> None:
@@ -22,7 +23,7 @@ async def run_node(settings: NodeSettings) -> None:
         await cluster.until(lambda: cluster.latest("pods", pods[uid].item) is None)
         del pods[uid]
 
-    async with asyncio.TaskGroup() as group:
+    async with serving_streams(cluster, pods.values(), settings), asyncio.TaskGroup() as group:
         for resource in RESOURCES:
             group.create_task(cluster.mirror(resource))
         group.create_task(provision_claims(cluster, settings.directory / "claims"))

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import datetime
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from kiwi_sandbox.kubectl import Object
 from kiwi_sandbox.node.address import PodAddress
 from kiwi_sandbox.node.invocation import Invocation
 from kiwi_sandbox.node.probes import Probe
-from kiwi_sandbox.node.process import kill, running
+from kiwi_sandbox.node.process import kill, running, start
 
 LONGEST_BACKOFF_SECONDS = 10
 
@@ -41,20 +41,45 @@ class Container:
             "state": {"waiting": {"reason": "PodInitializing"}},
         }
         self.final_exit_code: int | None = None  # set once it will not be restarted
+        self.log = log
+        self.log_offsets: list[int] = []  # where each run's output begins
         self._address = address
-        self._log = log
         self._on_change = on_change
         self._process: asyncio.subprocess.Process | None = None
+        self._invocation: Invocation | None = None
+        self._guests: set[asyncio.subprocess.Process] = set()
         self._is_stopping = False
 
     @property
     def has_run(self) -> bool:
         return self._process is not None
 
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.returncode is None
+
+    @contextlib.asynccontextmanager
+    async def executing(
+        self, command: Sequence[str], *, stdin: int
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        """Another command in the running container, which ends it by ending."""
+        assert self._invocation
+        command = [self._invocation.locate(word) for word in command]
+        guest = await start(command, self._invocation, output=asyncio.subprocess.PIPE, stdin=stdin)
+        self._guests.add(guest)
+        try:
+            if not self.is_running:
+                await kill(guest)
+            yield guest
+        finally:
+            self._guests.remove(guest)
+            await kill(guest)
+
     def wait_because(self, reason: str, message: str) -> None:
         self._update(state={"waiting": {"reason": reason, "message": message}})
 
     async def run(self, invocation: Invocation) -> None:
+        self._invocation = invocation
         while not self._is_stopping:
             exit_code = await self._run_once(invocation)
             restarts = self.status["restartCount"]
@@ -63,7 +88,7 @@ class Container:
                 self._on_change()
                 return
             self._update(lastState=self.status["state"])
-            self.wait_because("CrashLoopBackOff", f"read {self._log}")
+            self.wait_because("CrashLoopBackOff", f"read {self.log}")
             await asyncio.sleep(min(restarts, LONGEST_BACKOFF_SECONDS))
             self._update(restartCount=restarts + 1)
 
@@ -75,7 +100,7 @@ class Container:
                 process.terminate()
                 async with asyncio.timeout_at(deadline):
                     await process.wait()
-            await kill(process)
+            await asyncio.gather(*map(kill, (process, *self._guests)))
 
     def _restarts_after(self, exit_code: int) -> bool:
         return self.restart_policy == "Always" or (
@@ -84,15 +109,18 @@ class Container:
 
     async def _run_once(self, invocation: Invocation) -> int:
         command = [*self.spec["command"], *self.spec.get("args", [])]
-        self._log.parent.mkdir(parents=True, exist_ok=True)
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        self.log.touch()
+        self.log_offsets.append(self.log.stat().st_size)
         started = {"startedAt": timestamp()}
-        async with running(command, invocation, self._log) as process:
+        async with running(command, invocation, self.log) as process:
             self._process = process
             self._update(state={"running": started})
             async with asyncio.TaskGroup() as group:
                 probing = group.create_task(self._probe(process, invocation))
                 exit_code = await process.wait()
                 probing.cancel()
+        await asyncio.gather(*map(kill, self._guests))
         ended = {"exitCode": exit_code, "reason": "Error" if exit_code else "Completed"}
         state = {"terminated": {**started, **ended, "finishedAt": timestamp()}}
         self._update(state=state, ready=False, started=False)

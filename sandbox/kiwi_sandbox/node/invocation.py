@@ -21,8 +21,7 @@ class Invocation:
 
     def translate(self, text: str) -> str:
         """Expands `$(NAME)` and `$$` by Kubernetes' rules, and replaces whole words."""
-        words = "|".join(map(re.escape, sorted(self.replacements, key=len, reverse=True)))
-        pattern = rf"\$\$|\$\((?P<name>[^)]*)\)|(?<![\w./])(?P<word>{words})(?![\w.-])"
+        pattern = rf"\$\$|\$\((?P<name>[^)]*)\)|{_any_word(self.replacements)}"
 
         def replace(match: re.Match[str]) -> str:
             if match["word"]:
@@ -30,6 +29,13 @@ class Invocation:
             return "$" if match[0] == "$$" else self.environment.get(match["name"], match[0])
 
         return re.sub(pattern, replace, text)
+
+    def locate(self, word: str) -> str:
+        """For `kubectl exec`, where nothing is expanded and a number need not be a port."""
+        mounts = {path: real for path, real in self.replacements.items() if path.startswith("/")}
+        if not mounts:
+            return word
+        return re.sub(_any_word(mounts), lambda match: mounts[match[0]], word)
 
     def command(self, words: Iterable[str]) -> list[str]:
         return [self.translate(word) for word in words]
@@ -57,3 +63,8 @@ class Invocation:
             case _:
                 raise NotStartable(f"the sandbox does not support the source of {variable['name']}")
         return None if content is None else os.fsdecode(content)
+
+
+def _any_word(words: Iterable[str]) -> str:
+    choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return rf"(?<![\w./])(?P<word>{choices})(?![\w.-])"

@@ -34,6 +34,7 @@ class Pod:
         self._init = [self._container(one, retry_init) for one in spec.get("initContainers", [])]
         self._sidecars = [one for one in self._init if one.restart_policy == "Always"]
         self._main = [self._container(one, spec["restartPolicy"]) for one in spec["containers"]]
+        self.containers = {one.spec["name"]: one for one in self._init + self._main}
         self._is_initialised = False
         self._conditions: dict[str, Object] = {}
         self._start_time = timestamp()

@@ -11,6 +11,8 @@ class NodeSettings(BaseModel):
     directory: Path
     server: str
     certificate: Path
+    key: Path
+    caller_certificate: Path
     token: str
     network: Network
     environment: dict[str, str]  # stands for an image's own: every container starts from it
