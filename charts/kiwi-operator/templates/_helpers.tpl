@@ -9,6 +9,49 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{/* Takes the root and the user's labels, which cannot replace ours. */}}
+{{- define "kiwi-operator.labelsWith" -}}
+{{- $ours := include "kiwi-operator.labels" (first .) | fromYaml -}}
+{{ merge $ours (last . | default dict) | include "kiwi-operator.fields" }}
+{{- end }}
+
+{{/*
+A map's entries, one on a line. JSON keeps any text as it is, where toYaml can lose a final line
+break. A null is how Helm's users remove a key.
+*/}}
+{{- define "kiwi-operator.fields" -}}
+{{- $lines := list }}
+{{- range $key, $value := . }}
+{{- if not (kindIs "invalid" $value) }}
+{{- $lines = append $lines (printf "%s: %s" (toJson $key) (toJson $value)) }}
+{{- end }}
+{{- end }}
+{{- join "\n" $lines }}
+{{- end }}
+
+{{- define "kiwi-operator.metadata" -}}
+name: kiwi-operator
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "kiwi-operator.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* The pods of every store. */}}
+{{- define "kiwi-operator.storeSelector" -}}
+matchLabels:
+  app.kubernetes.io/managed-by: kiwi-operator
+matchExpressions:
+  - key: kiwistore.io/store
+    operator: Exists
+{{- end }}
+
 {{- define "kiwi-operator.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+{{- /* A number from a values file is a float, which would be printed as 2.0300101e+07. */}}
+{{- if kindIs "float64" $tag }}{{ $tag = int64 $tag }}{{ end }}
+{{- .Values.image.repository }}:{{ $tag }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{- define "kiwi-operator.replicas" -}}
+{{ dig "replicas" 1 .Values.AsMap | int }}
 {{- end }}

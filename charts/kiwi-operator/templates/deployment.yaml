@@ -1,13 +1,10 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: kiwi-operator
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "kiwi-operator.labels" . | nindent 4 }}
+  {{- include "kiwi-operator.metadata" . | nindent 2 }}
 spec:
-  # One at a time. Stores keep serving, and reshards go on, while there is none.
-  replicas: 1
+  replicas: {{ include "kiwi-operator.replicas" . }}
+  # Two versions never overlap, and 0.1.0 knows no Lease. Stores serve while there is no operator.
   strategy:
     type: Recreate
   selector:
@@ -16,10 +13,10 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "kiwi-operator.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- include "kiwi-operator.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
-        {{- toYaml . | nindent 8 }}
+        {{- include "kiwi-operator.fields" . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: kiwi-operator
@@ -31,7 +28,7 @@ spec:
         {{- end }}
         seccompProfile:
           type: RuntimeDefault
-      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" "topologySpreadConstraints" }}
       {{- with get $.Values $field }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
@@ -45,12 +42,22 @@ spec:
             - run
             - {{ printf "--sidecar-image=%s" (include "kiwi-operator.image" .) | quote }}
             - --health-url=http://0.0.0.0:8080/healthz
+            - --metrics-url=http://0.0.0.0:8081/metrics
+            - {{ printf "--lease=%s/kiwi-operator" .Release.Namespace | quote }}
+            {{- range .Values.watchNamespaces }}
+            - {{ printf "--namespace=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.rollSidecars }}
+            - --roll-sidecars
+            {{- end }}
             {{- if .Values.platformAssignsUser }}
             - --platform-assigns-user
             {{- end }}
           ports:
             - name: health
               containerPort: 8080
+            - name: metrics
+              containerPort: 8081
           startupProbe:
             httpGet:
               path: /healthz
@@ -63,8 +70,10 @@ spec:
               port: health
             periodSeconds: 20
             timeoutSeconds: 10
+          {{- with .Values.resources }}
           resources:
-            {{- toYaml .Values.resources | nindent 12 }}
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

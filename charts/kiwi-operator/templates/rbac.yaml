@@ -1,31 +1,38 @@
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: kiwi-operator
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "kiwi-operator.labels" . | nindent 4 }}
+{{- /* Takes the root, a name, a file of rules, and a namespace, or "" for the whole cluster. */}}
+{{- define "kiwi-operator.grant" }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+{{- range $object := list $kind (printf "%sBinding" $kind) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $object }}
 metadata:
-  name: kiwi-operator
+  name: {{ $.name }}
+  {{- with $.namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
   labels:
-    {{- include "kiwi-operator.labels" . | nindent 4 }}
+    {{- include "kiwi-operator.labels" $.root | nindent 4 }}
+{{- if eq $object $kind }}
 rules:
-  {{- .Files.Get "generated/rules.yaml" | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: kiwi-operator
-  labels:
-    {{- include "kiwi-operator.labels" . | nindent 4 }}
+  {{- $.root.Files.Get $.rules | trim | nindent 2 }}
+{{- else }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: kiwi-operator
+  kind: {{ $kind }}
+  name: {{ $.name }}
 subjects:
   - kind: ServiceAccount
     name: kiwi-operator
-    namespace: {{ .Release.Namespace | quote }}
+    namespace: {{ $.root.Release.Namespace | quote }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "kiwi-operator.metadata" . | nindent 2 }}
+{{- range .Values.watchNamespaces | default (list "") }}
+{{- include "kiwi-operator.grant" (dict "root" $ "name" "kiwi-operator" "rules" "generated/rules.yaml" "namespace" .) }}
+{{- end }}
+{{- include "kiwi-operator.grant" (dict "root" . "name" "kiwi-operator-lease" "rules" "generated/lease-rules.yaml" "namespace" .Release.Namespace) }}

@@ -1,0 +1,1594 @@
+# Written by `python -m charts.generate`. Do not edit.
+# `kubectl delete -f` on this file deletes the CRD and stops every store. See docs/install.md.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: kiwi-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/instance: kiwi-operator
+    app.kubernetes.io/name: kiwi-operator
+    app.kubernetes.io/version: 0.2.0
+  name: kiwi-operator
+  namespace: kiwi-system
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: kiwistores.kiwistore.io
+spec:
+  group: kiwistore.io
+  names:
+    kind: KiwiStore
+    plural: kiwistores
+    shortNames:
+    - kiwi
+    singular: kiwistore
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 0
+      type: string
+    - jsonPath: .status.manifest.dbInstanceNum
+      name: Instances
+      priority: 0
+      type: integer
+    - jsonPath: .status.phase
+      name: Phase
+      priority: 0
+      type: string
+    - jsonPath: .status.reshard.progress
+      name: Progress
+      priority: 0
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Reconciling")].reason
+      name: Reason
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    - jsonPath: .status.reshard.plan.target.dbInstanceNum
+      name: Target
+      priority: 1
+      type: integer
+    - jsonPath: .status.manifest.routing
+      name: Routing
+      priority: 1
+      type: string
+    - jsonPath: .status.backup.lastSuccess.startedAt
+      name: Backup
+      priority: 1
+      type: date
+    - jsonPath: .status.sidecar.outdated
+      name: Outdated
+      priority: 1
+      type: boolean
+    - jsonPath: .status.endpoint
+      name: Endpoint
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Kiwi server and its volume. The volume is checked before every start.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The store as it should be.
+            properties:
+              affinity:
+                description: As in a pod.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              auth:
+                description: How clients log in. By default a password is generated.
+                properties:
+                  passwordSecretRef:
+                    description: One key of a Secret in the store's namespace.
+                    properties:
+                      key:
+                        default: password
+                        description: A final line break in its value is dropped.
+                        type: string
+                      name:
+                        description: Required. The Secret.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              backup:
+                description: Back up when this is added, on the schedule, on request, and before a reshard
+                  switches.
+                properties:
+                  credentialsSecretRef:
+                    description: 'Needed for s3://. It has AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,
+                      and may have
+
+                      AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE.'
+                    properties:
+                      name:
+                        description: Required. A Secret in the store's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  retention:
+                    description: A backup stays if any of these keeps it, and the newest always does.
+                      By default all stay.
+                    properties:
+                      daily:
+                        description: Keep the newest of each of this many days that have one, in UTC.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                      last:
+                        description: Keep this many of the newest.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                      monthly:
+                        description: The same for months.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                      weekly:
+                        description: The same for weeks.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  schedule:
+                    description: Five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. The
+                      default is none.
+                    maxLength: 128
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be five cron fields, such as "30 2 * * *", or one of @hourly, @daily,
+                        @weekly, @monthly and @yearly. A time zone goes in timeZone
+                      rule: self.matches('^(@(hourly|daily|weekly|monthly|yearly)|([-0-9*/,]+ +){2}([-0-9A-Za-z*/,#]+
+                        +){2}[-0-9A-Za-z*/,#]+)$')
+                  timeZone:
+                    default: UTC
+                    description: Of the schedule, such as Europe/Paris.
+                    maxLength: 64
+                    type: string
+                  url:
+                    description: Required. s3://BUCKET/PREFIX, or local:///backups with sidecar.backupClaim.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be s3://BUCKET/PREFIX or local:///DIRECTORY. An endpoint, a region
+                        and keys go in the Secret of credentialsSecretRef
+                      rule: self.matches('^(s3://[A-Za-z0-9][A-Za-z0-9._-]*(/[^?#]*)?|local:///[^?#]+)$')
+                        && !self.matches('/[.][.]?(/|$)|[[:cntrl:]]| $')
+                    - message: a backup there would be lost with the pod or with the store's own volume.
+                        Use s3://, or name another claim in spec.sidecar.backupClaim and use local:///backups
+                      rule: '!self.matches(''^local:/+(kiwistore-|(dev|proc|run|var/+run)(/|$))'')'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              bootstrap:
+                description: Where the first data comes from. It acts only on a store that has never had
+                  data.
+                properties:
+                  adopt:
+                    description: Take over a plain Kiwi data directory that is already on the claim.
+                    properties:
+                      path:
+                        description: Required. Kiwi's data-dir, relative to the claim's root.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be relative to the claim's root and stay inside it, such as kiwi_data/db
+                          rule: '!self.matches(''^/|(^|/)[.][.](/|$)'')'
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  restore:
+                    description: Start from a backup, resharded to this store's topology. Its source need
+                      not exist.
+                    properties:
+                      backup:
+                        description: A backup's ID, or a store's ID for its newest. The default is the
+                          newest.
+                        maxLength: 64
+                        pattern: ^([0-9]{8}T[0-9]{6}Z-[0-9a-f]{8}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$
+                        type: string
+                      credentialsSecretRef:
+                        description: 'Needed for s3://. It has AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,
+                          and may have
+
+                          AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE.'
+                        properties:
+                          name:
+                            description: Required. A Secret in the store's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      url:
+                        description: Required. The spec.backup.url of the store that made the backup.
+                        maxLength: 512
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be s3://BUCKET/PREFIX or local:///DIRECTORY. An endpoint, a region
+                            and keys go in the Secret of credentialsSecretRef
+                          rule: self.matches('^(s3://[A-Za-z0-9][A-Za-z0-9._-]*(/[^?#]*)?|local:///[^?#]+)$')
+                            && !self.matches('/[.][.]?(/|$)|[[:cntrl:]]| $')
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: give adopt or restore, not both
+                  rule: '!has(self.adopt) || !has(self.restore)'
+              config:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  x-kubernetes-int-or-string: true
+                description: Kiwi settings. Quote "yes" and "no". memory, redis-compatible-mode, rocksdb-compression-type,
+                  rocksdb-enable-pipelined-write, rocksdb-level-compaction-dynamic-level-bytes, rocksdb-level0-file-num-compaction-trigger,
+                  rocksdb-level0-slowdown-writes-trigger, rocksdb-level0-stop-writes-trigger, rocksdb-max-background-jobs,
+                  rocksdb-max-open-files, rocksdb-max-subcompactions, rocksdb-max-write-buffer-number,
+                  rocksdb-min-write-buffer-number-to-merge, rocksdb-periodic-second, rocksdb-target-file-size-base,
+                  rocksdb-ttl-second, rocksdb-write-buffer-size, runtime-batch-size, runtime-channel-buffer-size,
+                  runtime-network-threads, runtime-storage-threads, share-block-cache, small-compaction-duration-threshold,
+                  small-compaction-threshold, timeout, vector-enabled, vector-flat-cancel-check-interval,
+                  vector-flat-query-timeout-ms, vector-flat-scan-max-bytes, vector-flat-scan-max-entries,
+                  vector-max-concurrent-flat-queries, vector-max-dimension, vector-max-element-bytes,
+                  vector-max-k, vector-max-vector-bytes.
+                maxProperties: 64
+                type: object
+                x-kubernetes-validations:
+                - messageExpression: '''%s is not a Kiwi setting that a store may set; kubectl explain
+                    kiwistore.spec.config lists them''.format([self.filter(key, !(key in ["memory", "redis-compatible-mode",
+                    "rocksdb-compression-type", "rocksdb-enable-pipelined-write", "rocksdb-level-compaction-dynamic-level-bytes",
+                    "rocksdb-level0-file-num-compaction-trigger", "rocksdb-level0-slowdown-writes-trigger",
+                    "rocksdb-level0-stop-writes-trigger", "rocksdb-max-background-jobs", "rocksdb-max-open-files",
+                    "rocksdb-max-subcompactions", "rocksdb-max-write-buffer-number", "rocksdb-min-write-buffer-number-to-merge",
+                    "rocksdb-periodic-second", "rocksdb-target-file-size-base", "rocksdb-ttl-second",
+                    "rocksdb-write-buffer-size", "runtime-batch-size", "runtime-channel-buffer-size",
+                    "runtime-network-threads", "runtime-storage-threads", "share-block-cache", "small-compaction-duration-threshold",
+                    "small-compaction-threshold", "timeout", "vector-enabled", "vector-flat-cancel-check-interval",
+                    "vector-flat-query-timeout-ms", "vector-flat-scan-max-bytes", "vector-flat-scan-max-entries",
+                    "vector-max-concurrent-flat-queries", "vector-max-dimension", "vector-max-element-bytes",
+                    "vector-max-k", "vector-max-vector-bytes"]))[0]])'
+                  rule: self.all(key, key in ["memory", "redis-compatible-mode", "rocksdb-compression-type",
+                    "rocksdb-enable-pipelined-write", "rocksdb-level-compaction-dynamic-level-bytes",
+                    "rocksdb-level0-file-num-compaction-trigger", "rocksdb-level0-slowdown-writes-trigger",
+                    "rocksdb-level0-stop-writes-trigger", "rocksdb-max-background-jobs", "rocksdb-max-open-files",
+                    "rocksdb-max-subcompactions", "rocksdb-max-write-buffer-number", "rocksdb-min-write-buffer-number-to-merge",
+                    "rocksdb-periodic-second", "rocksdb-target-file-size-base", "rocksdb-ttl-second",
+                    "rocksdb-write-buffer-size", "runtime-batch-size", "runtime-channel-buffer-size",
+                    "runtime-network-threads", "runtime-storage-threads", "share-block-cache", "small-compaction-duration-threshold",
+                    "small-compaction-threshold", "timeout", "vector-enabled", "vector-flat-cancel-check-interval",
+                    "vector-flat-query-timeout-ms", "vector-flat-scan-max-bytes", "vector-flat-scan-max-entries",
+                    "vector-max-concurrent-flat-queries", "vector-max-dimension", "vector-max-element-bytes",
+                    "vector-max-k", "vector-max-vector-bytes"])
+              dbInstanceNum:
+                description: Required. How many RocksDB instances Kiwi spreads keys over; not replicas.
+                  Change it with reshard.
+                maximum: 256
+                minimum: 1
+                type: integer
+              deletionProtection:
+                default: true
+                description: Refuse to delete this resource, because a forced apply answers a refused
+                  edit that way.
+                type: boolean
+              image:
+                description: Required. Any image with kiwi on its PATH, a POSIX sh, mkfifo and sleep.
+                maxLength: 1024
+                pattern: ^\S+$
+                type: string
+              imagePullPolicy:
+                description: As in a pod.
+                enum:
+                - Always
+                - IfNotPresent
+                - Never
+                type: string
+              imagePullSecrets:
+                description: For both of the pod's images.
+                items:
+                  properties:
+                    name:
+                      description: Required. A Secret in the store's namespace.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: As in a pod.
+                type: object
+              paused:
+                default: false
+                description: Change nothing, and only report. A reshard in progress goes on.
+                type: boolean
+              podAnnotations:
+                additionalProperties:
+                  type: string
+                description: Added to the pod. A new value for kiwistore.io/restarted-at replaces it.
+                type: object
+              podLabels:
+                additionalProperties:
+                  type: string
+                description: Added to the pod.
+                type: object
+                x-kubernetes-validations:
+                - message: 'the operator sets kiwistore.io/store and app.kubernetes.io/managed-by: remove
+                    them'
+                  rule: '!(''kiwistore.io/store'' in self) && !(''app.kubernetes.io/managed-by'' in self)'
+              podSecurityContext:
+                description: 'A pod''s securityContext, laid over the defaults: user, group and fsGroup
+                  10001, and what the
+
+                  restricted Pod Security level asks.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              priorityClassName:
+                description: As in a pod.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+              reshard:
+                description: The only way to change the topology. Removing it aborts a reshard that has
+                  not committed.
+                properties:
+                  approval:
+                    default: Automatic
+                    description: Manual waits for approvedPlan. So does any plan that changes what commands
+                      do.
+                    enum:
+                    - Automatic
+                    - Manual
+                    type: string
+                  approvedPlan:
+                    description: The digest in status.reshard.plan, to approve that plan. Quote it.
+                    type: string
+                  dbInstanceNum:
+                    description: The count to move to. The default is spec.dbInstanceNum.
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                  rateLimit:
+                    description: Bytes of rows to copy each second, such as 50Mi. The default is no limit.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a number and a unit with no B, such as 512Mi, 10Gi or 1T
+                      rule: self.matches('^([1-9][0-9]*([.][0-9]+)?|0[.][1-9][0-9]*)([KMGTP]i|[kMGTP])$')
+                  routing:
+                    description: The routing to move to. The default is spec.routing.
+                    enum:
+                    - Kiwi
+                    - Redis
+                    type: string
+                  slots:
+                    description: Under Redis routing, slots to place. With no change of count, only these
+                      move.
+                    items:
+                      description: Slots to put on one instance. They stay there through later reshards.
+                      properties:
+                        first:
+                          description: Required. The first slot of the range.
+                          maximum: 16383
+                          minimum: 0
+                          type: integer
+                        instance:
+                          description: Counted from 0. Leave it out to let later reshards move these slots
+                            again.
+                          maximum: 255
+                          minimum: 0
+                          type: integer
+                        last:
+                          description: The default is first.
+                          maximum: 16383
+                          minimum: 0
+                          type: integer
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: last is below first
+                        rule: '!has(self.first) || !has(self.last) || self.first <= self.last'
+                    maxItems: 1024
+                    type: array
+                  switchWindow:
+                    description: A daily span in which the engine may be restarted for the switch. It
+                      may cross midnight.
+                    properties:
+                      end:
+                        description: Required. Such as "04:30".
+                        maxLength: 16
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be from "00:00" to "23:59", with two digits for the hour
+                          rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
+                      start:
+                        description: Required. Such as "02:00".
+                        maxLength: 16
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be from "00:00" to "23:59", with two digits for the hour
+                          rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
+                      timeZone:
+                        default: UTC
+                        description: Such as Europe/Paris.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: start and end must differ; to switch at any time, remove switchWindow
+                      rule: '!has(self.start) || !has(self.end) || self.start != self.end'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              resources:
+                description: For the Kiwi container.
+                properties:
+                  limits:
+                    additionalProperties:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    description: As in a pod.
+                    type: object
+                  requests:
+                    additionalProperties:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    description: As in a pod. Write half a CPU as 500m or "0.5".
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              routing:
+                default: Kiwi
+                description: How a key finds its instance. Redis adds hash tags, and reshards that fail
+                  no request.
+                enum:
+                - Kiwi
+                - Redis
+                type: string
+              service:
+                description: The Service that clients connect to.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: As in a Service.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: The store's own labels are never copied to its objects.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'the operator sets kiwistore.io/store and app.kubernetes.io/managed-by:
+                        remove them'
+                      rule: '!(''kiwistore.io/store'' in self) && !(''app.kubernetes.io/managed-by'' in
+                        self)'
+                  loadBalancerSourceRanges:
+                    description: As in a Service.
+                    items:
+                      type: string
+                    type: array
+                  type:
+                    default: ClusterIP
+                    description: Kiwi has no TLS, so think before exposing it.
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              serviceAccountName:
+                description: As in a pod. Its token is not mounted.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+              sidecar:
+                description: The container that checks the volume and moves data.
+                properties:
+                  backupClaim:
+                    description: A claim on other storage, to mount at /backups for local:// URLs.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  image:
+                    description: The default is the operator's choice when the pod was last edited or
+                      rolled.
+                    maxLength: 1024
+                    pattern: ^\S+$
+                    type: string
+                  imagePullPolicy:
+                    description: As in a pod.
+                    enum:
+                    - Always
+                    - IfNotPresent
+                    - Never
+                    type: string
+                  resources:
+                    description: A memory limit must cover a backup, and status.reshard.plan.memoryBytesNeeded
+                      beside it.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: As in a pod.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: As in a pod. Write half a CPU as 500m or "0.5".
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              stopped:
+                default: false
+                description: Stop the engine, and keep the pod so that the volume can be inspected.
+                type: boolean
+              storage:
+                description: Required. The volume. Its claim is kept when the store is deleted.
+                properties:
+                  existingClaim:
+                    description: Use this claim and create none. It is changed only to grow it to size,
+                      if that is given.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  size:
+                    description: Such as 10Gi. It only grows. A reshard needs room for a second copy of
+                      the data.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a number and a unit with no B, such as 512Mi, 10Gi or 1T
+                      rule: self.matches('^([1-9][0-9]*([.][0-9]+)?|0[.][1-9][0-9]*)([KMGTP]i|[kMGTP])$')
+                  storageClassName:
+                    description: The class of the claim that the operator creates. The default is the
+                      cluster's.
+                    maxLength: 253
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: 'an existingClaim has its own storage class: remove storageClassName'
+                  rule: '!has(self.storageClassName) || !has(self.existingClaim)'
+              tolerations:
+                description: As in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              topologySpreadConstraints:
+                description: As in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            default: {}
+            description: A copy of what the pod and its volume report.
+            properties:
+              backup:
+                description: The backups to one URL.
+                properties:
+                  lastFailure:
+                    description: The last backup that failed. It stays after a success.
+                    properties:
+                      cause:
+                        properties:
+                          expected:
+                            type: string
+                          found:
+                            type: string
+                          nextStep:
+                            type: string
+                          reason:
+                            description: A stable name to look up.
+                            type: string
+                        required:
+                        - reason
+                        - expected
+                        - found
+                        - nextStep
+                        type: object
+                      endedAt:
+                        format: date-time
+                        type: string
+                      inARow:
+                        description: How many had failed by then since the last success.
+                        type: integer
+                      startedAt:
+                        format: date-time
+                        type: string
+                    required:
+                    - startedAt
+                    - endedAt
+                    - cause
+                    - inARow
+                    type: object
+                  lastSuccess:
+                    description: The last backup that was completed.
+                    properties:
+                      backupId:
+                        description: For bootstrap.restore.backup.
+                        type: string
+                      endedAt:
+                        format: date-time
+                        type: string
+                      sentBytes:
+                        description: Less than its size, when earlier backups have some of its files.
+                        type: integer
+                      sizeBytes:
+                        type: integer
+                      startedAt:
+                        description: It has every write that was acknowledged before this.
+                        format: date-time
+                        type: string
+                    required:
+                    - backupId
+                    - startedAt
+                    - endedAt
+                    - sizeBytes
+                    - sentBytes
+                    type: object
+                  nextAt:
+                    description: Of the schedule, or of a retry.
+                    format: date-time
+                    type: string
+                  running:
+                    description: The backup in progress.
+                    properties:
+                      percent:
+                        type: integer
+                      startedAt:
+                        format: date-time
+                        type: string
+                      step:
+                        type: string
+                      waitingFor:
+                        description: Why it does not go on.
+                        properties:
+                          expected:
+                            type: string
+                          found:
+                            type: string
+                          nextStep:
+                            type: string
+                          reason:
+                            description: A stable name to look up.
+                            type: string
+                        required:
+                        - reason
+                        - expected
+                        - found
+                        - nextStep
+                        type: object
+                    required:
+                    - startedAt
+                    - step
+                    - percent
+                    type: object
+                  url:
+                    type: string
+                required:
+                - url
+                type: object
+              claimSize:
+                description: The size that the claim asks for, or 0 if there is no claim.
+                type: string
+              conditions:
+                description: What `kubectl wait` and GitOps tools read.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      enum:
+                      - Ready
+                      - Reconciling
+                      - Stalled
+                      - Resharding
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              connectionSecret:
+                description: The Secret with the password and the URL.
+                type: string
+              endpoint:
+                description: The Service's host and port.
+                type: string
+              instances:
+                description: By number.
+                items:
+                  properties:
+                    diskBytes:
+                      description: To two digits.
+                      type: integer
+                    pinnedSlots:
+                      description: How many of them spec.reshard.slots has put there.
+                      type: integer
+                    ranges:
+                      description: Its slots under Redis routing, up to 512 ranges for the whole store.
+                      items:
+                        type: string
+                      type: array
+                    slots:
+                      description: How many it has.
+                      type: integer
+                  required:
+                  - slots
+                  - pinnedSlots
+                  - ranges
+                  type: object
+                type: array
+              lastReshard:
+                description: How the last reshard ended.
+                properties:
+                  cause:
+                    description: Of a failure.
+                    properties:
+                      expected:
+                        type: string
+                      found:
+                        type: string
+                      nextStep:
+                        type: string
+                      reason:
+                        description: A stable name to look up.
+                        type: string
+                    required:
+                    - reason
+                    - expected
+                    - found
+                    - nextStep
+                    type: object
+                  endedAt:
+                    format: date-time
+                    type: string
+                  pauseSeconds:
+                    description: How long the engine was stopped for the switch.
+                    type: number
+                  result:
+                    enum:
+                    - Finished
+                    - Aborted
+                    - Failed
+                    type: string
+                  source:
+                    properties:
+                      dbInstanceNum:
+                        type: integer
+                      routing:
+                        enum:
+                        - Kiwi
+                        - Redis
+                        type: string
+                    required:
+                    - dbInstanceNum
+                    - routing
+                    type: object
+                  startedAt:
+                    format: date-time
+                    type: string
+                  target:
+                    properties:
+                      dbInstanceNum:
+                        type: integer
+                      routing:
+                        enum:
+                        - Kiwi
+                        - Redis
+                        type: string
+                    required:
+                    - dbInstanceNum
+                    - routing
+                    type: object
+                required:
+                - source
+                - target
+                - result
+                - startedAt
+                - endedAt
+                type: object
+              manifest:
+                description: The manifest on the disk, also when the volume is refused.
+                properties:
+                  dbInstanceNum:
+                    type: integer
+                  hashtagRuleVersion:
+                    type: integer
+                  routing:
+                    enum:
+                    - Kiwi
+                    - Redis
+                    type: string
+                  slotCount:
+                    type: integer
+                  slotHashAlgorithm:
+                    type: string
+                  slotHashVersion:
+                    type: integer
+                  slotMapVersion:
+                    type: integer
+                  slotToInstanceChecksum:
+                    type: string
+                required:
+                - dbInstanceNum
+                - routing
+                type: object
+              observedGeneration:
+                default: -1
+                description: The spec that this describes, or -1 until the operator has seen the store.
+                type: integer
+              phase:
+                description: Absent until the volume has been checked.
+                enum:
+                - Refused
+                - Stable
+                - Preparing
+                - Copying
+                - CatchingUp
+                - Switching
+                - Cleaning
+                type: string
+              reshard:
+                description: The reshard in progress, about twice a second.
+                properties:
+                  bytesPerSecond:
+                    type: integer
+                  committed:
+                    description: Once true, removing spec.reshard no longer aborts.
+                    type: boolean
+                  lagBytes:
+                    description: Writes that the new instances have yet to catch up with.
+                    type: integer
+                  percent:
+                    type: integer
+                  plan:
+                    description: What the reshard will do, and what it needs.
+                    properties:
+                      behaviourChanges:
+                        description: What commands will do differently. With any, the plan waits for approval.
+                        items:
+                          type: string
+                        type: array
+                      copiedBytes:
+                        type: integer
+                      digest:
+                        description: Put this in spec.reshard.approvedPlan to approve the plan.
+                        type: string
+                      diskBytesNeeded:
+                        type: integer
+                      estimatedSeconds:
+                        type: number
+                      memoryBytesNeeded:
+                        type: integer
+                      movingBytes:
+                        type: integer
+                      movingSlots:
+                        type: integer
+                      source:
+                        properties:
+                          dbInstanceNum:
+                            type: integer
+                          routing:
+                            enum:
+                            - Kiwi
+                            - Redis
+                            type: string
+                        required:
+                        - dbInstanceNum
+                        - routing
+                        type: object
+                      target:
+                        properties:
+                          dbInstanceNum:
+                            type: integer
+                          routing:
+                            enum:
+                            - Kiwi
+                            - Redis
+                            type: string
+                        required:
+                        - dbInstanceNum
+                        - routing
+                        type: object
+                    required:
+                    - source
+                    - target
+                    - digest
+                    - movingSlots
+                    - movingBytes
+                    - copiedBytes
+                    - diskBytesNeeded
+                    - memoryBytesNeeded
+                    - estimatedSeconds
+                    - behaviourChanges
+                    type: object
+                  progress:
+                    description: The percentage as text, for kubectl get.
+                    type: string
+                  rowsCopied:
+                    type: integer
+                  secondsLeft:
+                    type: integer
+                  step:
+                    type: string
+                  waitingFor:
+                    description: Why it does not go on.
+                    properties:
+                      expected:
+                        type: string
+                      found:
+                        type: string
+                      nextStep:
+                        type: string
+                      reason:
+                        description: A stable name to look up.
+                        type: string
+                    required:
+                    - reason
+                    - expected
+                    - found
+                    - nextStep
+                    type: object
+                required:
+                - plan
+                - committed
+                - percent
+                - progress
+                - step
+                - rowsCopied
+                type: object
+              restore:
+                description: The restore in progress.
+                properties:
+                  percent:
+                    type: integer
+                  startedAt:
+                    format: date-time
+                    type: string
+                  step:
+                    type: string
+                  waitingFor:
+                    description: Why it does not go on.
+                    properties:
+                      expected:
+                        type: string
+                      found:
+                        type: string
+                      nextStep:
+                        type: string
+                      reason:
+                        description: A stable name to look up.
+                        type: string
+                    required:
+                    - reason
+                    - expected
+                    - found
+                    - nextStep
+                    type: object
+                required:
+                - startedAt
+                - step
+                - percent
+                type: object
+              sidecar:
+                description: The sidecar that the store's pod is given.
+                properties:
+                  image:
+                    type: string
+                  outdated:
+                    description: The operator would now give the pod another sidecar or other defaults.
+                    type: boolean
+                required:
+                - image
+                - outdated
+                type: object
+              storeId:
+                description: Set once the store has had data.
+                type: string
+              warnings:
+                description: What is wrong but does not stop the store, such as misplaced keys.
+                items:
+                  properties:
+                    expected:
+                      type: string
+                    found:
+                      type: string
+                    nextStep:
+                      type: string
+                    reason:
+                      description: A stable name to look up.
+                      type: string
+                  required:
+                  - reason
+                  - expected
+                  - found
+                  - nextStep
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-validations:
+        - message: metadata.name must have at most 52 characters, start with a letter and have no dots,
+            because it also names a Service and a StatefulSet
+          rule: self.metadata.name.size() <= 52 && self.metadata.name.matches('^[a-z][-a-z0-9]*$')
+        - fieldPath: .spec.dbInstanceNum
+          messageExpression: '''cannot change dbInstanceNum from %d to %d: stored keys would become unreachable.
+            Use spec.reshard to move the data: keep dbInstanceNum: %d and add reshard: {dbInstanceNum:
+            %d}. The only edit allowed is to the value in status.manifest.dbInstanceNum''.format([oldSelf.spec.dbInstanceNum,
+            self.spec.dbInstanceNum, oldSelf.spec.dbInstanceNum, self.spec.dbInstanceNum])'
+          rule: '!has(self.spec.dbInstanceNum) || (has(oldSelf.spec.dbInstanceNum) && self.spec.dbInstanceNum
+            == oldSelf.spec.dbInstanceNum) || (oldSelf.?status.?manifest.hasValue() ? self.spec.dbInstanceNum
+            == oldSelf.status.manifest.dbInstanceNum : oldSelf.?status.?phase.orValue('''') == ''Refused''
+            && !oldSelf.?status.?storeId.hasValue())'
+        - fieldPath: .spec.routing
+          messageExpression: '''cannot change routing from %s to %s: stored keys would become unreachable.
+            Use spec.reshard to move the data: keep routing: %s and add reshard: {routing: %s}. The only
+            edit allowed is to the value in status.manifest.routing''.format([oldSelf.spec.routing, self.spec.routing,
+            oldSelf.spec.routing, self.spec.routing])'
+          rule: '!has(self.spec.routing) || (has(oldSelf.spec.routing) && self.spec.routing == oldSelf.spec.routing)
+            || (oldSelf.?status.?manifest.hasValue() ? self.spec.routing == oldSelf.status.manifest.routing
+            : oldSelf.?status.?phase.orValue('''') == ''Refused'' && !oldSelf.?status.?storeId.hasValue())'
+        - fieldPath: .spec.storage.size
+          messageExpression: '''cannot shrink the volume from %s to %s: the size only grows''.format([oldSelf.spec.storage.size,
+            self.spec.storage.size])'
+          rule: '!self.spec.?storage.?size.hasValue() || !oldSelf.spec.?storage.?size.hasValue() || !isQuantity(self.spec.storage.size)
+            || [oldSelf.spec.storage.size, oldSelf.?status.?claimSize.orValue(oldSelf.spec.storage.size)].exists(least,
+            !quantity(self.spec.storage.size).isLessThan(quantity(least)))'
+        - fieldPath: .spec.sidecar.backupClaim
+          message: 'is the store''s own claim: a backup there would be lost with the data'
+          rule: '!self.spec.?sidecar.?backupClaim.hasValue() || self.spec.sidecar.backupClaim != self.spec.?storage.?existingClaim.orValue(self.metadata.name
+            + ''-data'')'
+        - fieldPath: .spec.storage.existingClaim
+          message: 'cannot change existingClaim while the store is serving: its data is on its present
+            claim. To move it, set spec.stopped, copy the volume, and name the copy in existingClaim'
+          rule: '!has(self.spec.storage) || !has(oldSelf.spec.storage) || (has(oldSelf.spec.storage.existingClaim)
+            ? has(self.spec.storage.existingClaim) && self.spec.storage.existingClaim == oldSelf.spec.storage.existingClaim
+            : !has(self.spec.storage.existingClaim)) || !oldSelf.?status.?conditions.hasValue() || !oldSelf.status.conditions.exists(c,
+            c.type == ''Ready'' && c.status != ''False'')'
+        - fieldPath: .spec.storage.storageClassName
+          message: 'cannot change storageClassName while the store is serving: its data is on its present
+            claim. To move it, set spec.stopped, copy the volume, and name the copy in existingClaim'
+          rule: '!has(self.spec.storage) || !has(oldSelf.spec.storage) || (has(oldSelf.spec.storage.storageClassName)
+            ? has(self.spec.storage.storageClassName) && self.spec.storage.storageClassName == oldSelf.spec.storage.storageClassName
+            : !has(self.spec.storage.storageClassName)) || !oldSelf.?status.?conditions.hasValue() ||
+            !oldSelf.status.conditions.exists(c, c.type == ''Ready'' && c.status != ''False'')'
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: kiwi-operator
+    app.kubernetes.io/name: kiwi-operator
+    app.kubernetes.io/version: 0.2.0
+  name: kiwi-operator
+rules:
+- apiGroups:
+  - kiwistore.io
+  resources:
+  - kiwistores
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kiwistore.io
+  resources:
+  - kiwistores/status
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  - persistentvolumeclaims
+  - secrets
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: kiwi-operator
+    app.kubernetes.io/name: kiwi-operator
+    app.kubernetes.io/version: 0.2.0
+  name: kiwi-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kiwi-operator
+subjects:
+- kind: ServiceAccount
+  name: kiwi-operator
+  namespace: kiwi-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: kiwi-operator
+    app.kubernetes.io/name: kiwi-operator
+    app.kubernetes.io/version: 0.2.0
+  name: kiwi-operator-lease
+  namespace: kiwi-system
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - kiwi-operator
+  resources:
+  - leases
+  verbs:
+  - get
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: kiwi-operator
+    app.kubernetes.io/name: kiwi-operator
+    app.kubernetes.io/version: 0.2.0
+  name: kiwi-operator-lease
+  namespace: kiwi-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kiwi-operator-lease
+subjects:
+- kind: ServiceAccount
+  name: kiwi-operator
+  namespace: kiwi-system
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  labels:
+    app.kubernetes.io/instance: kiwi-operator
+    app.kubernetes.io/name: kiwi-operator
+    app.kubernetes.io/version: 0.2.0
+  name: kiwi-operator
+  namespace: kiwi-system
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/instance: kiwi-operator
+      app.kubernetes.io/name: kiwi-operator
+  strategy:
+    type: Recreate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: kiwi-operator
+        app.kubernetes.io/name: kiwi-operator
+        app.kubernetes.io/version: 0.2.0
+    spec:
+      containers:
+      - command:
+        - kiwi-operator
+        - run
+        - --sidecar-image=kiwi-operator:0.2.0
+        - --health-url=http://0.0.0.0:8080/healthz
+        - --metrics-url=http://0.0.0.0:8081/metrics
+        - --lease=kiwi-system/kiwi-operator
+        image: kiwi-operator:0.2.0
+        imagePullPolicy: IfNotPresent
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: health
+          periodSeconds: 20
+          timeoutSeconds: 10
+        name: operator
+        ports:
+        - containerPort: 8080
+          name: health
+        - containerPort: 8081
+          name: metrics
+        resources:
+          limits:
+            memory: 512Mi
+          requests:
+            cpu: 50m
+            memory: 128Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+        startupProbe:
+          failureThreshold: 90
+          httpGet:
+            path: /healthz
+            port: health
+          periodSeconds: 2
+      securityContext:
+        runAsGroup: 10001
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      serviceAccountName: kiwi-operator
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: deletion-protection.kiwistore.io
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - kiwistore.io
+      apiVersions:
+      - '*'
+      operations:
+      - DELETE
+      resources:
+      - kiwistores
+  validations:
+  - expression: '!oldObject.spec.deletionProtection || namespaceObject.status.phase == ''Terminating'''
+    message: this store has spec.deletionProtection. To change dbInstanceNum or routing, use spec.reshard,
+      and do not force the apply. To delete the store, first set spec.deletionProtection to false; its
+      claim is kept.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: known-fields.kiwistore.io
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: '!has(object.metadata.deletionTimestamp)'
+    name: not-deleted
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - kiwistore.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - kiwistores
+  validations:
+  - expression: '[dyn(object)].all(it, size(it.filter(key, !(key in ["apiVersion", "kind", "metadata",
+      "spec", "status"]))) == 0)'
+    message: unknown field *
+    messageExpression: '''unknown field "'' + [dyn(object)].map(it, it.filter(key, !(key in ["apiVersion",
+      "kind", "metadata", "spec", "status"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of apiVersion,
+      kind, metadata, spec, status'''
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, size(it.filter(key,
+      !(key in ["affinity", "auth", "backup", "bootstrap", "config", "dbInstanceNum", "deletionProtection",
+      "image", "imagePullPolicy", "imagePullSecrets", "nodeSelector", "paused", "podAnnotations", "podLabels",
+      "podSecurityContext", "priorityClassName", "reshard", "resources", "routing", "service", "serviceAccountName",
+      "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints"]))) == 0)'
+    message: unknown field spec.*
+    messageExpression: '''unknown field "spec.'' + (dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()]
+      : []).map(it, it.filter(key, !(key in ["affinity", "auth", "backup", "bootstrap", "config", "dbInstanceNum",
+      "deletionProtection", "image", "imagePullPolicy", "imagePullSecrets", "nodeSelector", "paused",
+      "podAnnotations", "podLabels", "podSecurityContext", "priorityClassName", "reshard", "resources",
+      "routing", "service", "serviceAccountName", "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of affinity, auth, backup, bootstrap, config, dbInstanceNum,
+      deletionProtection, image, imagePullPolicy, imagePullSecrets, nodeSelector, paused, podAnnotations,
+      podLabels, podSecurityContext, priorityClassName, reshard, resources, routing, service, serviceAccountName,
+      sidecar, stopped, storage, tolerations, topologySpreadConstraints'''
+  - expression: dyn(object).?spec.?imagePullSecrets.orValue([]).all(it, size(it.filter(key, !(key in ["name"])))
+      == 0)
+    message: unknown field spec.imagePullSecrets[].*
+    messageExpression: '''unknown field "spec.imagePullSecrets[].'' + dyn(object).?spec.?imagePullSecrets.orValue([]).map(it,
+      it.filter(key, !(key in ["name"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of name'''
+  - expression: '(dyn(object).?spec.?resources.hasValue() ? [dyn(object).?spec.?resources.value()] : []).all(it,
+      size(it.filter(key, !(key in ["limits", "requests"]))) == 0)'
+    message: unknown field spec.resources.*
+    messageExpression: '''unknown field "spec.resources.'' + (dyn(object).?spec.?resources.hasValue()
+      ? [dyn(object).?spec.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits", "requests"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
+  - expression: '(dyn(object).?spec.?sidecar.hasValue() ? [dyn(object).?spec.?sidecar.value()] : []).all(it,
+      size(it.filter(key, !(key in ["backupClaim", "image", "imagePullPolicy", "resources"]))) == 0)'
+    message: unknown field spec.sidecar.*
+    messageExpression: '''unknown field "spec.sidecar.'' + (dyn(object).?spec.?sidecar.hasValue() ? [dyn(object).?spec.?sidecar.value()]
+      : []).map(it, it.filter(key, !(key in ["backupClaim", "image", "imagePullPolicy", "resources"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of backupClaim, image, imagePullPolicy, resources'''
+  - expression: '(dyn(object).?spec.?sidecar.?resources.hasValue() ? [dyn(object).?spec.?sidecar.?resources.value()]
+      : []).all(it, size(it.filter(key, !(key in ["limits", "requests"]))) == 0)'
+    message: unknown field spec.sidecar.resources.*
+    messageExpression: '''unknown field "spec.sidecar.resources.'' + (dyn(object).?spec.?sidecar.?resources.hasValue()
+      ? [dyn(object).?spec.?sidecar.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
+      "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
+  - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
+      size(it.filter(key, !(key in ["existingClaim", "size", "storageClassName"]))) == 0)'
+    message: unknown field spec.storage.*
+    messageExpression: '''unknown field "spec.storage.'' + (dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()]
+      : []).map(it, it.filter(key, !(key in ["existingClaim", "size", "storageClassName"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of existingClaim, size, storageClassName'''
+  - expression: '(dyn(object).?spec.?reshard.hasValue() ? [dyn(object).?spec.?reshard.value()] : []).all(it,
+      size(it.filter(key, !(key in ["approval", "approvedPlan", "dbInstanceNum", "rateLimit", "routing",
+      "slots", "switchWindow"]))) == 0)'
+    message: unknown field spec.reshard.*
+    messageExpression: '''unknown field "spec.reshard.'' + (dyn(object).?spec.?reshard.hasValue() ? [dyn(object).?spec.?reshard.value()]
+      : []).map(it, it.filter(key, !(key in ["approval", "approvedPlan", "dbInstanceNum", "rateLimit",
+      "routing", "slots", "switchWindow"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of approval,
+      approvedPlan, dbInstanceNum, rateLimit, routing, slots, switchWindow'''
+  - expression: dyn(object).?spec.?reshard.?slots.orValue([]).all(it, size(it.filter(key, !(key in ["first",
+      "instance", "last"]))) == 0)
+    message: unknown field spec.reshard.slots[].*
+    messageExpression: '''unknown field "spec.reshard.slots[].'' + dyn(object).?spec.?reshard.?slots.orValue([]).map(it,
+      it.filter(key, !(key in ["first", "instance", "last"]))).filter(keys, size(keys) > 0)[0][0] + ''";
+      use one of first, instance, last'''
+  - expression: '(dyn(object).?spec.?reshard.?switchWindow.hasValue() ? [dyn(object).?spec.?reshard.?switchWindow.value()]
+      : []).all(it, size(it.filter(key, !(key in ["end", "start", "timeZone"]))) == 0)'
+    message: unknown field spec.reshard.switchWindow.*
+    messageExpression: '''unknown field "spec.reshard.switchWindow.'' + (dyn(object).?spec.?reshard.?switchWindow.hasValue()
+      ? [dyn(object).?spec.?reshard.?switchWindow.value()] : []).map(it, it.filter(key, !(key in ["end",
+      "start", "timeZone"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of end, start, timeZone'''
+  - expression: '(dyn(object).?spec.?bootstrap.hasValue() ? [dyn(object).?spec.?bootstrap.value()] : []).all(it,
+      size(it.filter(key, !(key in ["adopt", "restore"]))) == 0)'
+    message: unknown field spec.bootstrap.*
+    messageExpression: '''unknown field "spec.bootstrap.'' + (dyn(object).?spec.?bootstrap.hasValue()
+      ? [dyn(object).?spec.?bootstrap.value()] : []).map(it, it.filter(key, !(key in ["adopt", "restore"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of adopt, restore'''
+  - expression: '(dyn(object).?spec.?bootstrap.?adopt.hasValue() ? [dyn(object).?spec.?bootstrap.?adopt.value()]
+      : []).all(it, size(it.filter(key, !(key in ["path"]))) == 0)'
+    message: unknown field spec.bootstrap.adopt.*
+    messageExpression: '''unknown field "spec.bootstrap.adopt.'' + (dyn(object).?spec.?bootstrap.?adopt.hasValue()
+      ? [dyn(object).?spec.?bootstrap.?adopt.value()] : []).map(it, it.filter(key, !(key in ["path"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of path'''
+  - expression: '(dyn(object).?spec.?bootstrap.?restore.hasValue() ? [dyn(object).?spec.?bootstrap.?restore.value()]
+      : []).all(it, size(it.filter(key, !(key in ["backup", "credentialsSecretRef", "url"]))) == 0)'
+    message: unknown field spec.bootstrap.restore.*
+    messageExpression: '''unknown field "spec.bootstrap.restore.'' + (dyn(object).?spec.?bootstrap.?restore.hasValue()
+      ? [dyn(object).?spec.?bootstrap.?restore.value()] : []).map(it, it.filter(key, !(key in ["backup",
+      "credentialsSecretRef", "url"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of backup, credentialsSecretRef,
+      url'''
+  - expression: '(dyn(object).?spec.?bootstrap.?restore.?credentialsSecretRef.hasValue() ? [dyn(object).?spec.?bootstrap.?restore.?credentialsSecretRef.value()]
+      : []).all(it, size(it.filter(key, !(key in ["name"]))) == 0)'
+    message: unknown field spec.bootstrap.restore.credentialsSecretRef.*
+    messageExpression: '''unknown field "spec.bootstrap.restore.credentialsSecretRef.'' + (dyn(object).?spec.?bootstrap.?restore.?credentialsSecretRef.hasValue()
+      ? [dyn(object).?spec.?bootstrap.?restore.?credentialsSecretRef.value()] : []).map(it, it.filter(key,
+      !(key in ["name"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of name'''
+  - expression: '(dyn(object).?spec.?backup.hasValue() ? [dyn(object).?spec.?backup.value()] : []).all(it,
+      size(it.filter(key, !(key in ["credentialsSecretRef", "retention", "schedule", "timeZone", "url"])))
+      == 0)'
+    message: unknown field spec.backup.*
+    messageExpression: '''unknown field "spec.backup.'' + (dyn(object).?spec.?backup.hasValue() ? [dyn(object).?spec.?backup.value()]
+      : []).map(it, it.filter(key, !(key in ["credentialsSecretRef", "retention", "schedule", "timeZone",
+      "url"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of credentialsSecretRef, retention,
+      schedule, timeZone, url'''
+  - expression: '(dyn(object).?spec.?backup.?credentialsSecretRef.hasValue() ? [dyn(object).?spec.?backup.?credentialsSecretRef.value()]
+      : []).all(it, size(it.filter(key, !(key in ["name"]))) == 0)'
+    message: unknown field spec.backup.credentialsSecretRef.*
+    messageExpression: '''unknown field "spec.backup.credentialsSecretRef.'' + (dyn(object).?spec.?backup.?credentialsSecretRef.hasValue()
+      ? [dyn(object).?spec.?backup.?credentialsSecretRef.value()] : []).map(it, it.filter(key, !(key in
+      ["name"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of name'''
+  - expression: '(dyn(object).?spec.?backup.?retention.hasValue() ? [dyn(object).?spec.?backup.?retention.value()]
+      : []).all(it, size(it.filter(key, !(key in ["daily", "last", "monthly", "weekly"]))) == 0)'
+    message: unknown field spec.backup.retention.*
+    messageExpression: '''unknown field "spec.backup.retention.'' + (dyn(object).?spec.?backup.?retention.hasValue()
+      ? [dyn(object).?spec.?backup.?retention.value()] : []).map(it, it.filter(key, !(key in ["daily",
+      "last", "monthly", "weekly"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of daily, last,
+      monthly, weekly'''
+  - expression: '(dyn(object).?spec.?auth.hasValue() ? [dyn(object).?spec.?auth.value()] : []).all(it,
+      size(it.filter(key, !(key in ["passwordSecretRef"]))) == 0)'
+    message: unknown field spec.auth.*
+    messageExpression: '''unknown field "spec.auth.'' + (dyn(object).?spec.?auth.hasValue() ? [dyn(object).?spec.?auth.value()]
+      : []).map(it, it.filter(key, !(key in ["passwordSecretRef"]))).filter(keys, size(keys) > 0)[0][0]
+      + ''"; use one of passwordSecretRef'''
+  - expression: '(dyn(object).?spec.?auth.?passwordSecretRef.hasValue() ? [dyn(object).?spec.?auth.?passwordSecretRef.value()]
+      : []).all(it, size(it.filter(key, !(key in ["key", "name"]))) == 0)'
+    message: unknown field spec.auth.passwordSecretRef.*
+    messageExpression: '''unknown field "spec.auth.passwordSecretRef.'' + (dyn(object).?spec.?auth.?passwordSecretRef.hasValue()
+      ? [dyn(object).?spec.?auth.?passwordSecretRef.value()] : []).map(it, it.filter(key, !(key in ["key",
+      "name"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of key, name'''
+  - expression: '(dyn(object).?spec.?service.hasValue() ? [dyn(object).?spec.?service.value()] : []).all(it,
+      size(it.filter(key, !(key in ["annotations", "labels", "loadBalancerSourceRanges", "type"]))) ==
+      0)'
+    message: unknown field spec.service.*
+    messageExpression: '''unknown field "spec.service.'' + (dyn(object).?spec.?service.hasValue() ? [dyn(object).?spec.?service.value()]
+      : []).map(it, it.filter(key, !(key in ["annotations", "labels", "loadBalancerSourceRanges", "type"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of annotations, labels, loadBalancerSourceRanges, type'''
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, has(it.image))'
+    message: spec.image is required
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, has(it.dbInstanceNum))'
+    message: spec.dbInstanceNum is required
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, has(it.storage))'
+    message: spec.storage is required
+  - expression: dyn(object).?spec.?imagePullSecrets.orValue([]).all(it, has(it.name))
+    message: spec.imagePullSecrets[].name is required
+  - expression: dyn(object).?spec.?reshard.?slots.orValue([]).all(it, has(it.first))
+    message: spec.reshard.slots[].first is required
+  - expression: '(dyn(object).?spec.?reshard.?switchWindow.hasValue() ? [dyn(object).?spec.?reshard.?switchWindow.value()]
+      : []).all(it, has(it.start))'
+    message: spec.reshard.switchWindow.start is required
+  - expression: '(dyn(object).?spec.?reshard.?switchWindow.hasValue() ? [dyn(object).?spec.?reshard.?switchWindow.value()]
+      : []).all(it, has(it.end))'
+    message: spec.reshard.switchWindow.end is required
+  - expression: '(dyn(object).?spec.?bootstrap.?adopt.hasValue() ? [dyn(object).?spec.?bootstrap.?adopt.value()]
+      : []).all(it, has(it.path))'
+    message: spec.bootstrap.adopt.path is required
+  - expression: '(dyn(object).?spec.?bootstrap.?restore.hasValue() ? [dyn(object).?spec.?bootstrap.?restore.value()]
+      : []).all(it, has(it.url))'
+    message: spec.bootstrap.restore.url is required
+  - expression: '(dyn(object).?spec.?bootstrap.?restore.?credentialsSecretRef.hasValue() ? [dyn(object).?spec.?bootstrap.?restore.?credentialsSecretRef.value()]
+      : []).all(it, has(it.name))'
+    message: spec.bootstrap.restore.credentialsSecretRef.name is required
+  - expression: '(dyn(object).?spec.?backup.hasValue() ? [dyn(object).?spec.?backup.value()] : []).all(it,
+      has(it.url))'
+    message: spec.backup.url is required
+  - expression: '(dyn(object).?spec.?backup.?credentialsSecretRef.hasValue() ? [dyn(object).?spec.?backup.?credentialsSecretRef.value()]
+      : []).all(it, has(it.name))'
+    message: spec.backup.credentialsSecretRef.name is required
+  - expression: '(dyn(object).?spec.?auth.?passwordSecretRef.hasValue() ? [dyn(object).?spec.?auth.?passwordSecretRef.value()]
+      : []).all(it, has(it.name))'
+    message: spec.auth.passwordSecretRef.name is required
+  - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
+      has(it.size) || has(it.existingClaim))'
+    message: 'spec.storage: give a size, or name an existingClaim'
+  - expression: '(dyn(object).?spec.?reshard.hasValue() ? [dyn(object).?spec.?reshard.value()] : []).all(it,
+      has(it.dbInstanceNum) || has(it.routing) || size(it.?slots.orValue([])) > 0)'
+    message: 'spec.reshard: give the target: dbInstanceNum, routing or slots'
+  - expression: '(dyn(object).?spec.?backup.hasValue() ? [dyn(object).?spec.?backup.value()] : []).all(it,
+      !it.url.startsWith(''s3:'') || has(it.credentialsSecretRef))'
+    message: 'spec.backup: an s3:// URL needs credentialsSecretRef'
+  - expression: '(dyn(object).?spec.?bootstrap.?restore.hasValue() ? [dyn(object).?spec.?bootstrap.?restore.value()]
+      : []).all(it, !it.url.startsWith(''s3:'') || has(it.credentialsSecretRef))'
+    message: 'spec.bootstrap.restore: an s3:// URL needs credentialsSecretRef'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: deletion-protection.kiwistore.io
+spec:
+  policyName: deletion-protection.kiwistore.io
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: known-fields.kiwistore.io
+spec:
+  policyName: known-fields.kiwistore.io
+  validationActions:
+  - Deny
