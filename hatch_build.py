@@ -37,7 +37,7 @@ async def install_rocksdb(prefix: Path) -> None:
 
 
 def copy_libraries(prefix: Path, destination: Path) -> None:
-    destination.mkdir()
+    destination.mkdir(parents=True)
     for soname in SONAMES:
         shutil.copy(prefix / "lib" / soname, destination)
     for record_file in (prefix / "conda-meta").glob("*.json"):
@@ -47,19 +47,26 @@ def copy_libraries(prefix: Path, destination: Path) -> None:
             shutil.copytree(licences, destination / "licenses" / record["name"])
 
 
+def bundle_rocksdb(project: Path) -> None:
+    destination = project / "sidecar" / "kiwi_sidecar" / "rocks" / "lib"
+    stamp = destination / "SOURCE"  # written last, so a broken build is done again
+    if stamp.exists() and stamp.read_text() == ROCKSDB:
+        return
+    shutil.rmtree(destination, ignore_errors=True)
+    with tempfile.TemporaryDirectory() as prefix:
+        asyncio.run(install_rocksdb(Path(prefix)))
+        copy_libraries(Path(prefix), destination)
+    stamp.write_text(ROCKSDB)
+
+
 class BundleRocksDB(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             raise RuntimeError("kiwi-operator builds on x86-64 Linux only. Build it there.")
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-manylinux_{OLDEST_GLIBC.replace('.', '_')}_x86_64"
+        bundle_rocksdb(Path(self.root))
 
-        destination = Path(self.root, "sidecar", "kiwi_sidecar", "rocks", "lib")
-        stamp = destination / "SOURCE"  # written last, so a broken build is done again
-        if stamp.exists() and stamp.read_text() == ROCKSDB:
-            return
-        shutil.rmtree(destination, ignore_errors=True)
-        with tempfile.TemporaryDirectory() as prefix:
-            asyncio.run(install_rocksdb(Path(prefix)))
-            copy_libraries(Path(prefix), destination)
-        stamp.write_text(ROCKSDB)
+
+if __name__ == "__main__":  # the image fetches it in a layer of its own, before it has the source
+    bundle_rocksdb(Path(__file__).parent)
