@@ -1,3 +1,5 @@
+import importlib
+import os
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 
@@ -5,7 +7,7 @@ import click
 
 from kiwi_sidecar.cli import options
 from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT
-from kiwi_sidecar.service.restarts import fork_and_keep_restarting
+from kiwi_sidecar.service.restarts import keep_restarting
 
 # Left unresolved: the kubelet updates a mounted file by swapping the link that leads to it.
 _MOUNTED_FILE = click.Path(path_type=Path, readable=False)
@@ -41,8 +43,9 @@ def command(
     start_timeout: float,
 ) -> None:
     """Supervise the store of a pod."""
-    fork_and_keep_restarting(last_step=lambda: _stop_router(run_dir))
-    from kiwi_sidecar.service.pod import serve_pod  # the waiting parent stays small
+    keep_restarting(last_step=lambda: _stop_router(run_dir))
+    _import_aiohttp_without_certificates()
+    from kiwi_sidecar.service.pod import serve_pod  # slow, and only for the children
 
     serve_pod(
         claim=claim,
@@ -56,6 +59,16 @@ def command(
         metrics_port=metrics_port,
         start_timeout_seconds=start_timeout,
     )
+
+
+def _import_aiohttp_without_certificates() -> None:
+    """It would load every CA, 2 MiB that this process has no use for. Its children do."""
+    former = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    importlib.import_module("aiohttp")
+    del os.environ["SSL_CERT_FILE"]
+    if former is not None:
+        os.environ["SSL_CERT_FILE"] = former
 
 
 def _stop_router(run_dir: Path) -> None:
