@@ -90,10 +90,12 @@ def _as_values(field: Json, *, is_optional: bool = False) -> Json:
 
 def _plain_manifest() -> str:
     """With the documented release's name, so that Helm can take it over."""
-    command = [tools.install(HELM) / "helm", "template", "kiwi-operator", OPERATOR_CHART]
+    helm = tools.install(HELM) / "helm"
     with tempfile.TemporaryDirectory() as home:
         rendered = subprocess.check_output(
-            [*command, f"--namespace={NAMESPACE}"], env={"HOME": home}, text=True
+            [helm, "template", "kiwi-operator", OPERATOR_CHART, f"--namespace={NAMESPACE}"],
+            env={"HOME": home},
+            text=True,
         )
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
     objects = [namespace, *filter(None, yaml.safe_load_all(rendered))]
