@@ -1,62 +1,40 @@
 """A reshard under checked writes, with no operator, with two, and with a pod edit in the way."""
 
-import json
-import subprocess
 from contextlib import contextmanager
 
 import pytest
 
 from kiwi_operator.resource.status import ConditionType
 from kiwi_sandbox.demo import sample
-from kiwi_sandbox.readback import read_server
-from kiwi_sandbox.sandbox import sandbox, scripts_directory
-from kiwi_sandbox.store import Store, is_ready
 from kiwi_sandbox.waiting import wait_for
-from kiwi_sidecar.protocol import STORE_DIRECTORY
-from tests.support.cluster import new_namespace
-from tests.support.workload import Workload
+from tests.support.anchors import ADOPTING, FollowingWorkload, operator_away
 
 pytestmark = pytest.mark.slow
 
 SLOW_COPY = "512Ki"
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with sandbox(tmp_path_factory.mktemp("sandbox")) as running:
-        yield running
-
-
 @pytest.fixture
-def store(running):
-    store = Store(running, "orders", new_namespace(running.plane))
-    yield store
-    store.kubectl("delete", "namespace", store.kubectl.namespace, "--wait=false")
+def store(unapplied):
+    return unapplied
 
 
 @contextmanager
 def checked_writes(store):
     """On the sample's keys in three instances. Every key is read back at the end."""
     existing = sample.unpack_sample(store.create_claim("kept"))
-    source = {
-        "storage": {"existingClaim": "kept"},
-        "bootstrap": {"adopt": {"path": sample.DATA_PATH}},
-    }
-    store.kubectl.apply(store.manifest(dbInstanceNum=3, **source))
+    store.apply(dbInstanceNum=3, **ADOPTING)
     store.wait_until_ready()
-    address, password = store.address(), store.password()
-    with Workload(address, seed=1, writers=4, password=password, existing=existing) as load:
+    with FollowingWorkload(store, seed=1, writers=4, existing=existing) as load:
         load.wait_for_writes(200)
         yield load
         load.wait_for_writes(200)
-    assert load.differences(read_server(address, password=password)) == []
+    assert load.differences(store.read()) == []
 
 
 def on_disk(store):
-    volume = store.claim_directory("kept") / STORE_DIRECTORY
-    command = [scripts_directory() / "kiwi-store", "status", volume, "--json"]
-    status = json.loads(subprocess.check_output(command))
-    return status["phase"], status["db_instance_num"]
+    state = store.on_disk("kept")
+    return state.phase, state.topology.db_instance_num
 
 
 def start_slow_reshard(store, count):
@@ -64,56 +42,41 @@ def start_slow_reshard(store, count):
     store.wait_until("to copy", lambda status: status.phase == "Copying")
 
 
-def await_settled(store, count):
-    def is_settled(status):
-        reason = status.condition(ConditionType.RECONCILING).reason
-        return reason == "Settled" and is_ready(status) and status.manifest.db_instance_num == count
-
-    return store.wait_until(f"to settle with {count} instances", is_settled)
-
-
 def outcomes(store):
     events = store.kubectl.get("events", "--sort-by=.metadata.resourceVersion")["items"]
     return [event["reason"] for event in events if event["reason"].startswith("Reshard")]
 
 
-def pod_uid(store):
-    return store.kubectl.get("pod", "orders-0")["metadata"]["uid"]
-
-
 def test_the_switch_is_made_while_the_operator_is_stopped(running, store):
     with checked_writes(store):
-        pod = pod_uid(store)
+        pod = store.pod_uid()
         start_slow_reshard(store, 4)
-        running.operator.kill()
-        try:
+        with operator_away(running):
             assert on_disk(store) == ("Copying", 3)
             wait_for("the reshard to end", lambda: on_disk(store) == ("Stable", 4))
             assert store.kubectl.get("kiwistore", "orders")["status"]["phase"] == "Copying"
-            assert read_server(store.address(), password=store.password())
-        finally:
-            running.operator = running.start_operator()
-        assert await_settled(store, 4).last_reshard.result == "Finished"
-    assert (outcomes(store), pod_uid(store)) == (["ReshardFinished"], pod)
+            assert store.read()
+        assert store.await_settled(4).last_reshard.result == "Finished"
+    assert (outcomes(store), store.pod_uid()) == (["ReshardFinished"], pod)
 
 
 def test_two_operators_make_each_reshard_and_each_abort_once(running, store):
     with running.start_operator("second-operator") as second:
         wait_for("the second operator to start", lambda: "Watching" in second.log.read_text())
         with checked_writes(store):
-            pod = pod_uid(store)
+            pod = store.pod_uid()
             store.edit(reshard={"dbInstanceNum": 4})
-            await_settled(store, 4)
+            store.await_settled(4)
 
             start_slow_reshard(store, 7)
             store.edit(dbInstanceNum=4, reshard=None)
-            assert await_settled(store, 4).last_reshard.result == "Aborted"
+            assert store.await_settled(4).last_reshard.result == "Aborted"
 
             store.edit(reshard={"dbInstanceNum": 2})
-            await_settled(store, 2)
+            store.await_settled(2)
         running.plane.check_running()
     assert outcomes(store) == ["ReshardFinished", "ReshardAborted", "ReshardFinished"]
-    assert (on_disk(store), pod_uid(store)) == (("Stable", 2), pod)
+    assert (on_disk(store), store.pod_uid()) == (("Stable", 2), pod)
     assert "Traceback" not in running.operator.log.read_text() + second.log.read_text()
 
 
@@ -122,19 +85,19 @@ def test_a_new_image_replaces_the_pod_only_after_the_reshard(store):
         return status.condition(ConditionType.RECONCILING).reason == "WaitingForReshard"
 
     with checked_writes(store):
-        pod = pod_uid(store)
+        pod = store.pod_uid()
         start_slow_reshard(store, 4)
         store.edit(image="kiwi:next")
         store.wait_until("to hold the edit back", is_held)
-        assert pod_uid(store) == pod
+        assert store.pod_uid() == pod
         store.edit(reshard={"rateLimit": None})
-        assert await_settled(store, 4).last_reshard.result == "Finished"
+        assert store.await_settled(4).last_reshard.result == "Finished"
     assert store.kubectl.get("pod", "orders-0")["spec"]["containers"][0]["image"] == "kiwi:next"
 
 
 def test_a_store_goes_to_redis_routing_and_then_moves_slots_unnoticed(store):
     with checked_writes(store) as load:
-        pod = pod_uid(store)
+        pod = store.pod_uid()
         store.edit(reshard={"routing": "Redis"})
         waiting = store.wait_until("to wait", lambda one: one.reshard and one.reshard.waiting_for)
         store.edit(reshard={"approvedPlan": waiting.reshard.plan.digest})
@@ -145,15 +108,12 @@ def test_a_store_goes_to_redis_routing_and_then_moves_slots_unnoticed(store):
         unanswered = load.unanswered
 
         store.edit(routing="Redis", reshard={"dbInstanceNum": 4})
-        assert [one.slots for one in await_settled(store, 4).instances] == [4096] * 4
+        assert [one.slots for one in store.await_settled(4).instances] == [4096] * 4
         store.edit(reshard={"slots": [{"first": 0, "last": 99, "instance": 4}]})
-        store.wait_until(
-            "to stall",
-            lambda one: one.condition(ConditionType.STALLED).reason == "SlotChoiceInvalid",
-        )
+        store.await_stalled("SlotChoiceInvalid")
         store.edit(reshard={"slots": [{"first": 0, "last": 99, "instance": 2}]})
         moved = store.wait_until("to move", lambda one: one.instances[2].pinned_slots)
         assert [one.slots for one in moved.instances] == [3996, 4096, 4196, 4096]
         assert "0-99" in moved.instances[2].ranges
-        await_settled(store, 4)
-    assert (load.unanswered, pod_uid(store)) == (unanswered, pod)
+        store.await_settled(4)
+    assert (load.unanswered, store.pod_uid()) == (unanswered, pod)
