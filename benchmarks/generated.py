@@ -36,14 +36,9 @@ _ROW_OVERHEAD_BYTES = 64
 
 def write_store(volume: Path, dataset: Dataset, topology: Topology) -> None:
     init(volume, topology)
-    add(volume, dataset)
-
-
-def add(volume: Path, dataset: Dataset) -> None:
     layout = read_state(volume).layout
     slot_map = np.frombuffer(layout.placement.slot_map(), np.uint8)
-    routing = layout.placement.topology.routing
-    owners = {group: slot_map[group.slots(routing)] for group in dataset.groups}
+    owners = {group: slot_map[group.slots(topology.routing)] for group in dataset.groups}
 
     def fill(index: int) -> None:
         owned = {group: np.flatnonzero(owner == index) for group, owner in owners.items()}
@@ -59,11 +54,6 @@ def create_store(volume: Path, *, instances: int, keys: int, value_bytes: int, s
     write_store(volume, Dataset((strings,)), Topology(db_instance_num=instances))
 
 
-def add_hash(volume: Path, fields: int) -> None:
-    if fields:
-        add(volume, Dataset((Group(b"big:", rows.HASH, 16, members=fields, keys=1),)))
-
-
 def clone(volume: Path, destination: Path) -> Path:
     """A copy that shares the tables, which nothing ever changes."""
 
@@ -75,10 +65,10 @@ def clone(volume: Path, destination: Path) -> Path:
 
 def _fill(path: Path, owned: dict[Group, np.ndarray]) -> None:
     manifest, now = InstanceManifest.read(path), time.time_ns() // 1000
-    is_compressed = kiwi_tables.COMPRESSED_FROM_BYTES <= max(
+    is_compressed = max(
         len(numbers) * group.members * (group.member_bytes + _ROW_OVERHEAD_BYTES)
         for group, numbers in owned.items()
-    )
+    ) >= kiwi_tables.COMPRESSED_FROM_BYTES
 
     def changes(layer: int, fate: Fate | None = None) -> Iterator[Rows]:
         for group, numbers in owned.items():

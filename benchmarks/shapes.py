@@ -1,7 +1,7 @@
 """Generated data, as Redis commands would see it. Kiwi and the peers are both filled from it.
 
 Every byte is a function of the seed and of a key's number, so any part can be made, or checked,
-without the rest. Arrays have one row for each key or member, and rows of one group are equally long.
+without the rest. Arrays have one row for each key or member, all of one length.
 """
 
 from kiwi_sidecar.kiwi import rows  # isort: skip
