@@ -27,6 +27,7 @@ _NAMES = {
     "ca_bundle": ("AWS_CA_BUNDLE", "ca.crt"),
     "addressing_style": ("AWS_S3_ADDRESSING_STYLE", "ADDRESSING_STYLE"),
 }
+_PAIR = ("access_key_id", "secret_access_key")
 _WORD = (r"[!-~]+", "one word of ASCII")
 _FORMS = {
     "access_key_id": _WORD,
@@ -63,6 +64,13 @@ class Credentials:
     @classmethod
     def from_secret(cls, data: Mapping[str, bytes]) -> Self:
         return cls._of((key, _text(key, data[key])) for key in data if _plain(key) in _FIELDS)
+
+    @classmethod
+    def from_variables(cls, variables: Mapping[str, str]) -> Self:
+        """Only the keys, which boto3 would send with the newline that a Secret gave them."""
+        names = (_NAMES[name][0] for name in (*_PAIR, "session_token"))
+        given = [(name, variables[name]) for name in names if variables.get(name)]
+        return cls._of(given) if given else cls()
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -106,9 +114,8 @@ class Credentials:
 
 def _check_keys(values: Mapping[str, str]) -> None:
     """Half a pair, or an empty one, must not fall back to some other identity."""
-    pair = ("access_key_id", "secret_access_key")
-    if values.keys() & set(pair) or values.get("session_token"):
-        for name in pair:
+    if values.keys() & set(_PAIR) or values.get("session_token"):
+        for name in _PAIR:
             if not values.get(name):
                 raise _invalid("an access key and its secret", f"no value for {_NAMES[name][0]}")
 

@@ -1,0 +1,115 @@
+"""One store's part of a location.
+
+STORE-ID/backups/BACKUP-ID    an entry
+STORE-ID/pieces/SHA-256       part of a file
+STORE-ID/claims/NAME          somebody at work: see `claims`
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from kiwi_sidecar.backup import errors
+from kiwi_sidecar.backup.objects import Objects
+from kiwi_sidecar.backup.stored import (
+    MAX_ENTRY_BYTES,
+    Entry,
+    Index,
+    Piece,
+    StoredFile,
+    digest_of,
+)
+from kiwi_sidecar.backup.tasks import as_finished
+from kiwi_sidecar.backup_models.reasons import BackupReason
+from kiwi_sidecar.backup_models.retention import oldest_first
+from kiwi_sidecar.backup_models.summary import BACKUP_ID, BackupSummary
+from kiwi_sidecar.refusal import Finding, Refusal
+
+# What is wrong with one backup, as opposed to the way to it.
+FAULTS = (
+    BackupReason.DAMAGED,
+    BackupReason.INCOMPLETE,
+    BackupReason.PATH_UNSAFE,
+    BackupReason.FORMAT_UNKNOWN,
+)
+
+
+@dataclass
+class Catalogue:
+    """By backup ID."""
+
+    entries: dict[str, Entry] = field(default_factory=dict)
+    unreadable: dict[str, Finding] = field(default_factory=dict)
+
+    @property
+    def summaries(self) -> list[BackupSummary]:
+        return oldest_first(entry.summary for entry in self.entries.values())
+
+
+class Archive:
+    def __init__(self, objects: Objects, store_id: str) -> None:
+        self.objects, self.store_id = objects, store_id
+        self.entries_folder = f"{store_id}/backups"
+        self.pieces_folder = f"{store_id}/pieces"
+        self.claims_folder = f"{store_id}/claims"
+
+    def url_of(self, key: str) -> str:
+        return f"{self.objects.location}/{key}"
+
+    def backup_ids(self) -> list[str]:
+        names = (one.name for one in self.objects.listing(self.entries_folder))
+        return [name for name in names if re.fullmatch(BACKUP_ID, name)]
+
+    def catalogue(self) -> Catalogue:
+        catalogue = Catalogue()
+        for backup_id, found in as_finished(self._entry_or_fault, self.backup_ids()):
+            if isinstance(found, Entry):
+                catalogue.entries[backup_id] = found
+            elif found:
+                catalogue.unreadable[backup_id] = found
+        return catalogue
+
+    def entry(self, backup_id: str) -> Entry:
+        key = f"{self.entries_folder}/{backup_id}"
+        if (content := self.objects.get(key, MAX_ENTRY_BYTES)) is None:
+            raise errors.not_found(f"the backup {backup_id}", "that it has just been removed")
+        entry = Entry.decode(content, self.url_of(key))
+        if (entry.summary.id, str(entry.summary.store_id)) != (backup_id, self.store_id):
+            raise errors.damaged(self.url_of(key), "the entry of another backup")
+        return entry
+
+    def index(self, entry: Entry) -> Index:
+        shown_as = f"the index of backup {entry.summary.id}"
+        content = b"".join(self.fetch(piece, shown_as) for piece in entry.index.pieces)
+        return Index.decode(content, shown_as)
+
+    def piece_sizes(self) -> dict[str, int]:
+        return {one.name: one.size for one in self.objects.listing(self.pieces_folder)}
+
+    def fetch(self, piece: Piece, needed_by: str) -> bytes:
+        key = f"{self.pieces_folder}/{piece.digest}"
+        if (content := self.objects.get(key, piece.size)) is None:
+            raise errors.incomplete(needed_by, self.url_of(key))
+        if len(content) != piece.size or digest_of(content) != piece.digest:
+            raise errors.damaged(self.url_of(key), f"another checksum, in a piece of {needed_by}")
+        return content
+
+    def require_pieces(self, files: Iterable[StoredFile], sizes: Mapping[str, int]) -> None:
+        """Goes by a listing, so it reads none."""
+        for file in files:
+            for piece in file.pieces:
+                url = self.url_of(f"{self.pieces_folder}/{piece.digest}")
+                if piece.digest not in sizes:
+                    raise errors.incomplete(file.path, url)
+                if sizes[piece.digest] != piece.size:
+                    raise errors.damaged(url, f"{sizes[piece.digest]} bytes, not {piece.size}")
+
+    def _entry_or_fault(self, backup_id: str) -> Entry | Finding | None:
+        try:
+            return self.entry(backup_id)
+        except Refusal as refusal:
+            if refusal.reason == BackupReason.NOT_FOUND:
+                return None
+            if refusal.reason in FAULTS:
+                return refusal.finding
+            raise

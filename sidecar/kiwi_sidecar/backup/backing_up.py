@@ -1,0 +1,137 @@
+"""A backup, from the snapshot to its entry, and the pruning that follows."""
+
+from kiwi_sidecar.backup.sending import Sender  # isort: skip
+
+import secrets
+import socket
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from kiwi_sidecar.backup import claims, snapshot
+from kiwi_sidecar.backup.archive import FAULTS, Archive, Catalogue
+from kiwi_sidecar.backup.holding import Holder, scratch_directory
+from kiwi_sidecar.backup.local import LocalObjects
+from kiwi_sidecar.backup.objects import Objects
+from kiwi_sidecar.backup.pruning import prune
+from kiwi_sidecar.backup.stored import Entry, Index, StoredFile
+from kiwi_sidecar.backup.tasks import OnProgress, unreported
+from kiwi_sidecar.backup_models.reasons import BackupReason
+from kiwi_sidecar.backup_models.retention import Retention
+from kiwi_sidecar.backup_models.summary import BackupResult, BackupSummary, Transfer
+from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.volume.errors import some_of
+from kiwi_sidecar.volume.store import read_state
+
+
+@dataclass(frozen=True)
+class Terms:
+    owner: str | None = None  # by default, this host and the volume's path
+    retention: Retention = field(default_factory=Retention)
+    rate_limit: int | None = None  # bytes read each second
+    resend: bool = False  # trust nothing that is stored already
+
+
+def back_up(
+    volume: Path, objects: Objects, terms: Terms, on_progress: OnProgress = unreported
+) -> BackupResult:
+    volume, started_at = volume.resolve(), datetime.now(UTC)
+    archive = Archive(objects, str(read_state(volume).store_id))
+    owner = terms.owner or f"{socket.gethostname()}:{volume}"
+    holder = Holder(volume, writes_to_its_disk=_shares_disk(volume, objects))
+    on_progress(Transfer(step="taking a snapshot"))
+    with scratch_directory() as scratch, holder.watching():
+        taken = snapshot.take(volume, scratch / "view", holder)
+        failpoint("backup-snapshot-taken")
+        with claims.for_backup(archive) as claim:
+            catalogue = archive.catalogue()
+            sender = Sender(archive, holder, {} if terms.resend else archive.piece_sizes())
+            earlier = {} if terms.resend else _earlier_tables(archive, catalogue, owner)
+            files = sender.send_files(taken, earlier, terms.rate_limit, on_progress)
+            holder.release_all()
+            index = Index(state=taken.state, files=tuple(files))
+            stored_index = sender.send_content("index", index.model_dump_json().encode())
+            summary = BackupSummary(
+                id=f"{started_at:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}",
+                store_id=taken.state.store_id,
+                owner=owner,
+                number=1 + max((one.number for one in catalogue.summaries), default=0),
+                started_at=started_at,
+                finished_at=datetime.now(UTC),
+                topology=taken.state.topology,
+                epoch=taken.state.epoch,
+                files=len(files),
+                size_bytes=sum(file.size for file in files),
+                sent_bytes=sender.sent_bytes,
+            )
+            _commit(archive, claim, Entry(summary=summary, index=stored_index), index)
+    on_progress(Transfer(step="pruning", done_bytes=1, total_bytes=1))
+    removed, obstacle = prune(archive, lambda found: _expired(found, summary, terms.retention))
+    warnings = (*taken.warnings, obstacle, _of_other_owners(catalogue, owner, terms.retention))
+    return BackupResult(
+        backup=summary, removed=tuple(removed), warnings=tuple(filter(None, warnings))
+    )
+
+
+def _shares_disk(volume: Path, objects: Objects) -> bool:
+    if not isinstance(objects, LocalObjects):
+        return False
+    root = objects.root.resolve()
+    if root.is_relative_to(volume):
+        raise Refusal(
+            BackupReason.URL_INVALID,
+            expected=f"a directory outside {volume}, or its backups would be lost with it",
+            found=str(root),
+            next_step="Name another directory, on another disk if you can.",
+        )
+    nearest = next(one for one in (root, *root.parents) if one.exists())
+    return nearest.stat().st_dev == volume.stat().st_dev
+
+
+def _earlier_tables(archive: Archive, catalogue: Catalogue, owner: str) -> dict[str, StoredFile]:
+    """Those of this volume's last backup, or else of the store's."""
+    for summary in sorted(catalogue.summaries, key=lambda one: one.owner == owner)[-1:]:
+        try:
+            files = archive.index(catalogue.entries[summary.id]).files
+        except Refusal as refusal:  # the pruning reports it
+            if refusal.reason not in FAULTS:
+                raise
+        else:
+            return {file.mark: file for file in files if file.mark}
+    return {}
+
+
+def _commit(archive: Archive, claim: claims.Claim, entry: Entry, index: Index) -> None:
+    archive.objects.flush(archive.pieces_folder)
+    failpoint("backup-pieces-flushed")
+    # The claim may have lapsed while the server was away, and a pruning come and gone.
+    claim.renew()
+    claim.await_pruning()
+    archive.require_pieces((entry.index, *index.files), archive.piece_sizes())
+    archive.objects.put(f"{archive.entries_folder}/{entry.summary.id}", entry.encode())
+    failpoint("backup-entry-stored")
+    archive.objects.flush(archive.entries_folder)
+    failpoint("backup-committed")
+
+
+def _expired(catalogue: Catalogue, made: BackupSummary, retention: Retention) -> Iterator[str]:
+    """The backup just made always stays, since it alone is known to be whole."""
+    if made.id in catalogue.entries:
+        own = (one for one in catalogue.summaries if one.owner == made.owner)
+        yield from (one.id for one in retention.expired(own) if one.id != made.id)
+
+
+def _of_other_owners(catalogue: Catalogue, owner: str, retention: Retention) -> Finding | None:
+    others = Counter(one.owner for one in catalogue.summaries if one.owner != owner)
+    if retention.keeps_all or not others:
+        return None
+    return Finding(
+        reason=BackupReason.OF_ANOTHER_OWNER,
+        expected=f"this store's backups to come from {owner}",
+        found=f"also {some_of(f'{count} from {other}' for other, count in others.items())}",
+        next_step="Retention leaves those alone, since this volume may be a copy. If they are "
+        "no longer needed, remove them with `kiwi-store backups URL --delete ID`.",
+    )

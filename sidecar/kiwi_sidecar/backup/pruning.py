@@ -1,0 +1,54 @@
+"""Removes backups, and then the pieces that no backup needs."""
+
+from collections.abc import Callable, Iterable
+
+from kiwi_sidecar.backup import claims
+from kiwi_sidecar.backup.archive import Archive, Catalogue
+from kiwi_sidecar.backup.local import UNFINISHED_SUFFIX
+from kiwi_sidecar.backup.tasks import as_finished
+from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.refusal import Finding, Refusal
+
+
+def prune(
+    archive: Archive, doomed: Callable[[Catalogue], Iterable[str]]
+) -> tuple[list[str], Finding | None]:
+    """Returns the IDs removed, and what stopped it, if anything did. A later call does the rest."""
+    removed = []
+    try:
+        with claims.for_pruning(archive) as claim:
+            catalogue = archive.catalogue()
+            for backup_id in list(doomed(catalogue)):
+                claim.require_unbroken()
+                archive.objects.delete(f"{archive.entries_folder}/{backup_id}")
+                catalogue.entries.pop(backup_id, None)
+                catalogue.unreadable.pop(backup_id, None)
+                removed.append(backup_id)
+                failpoint("prune-entry-removed")
+            archive.objects.flush(archive.entries_folder)
+            failpoint("prune-entries-flushed")
+            _sweep(archive, catalogue, claim)
+    except Refusal as refusal:
+        return removed, refusal.finding
+    return removed, None
+
+
+def _sweep(archive: Archive, catalogue: Catalogue, claim: claims.Claim) -> None:
+    """Nothing goes while there is a backup whose needs are unknown."""
+    for finding in catalogue.unreadable.values():
+        raise Refusal(**finding.model_dump())
+    unused = set(archive.piece_sizes())
+    for entry in catalogue.entries.values():
+        for file in (entry.index, *archive.index(entry).files):
+            unused.difference_update(file.digests)
+    keys = [f"{archive.pieces_folder}/{name}" for name in unused]
+    for one in archive.objects.listing(archive.entries_folder):
+        if one.name.endswith(UNFINISHED_SUFFIX):
+            keys.append(f"{archive.entries_folder}/{one.name}")
+
+    def remove(key: str) -> None:
+        claim.require_unbroken()
+        archive.objects.delete(key)
+
+    for _ in as_finished(remove, keys):
+        failpoint("prune-piece-removed")

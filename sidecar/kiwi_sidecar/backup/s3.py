@@ -1,0 +1,167 @@
+"""Objects in an S3 bucket. Only the plainest requests are used, which every server has."""
+
+import os
+import textwrap
+import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import boto3
+import tenacity
+from botocore import exceptions
+from botocore.config import Config
+
+from kiwi_sidecar.backup import errors
+from kiwi_sidecar.backup.objects import Listed
+from kiwi_sidecar.backup.tasks import THREADS
+from kiwi_sidecar.backup_models.credentials import Credentials
+from kiwi_sidecar.backup_models.location import Location
+from kiwi_sidecar.backup_models.reasons import BackupReason
+from kiwi_sidecar.refusal import Refusal
+
+_ATTEMPTS = 5
+_DENIALS = ("ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed")  # of status 400
+_NO_IDENTITY = (
+    exceptions.NoCredentialsError,
+    exceptions.PartialCredentialsError,
+    exceptions.CredentialRetrievalError,
+    exceptions.ProfileNotFound,
+)
+
+
+class _CutShortError(exceptions.BotoCoreError):
+    """botocore repeats a request, but not the reading of its reply."""
+
+    fmt = "The reply broke off: {error}"
+
+
+class S3Objects:
+    def __init__(self, location: Location, credentials: Credentials, timeout: float) -> None:
+        self.location = location
+        self._prefix = f"{location.path}/" if location.path else ""
+        # The server checks each upload against the SHA-256 in its signature.
+        s3: Any = {"payload_signing_enabled": True}
+        if credentials.addressing_style:
+            s3["addressing_style"] = credentials.addressing_style.lower()
+        retries: Any = {"mode": "standard"}
+        if "AWS_MAX_ATTEMPTS" not in os.environ:
+            retries["total_max_attempts"] = _ATTEMPTS
+        config = Config(
+            connect_timeout=timeout,
+            read_timeout=timeout,
+            retries=retries,
+            max_pool_connections=THREADS + 2,
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            s3=s3,
+        )
+        with self._refusing():
+            self._client = boto3.Session().client(
+                "s3",
+                aws_access_key_id=credentials.access_key_id,
+                aws_secret_access_key=credentials.secret_access_key,
+                aws_session_token=credentials.session_token,
+                endpoint_url=credentials.endpoint_url,
+                region_name=credentials.region or os.environ.get("AWS_REGION") or None,
+                verify=self._as_file(credentials.ca_bundle) if credentials.ca_bundle else None,
+                config=config,
+            )
+
+    def folders(self) -> list[str]:
+        with self._refusing():
+            folders = (
+                one for page in self._pages(self._prefix) for one in page.get("CommonPrefixes", ())
+            )
+            return [one["Prefix"].removeprefix(self._prefix).rstrip("/") for one in folders]
+
+    def listing(self, folder: str) -> Iterator[Listed]:
+        prefix = f"{self._prefix}{folder}/"
+        with self._refusing():
+            for page in self._pages(prefix):
+                for one in page.get("Contents", ()):
+                    if name := one["Key"].removeprefix(prefix):
+                        yield Listed(name, one["Size"], one["LastModified"].timestamp())
+
+    def get(self, key: str, most_bytes: int) -> bytes | None:
+        with self._refusing():
+            try:
+                return self._read(self._prefix + key, most_bytes)
+            except self._client.exceptions.NoSuchKey:
+                return None
+
+    def put(self, key: str, content: bytes) -> None:
+        with self._refusing():
+            self._client.put_object(
+                Bucket=self.location.bucket, Key=self._prefix + key, Body=content
+            )
+
+    def delete(self, key: str) -> None:
+        with self._refusing():
+            self._client.delete_object(Bucket=self.location.bucket, Key=self._prefix + key)
+
+    def flush(self, folder: str) -> None:
+        """S3 replies only once a change is durable."""
+
+    def _pages(self, prefix: str) -> Iterator[Any]:
+        paginator = self._client.get_paginator("list_objects_v2")
+        return iter(paginator.paginate(Bucket=self.location.bucket, Prefix=prefix, Delimiter="/"))
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(_CutShortError),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        wait=tenacity.wait_random_exponential(0.1),
+        reraise=True,
+    )
+    def _read(self, key: str, most_bytes: int) -> bytes:
+        reply = self._client.get_object(Bucket=self.location.bucket, Key=key)
+        is_short = reply.get("ContentLength", most_bytes + 1) <= most_bytes
+        with closing(reply["Body"]) as body:
+            try:
+                # Only a read with no limit notices that the reply was cut short.
+                return body.read(None if is_short else most_bytes + 1)
+            except exceptions.BotoCoreError as error:
+                raise _CutShortError(error=error) from error
+
+    def _as_file(self, text: str) -> str:
+        descriptor = os.memfd_create("certificates")
+        weakref.finalize(self, os.close, descriptor)
+        os.write(descriptor, text.encode())
+        return f"/proc/self/fd/{descriptor}"
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.ClientError as error:
+            raise self._refusal_for(error) from None
+        except _NO_IDENTITY as error:
+            raise self._denied(_brief(error)) from None
+        except (exceptions.BotoCoreError, ValueError) as error:  # the latter for an endpoint
+            raise errors.location_failed(str(self.location), _brief(error)) from None
+
+    def _refusal_for(self, error: exceptions.ClientError) -> Refusal:
+        code = error.response.get("Error", {}).get("Code")
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if status in (401, 403) or code in _DENIALS:
+            return self._denied(_brief(error))
+        if code == "NoSuchBucket":
+            return Refusal(
+                BackupReason.LOCATION_MISSING,
+                expected=f"the bucket {self.location.bucket}",
+                found="that the server has none of that name",
+                next_step="Create it, or correct the URL or the endpoint.",
+            )
+        return errors.location_failed(str(self.location), _brief(error))
+
+    def _denied(self, found: str) -> Refusal:
+        return Refusal(
+            BackupReason.ACCESS_DENIED,
+            expected=f"credentials that {self.location} accepts",
+            found=found,
+            next_step="Check the keys, the endpoint, the region and the bucket's policy.",
+        )
+
+
+def _brief(error: Exception) -> str:
+    return textwrap.shorten(str(error), 400).rstrip(".")
