@@ -1,0 +1,110 @@
+"""The sidecar is told first, and the spec edited second.
+
+Only the sidecar can abort without racing the commit, and it needs no operator. It remembers the
+abort, so the spec does not start the reshard again in between.
+"""
+
+import json
+
+import click
+
+from kiwi_operator.plugin import Json, blocks, editing, options, output, watching
+from kiwi_operator.plugin.failure import Failure
+from kiwi_operator.plugin.goals import Goal, Shape
+from kiwi_operator.plugin.reasons import Reason
+from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_operator.plugin.store import Store
+
+
+@click.command("abort", short_help="Drop a reshard that has not switched yet.")
+@options.store
+@options.print_patch
+def command(store: Store, print_patch: bool) -> None:
+    """Drop the reshard or the repair of NAME, and make the spec ask for what the store has.
+
+    After the commit it is too late: reshard back instead.
+    """
+    snapshot = store.look()
+    if failure := snapshot.unreachable:
+        raise _with_way_out(store, failure)
+    running = snapshot.running
+    is_abortable = running is not None and not running["committed"]
+    changes = {"reshard": blocks.block_at_rest(snapshot)} if snapshot.pending else {}
+    if not (is_abortable or changes):
+        _check_is_not_too_late(store, snapshot)
+    if print_patch:
+        if running and running["request"]["origin"] == "Command":
+            output.warn("no edit stops what a command has started. Abort without --print-patch.")
+        elif is_abortable:
+            output.warn("the reshard goes on until this is applied, and may commit first.")
+        editing.show_patch(snapshot.resource, changes)
+        return
+    text = "Withdrew the request." if changes else "No reshard is in progress."
+    if running and is_abortable:
+        editing.edit(store, snapshot.resource, changes, dry_run=True)
+        _abort_in_pod(store, snapshot, running)
+        text = f"Aborted the reshard ({watching.describe_move(running)})."
+        output.note(f"The sidecar of {store.name} has dropped its work.")
+    editing.edit(store, snapshot.resource, changes)
+    if changes and not (running and running["request"]["origin"] == "Spec"):
+        _catch_late_start(store, snapshot)
+    document = {"aborted": is_abortable, "changed": bool(changes)}
+    output.emit(document, f"{text} The store has {snapshot.shape}.")
+
+
+def _abort_in_pod(store: Store, snapshot: Snapshot, running: Json) -> None:
+    try:
+        after = store.ask("reshard", "--abort")
+    except Failure as failure:
+        if failure.reason == Reason.RESHARD_COMMITTED:
+            raise _too_late(store, running) from None
+        raise
+    if after["epoch"] != snapshot.live["epoch"]:  # it has finished since we looked
+        raise _too_late(store, running)
+
+
+def _catch_late_start(store: Store, before: Snapshot) -> None:
+    """The operator may have passed the request on between our look and our edit."""
+    live = store.ask("status")
+    if live["epoch"] != before.live["epoch"]:
+        raise Failure(
+            Reason.RESHARD_COMMITTED,
+            expected="a request that had not been acted on",
+            found=f"that the store switched to {Shape.of(live)} while it was being withdrawn",
+            next_step=f"The spec asks for {before.shape} again. See {store.suggest('status')}.",
+        )
+    if live["reshard"] and not live["reshard"]["committed"]:
+        _abort_in_pod(store, before, live["reshard"])
+
+
+def _check_is_not_too_late(store: Store, snapshot: Snapshot) -> None:
+    outcome, goal = snapshot.live["last_reshard"], Goal.of_spec(snapshot.spec)
+    if snapshot.running:
+        raise _too_late(store, snapshot.running)
+    if outcome and outcome["result"] == "Finished" and Goal.of_request(outcome["request"]) == goal:
+        raise _too_late(store, outcome)
+
+
+def _too_late(store: Store, reshard: Json) -> Failure:
+    source = Shape.of(reshard["plan"]["source"])
+    back = store.suggest("reshard", f"--to={source.instances}", f"--routing={source.routing}")
+    if source == Shape.of(reshard["plan"]["target"]):
+        back = store.suggest("reshard", "--move", "SLOTS:INSTANCE")
+    way_back = "" if reshard["request"]["repair"] else f" To move the data back: {back}"
+    return Failure(
+        Reason.RESHARD_COMMITTED,
+        expected="a reshard that has not switched yet",
+        found=f"one that has ({watching.describe_move(reshard)})",
+        next_step=f"See {store.suggest('status')}.{way_back}",
+    )
+
+
+def _with_way_out(store: Store, failure: Failure) -> Failure:
+    removal = json.dumps({"spec": {"reshard": None}})
+    patch = store.kubectl.suggest("patch", "kiwistore", store.name, "--type=merge", "-p", removal)
+    next_step = (
+        f"{failure.finding['next_step']} Only the pod knows whether the reshard has switched. "
+        f"If you cannot wait, {patch} never moves data, "
+        "but may leave the store Stalled until a fold."
+    )
+    return Failure(**failure.finding | {"next_step": next_step})

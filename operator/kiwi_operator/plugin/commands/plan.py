@@ -1,0 +1,23 @@
+import click
+
+from kiwi_operator.plugin import blocks, options, output
+from kiwi_operator.plugin.goals import Pin
+from kiwi_operator.plugin.store import Store
+
+
+@click.command("plan", short_help="Show what a reshard would do, and change nothing.")
+@options.store
+@options.target
+def command(
+    store: Store, to: int | None, routing: str | None, pins: tuple[Pin, ...], rate_limit: str | None
+) -> None:
+    """Show what a reshard of NAME would move and cost, and the digest that approves it.
+
+    With no target, it shows the plan that the spec asks for. It changes nothing.
+    """
+    from kiwi_operator.plugin.planning import propose
+
+    snapshot = store.look()
+    goal = blocks.choose_goal(snapshot, to, routing, pins)
+    proposal = propose(store, snapshot, blocks.block_for(snapshot, goal, {"rateLimit": rate_limit}))
+    output.emit(proposal.document, proposal.text)

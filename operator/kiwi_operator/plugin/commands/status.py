@@ -1,0 +1,74 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import click
+
+from kiwi_operator.plugin import Json, options, output, watching
+from kiwi_operator.plugin.failure import Exit
+from kiwi_operator.plugin.overview import describe_list, describe_store
+from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_operator.plugin.store import Store, list_stores
+
+_PODS_AT_ONCE = 8
+
+
+@click.command("status", short_help="Show a store as its pod sees it, or list the stores.")
+@options.optional_store
+@options.selection
+@click.option("--recorded", is_flag=True, help="Ask no pod: show what the operator last wrote.")
+@options.watch
+@options.timeout
+def command(
+    store: Store | None,
+    everywhere: bool,
+    selector: str | None,
+    recorded: bool,
+    watch: bool,
+    timeout: float | None,
+) -> None:
+    """Show store NAME as its pod sees it now, or list the stores. It needs no operator.
+
+    With --watch, a reshard is first followed to its end.
+    """
+    options.check_waiting(waits=watch, timeout=timeout)
+    if watch and (recorded or store is None):
+        raise click.UsageError("--watch needs a NAME, and does not go with --recorded.")
+    if store is None:
+        snapshots = _look_at_all(everywhere, selector, recorded)
+        output.emit(
+            {"stores": list(map(_document, snapshots))}, describe_list(snapshots, everywhere)
+        )
+        return
+    if everywhere or selector:
+        raise click.UsageError("Give either a NAME, or -A and -l.")
+    if watch:
+        snapshot = watching.await_rest(store, timeout)
+    else:
+        snapshot = Snapshot(store.read()) if recorded else store.look()
+    output.emit(_document(snapshot), describe_store(store, snapshot))
+    if snapshot.unreachable and snapshot.unreachable.exit is Exit.UNREACHABLE:
+        raise click.exceptions.Exit(Exit.UNREACHABLE)
+    if not snapshot.is_healthy:
+        raise click.exceptions.Exit(Exit.UNWELL)
+
+
+def _look_at_all(everywhere: bool, selector: str | None, recorded: bool) -> list[Snapshot]:
+    kubectl = options.kubectl()
+    resources = list_stores(kubectl, everywhere=everywhere, selector=selector)
+    if recorded:
+        return list(map(Snapshot, resources))
+    with ThreadPoolExecutor(_PODS_AT_ONCE) as pool:
+        answers = pool.map(Store.ask_status, (Store.of(kubectl, one) for one in resources))
+        return list(map(Snapshot, resources, answers))
+
+
+def _document(snapshot: Snapshot) -> Json:
+    metadata = snapshot.resource["metadata"]
+    return {
+        "name": metadata["name"],
+        "namespace": metadata["namespace"],
+        "healthy": snapshot.is_healthy,
+        "live": snapshot.live if snapshot.is_live else None,
+        "unreachable": snapshot.unreachable and snapshot.unreachable.finding,
+        "recorded": snapshot.recorded,
+        "recorded_is_stale": snapshot.staleness is not None,
+    }

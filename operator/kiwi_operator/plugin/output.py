@@ -1,0 +1,106 @@
+"""What commands print. Results go to standard output, and all else to standard error."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import click
+
+from kiwi_operator.plugin import Json
+
+WANTS_JSON = "kubectl_kiwi.json"
+
+Advance = Callable[[str, float | None, str], None]  # a stage, its share done, and figures
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get(WANTS_JSON))
+
+
+def emit(document: Json, text: str) -> None:
+    click.echo(json.dumps(document, indent=2) if wants_json() else text)
+
+
+def note(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def warn(text: str) -> None:
+    note(f"Warning: {text}")
+
+
+def describe(heading: str, finding: Json) -> str:
+    next_step = finding.get("next_step") or finding["nextStep"]
+    return (
+        f"{heading}: {finding['reason']}\n"
+        f"  Expected:  {finding['expected']}\n"
+        f"  Found:     {finding['found']}\n"
+        f"  Next step: {next_step}"
+    )
+
+
+def fields(rows: Mapping[str, object]) -> str:
+    return table([(name, value) for name, value in rows.items() if value is not None])
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def paragraphs(*parts: str | None) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def size(count: float) -> str:
+    power = min(4, max(0, int(count).bit_length() - 1) // 10)
+    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def duration(seconds: float) -> str:
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{seconds:.0f} s" if seconds < 120 else f"{hours} h " * bool(hours) + f"{minutes} min"
+
+
+def moment(timestamp: str) -> str:
+    """Sidecars and the API server write UTC."""
+    return f"{timestamp[:10]} {timestamp[11:19]} UTC"
+
+
+@contextmanager
+def progress() -> Iterator[Advance]:
+    """A bar on a terminal. Elsewhere a line for each stage, and for each tenth of the work."""
+    if not sys.stderr.isatty():
+        shown = None
+
+        def write(stage: str, share: float | None, figures: str) -> None:
+            nonlocal shown
+            if shown != (shown := (stage, share and int(share * 10))):
+                parts = stage, None if share is None else f"{share:.0%}", figures
+                note("  ".join(filter(None, parts)))
+
+        yield write
+        return
+
+    from rich import progress as bars
+    from rich.console import Console
+
+    with bars.Progress(
+        bars.SpinnerColumn(finished_text=""),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=20),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[figures]}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task("", total=1, figures="")
+
+        def draw(stage: str, share: float | None, figures: str) -> None:
+            bar.update(task, description=stage, completed=share or 0, figures=figures)
+
+        yield draw

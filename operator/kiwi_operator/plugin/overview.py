@@ -1,0 +1,171 @@
+"""The text of `status`. What the pod says now is kept apart from what the operator once wrote."""
+
+from collections.abc import Iterator
+
+from kiwi_operator.plugin import Json, output, watching
+from kiwi_operator.plugin.editing import manager_of
+from kiwi_operator.plugin.goals import Shape
+from kiwi_operator.plugin.picture import SlotMap
+from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_operator.plugin.store import Store
+
+
+def describe_store(store: Store, snapshot: Snapshot) -> str:
+    title = "{namespace}/{name}".format_map(snapshot.resource["metadata"])
+    if snapshot.is_live:
+        parts: list[str | None] = [
+            f"{title}, live from its pod\n{output.fields(_live_rows(store, snapshot))}"
+        ]
+        parts += (_picture(snapshot.live), *_live_findings(store, snapshot.live))
+    else:
+        parts = [
+            f"{title}, NOT LIVE: its pod {'gave no status' if snapshot.answer else 'was not asked'}"
+        ]
+        if snapshot.unreachable:
+            parts.append(output.describe("Cause", snapshot.unreachable.finding))
+    return output.paragraphs(*parts, *_recorded_parts(snapshot))
+
+
+def describe_list(snapshots: list[Snapshot], with_namespace: bool) -> str:
+    if not snapshots:
+        return "No stores found."
+    head = ("NAMESPACE", "NAME", "SERVING", "PHASE", "INSTANCES", "ROUTING", "SOURCE", "NOTES")
+    return output.table([row[not with_namespace :] for row in (head, *map(_row, snapshots))])
+
+
+def _row(snapshot: Snapshot) -> tuple[object, ...]:
+    metadata, recorded = snapshot.resource["metadata"], snapshot.recorded
+    notes = [(snapshot.stall or {}).get("reason"), snapshot.spec["paused"] and "Paused"]
+    if snapshot.is_live:
+        live, running = snapshot.live, snapshot.running
+        serving = {True: "yes", False: "no", None: "unknown"}[live["serving"]]
+        cells: tuple[object, ...] = (serving, live["phase"], *snapshot.shape, "live")
+        if running:
+            notes.append(f"{running['progress']['share']:.0%}")
+        findings = (
+            running and running["progress"]["waiting_for"],
+            live["refusal"],
+            *live["warnings"],
+        )
+        notes += (finding["reason"] for finding in findings if finding)
+    else:
+        shape = Shape.of(recorded["manifest"]) if "manifest" in recorded else ("-", "-")
+        was_serving = "was" if snapshot.condition("Ready") else "was not"
+        cells = (was_serving, recorded.get("phase", "-"), *shape, "recorded")
+        notes.append(snapshot.unreachable and snapshot.unreachable.reason)
+    notes += (finding["reason"] for finding in _recorded_warnings(snapshot))
+    notes.append(snapshot.staleness and "OperatorBehind")
+    remarks = ", ".join(dict.fromkeys(filter(None, notes)))
+    return metadata["namespace"], metadata["name"], *cells, remarks
+
+
+def _live_rows(store: Store, snapshot: Snapshot) -> Json:
+    live, spec = snapshot.live, snapshot.spec
+    serving = {True: "yes", False: "no", None: "unknown: the control process does not answer"}
+    rows = {
+        "Serving": serving[live["serving"]] + " (spec.stopped is set)" * spec["stopped"],
+        "Phase": live["phase"],
+        "Topology": snapshot.shape,
+        "Store ID": f"{live['store_id']}, epoch {live['epoch']}",
+        "Spec": _describe_spec(store, snapshot),
+        "Managed by": manager_of(snapshot.resource),
+    }
+    if running := snapshot.running:
+        progress = running["progress"]
+        rows["Reshard"] = watching.describe_move(running) + ", committed" * running["committed"]
+        rows["Progress"] = f"{progress['share']:.0%}  {watching.describe_figures(progress)}"
+        rows["Plan"] = running["plan"]["digest"]
+    if outcome := live["last_reshard"]:
+        ending = f"{outcome['result'].lower()} at {output.moment(outcome['ended_at'])}"
+        rows["Last reshard"] = f"{watching.describe_move(outcome)}, {ending}"
+    return rows
+
+
+def _describe_spec(store: Store, snapshot: Snapshot) -> str | None:
+    if snapshot.spec["paused"]:
+        return "paused, so edits are not acted on"
+    if snapshot.running:
+        return None
+    if goal := snapshot.pending:
+        return f"asks for a reshard to {goal.shape}, which is not running"
+    if (declared := Shape.of(snapshot.spec)) != snapshot.shape:
+        return f"says {declared}; {store.suggest('reshard', '--fold')} updates it"
+    return None
+
+
+def _picture(live: Json) -> str | None:
+    if not live["instances"]:
+        return None
+    notes = [
+        f"{one['slots']:>6,} slots, {output.size(one['disk_bytes'] or 0)}"
+        + f", {one['pinned_slots']:,} pinned" * bool(one["pinned_slots"])
+        for one in live["instances"]
+    ]
+    slot_map = SlotMap.of(live)
+    return f"{slot_map.draw(notes)}\n{slot_map.legend}"
+
+
+def _live_findings(store: Store, live: Json) -> Iterator[str]:
+    running, outcome = live["reshard"], live["last_reshard"]
+    if live["refusal"]:
+        yield output.describe("Refused", live["refusal"])
+    if running and running["progress"]["waiting_for"]:
+        yield watching.describe_wait(store, running)
+    if outcome and outcome["cause"] and not running:
+        yield output.describe("The last reshard failed", outcome["cause"])
+    yield from (output.describe("Warning", warning) for warning in live["warnings"])
+
+
+def _recorded_parts(snapshot: Snapshot) -> Iterator[str]:
+    recorded = snapshot.recorded
+    if "conditions" not in recorded:
+        yield "The operator has not reported on this store. Is it running?"
+        return
+    if snapshot.staleness:
+        yield (
+            f"The operator's report is OUT OF DATE: {snapshot.staleness}. "
+            "If this lasts, check that it runs."
+        )
+        if snapshot.is_live:
+            return
+    unexplained = ["Stalled", "Reconciling"] + ["Resharding"] * (not snapshot.is_live)
+    rows = {
+        one["type"]: f"{one['status']} ({one['reason']})"
+        + f": {one['message']}" * (one["status"] == "True" and one["type"] in unexplained)
+        for one in recorded["conditions"]
+    }
+    if not snapshot.is_live:
+        rows["Phase"] = recorded.get("phase")
+        rows["Topology"] = Shape.of(recorded["manifest"]) if "manifest" in recorded else None
+        rows["Progress"] = recorded.get("reshard", {}).get("progress")
+    rows["Endpoint"] = recorded.get("endpoint")
+    rows["Sidecar"] = recorded.get("sidecar", {}).get("image")
+    rows["Restore"] = _describe_transfer(recorded.get("restore"))
+    rows |= _backup_rows(recorded.get("backup", {}))
+    yield f"As the operator last wrote\n{output.fields(rows)}"
+    yield from (output.describe("Warning", warning) for warning in _recorded_warnings(snapshot))
+
+
+def _backup_rows(backup: Json) -> Json:
+    success, failure = backup.get("lastSuccess"), backup.get("lastFailure")
+    return {
+        "Running backup": _describe_transfer(backup.get("running")),
+        "Last backup": success and f"{success['backupId']}, {output.size(success['sizeBytes'])}",
+        "Last failed backup": failure
+        and f"{output.moment(failure['endedAt'])}, {failure['cause']['reason']}",
+        "Next backup": output.moment(backup["nextAt"]) if "nextAt" in backup else None,
+    }
+
+
+def _describe_transfer(transfer: Json | None) -> str | None:
+    if transfer is None:
+        return None
+    return (
+        f"{transfer['percent']}%  {transfer.get('waitingFor', {}).get('reason', transfer['step'])}"
+    )
+
+
+def _recorded_warnings(snapshot: Snapshot) -> list[Json]:
+    """Those that the pod has not just given itself."""
+    known = {one["reason"] for one in snapshot.live["warnings"]} if snapshot.is_live else set()
+    return [one for one in snapshot.recorded.get("warnings", ()) if one["reason"] not in known]

@@ -1,0 +1,151 @@
+"""A plan, as the store's sidecar makes it. Nothing here changes anything."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from kiwi_operator.plugin import Json, output
+from kiwi_operator.plugin.failure import Failure
+from kiwi_operator.plugin.goals import Goal, Shape
+from kiwi_operator.plugin.picture import SlotMap, draw_change
+from kiwi_operator.plugin.reasons import Reason
+from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_operator.plugin.store import Store
+from kiwi_sidecar.topology import plans
+from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.topology.placement import Placement
+from kiwi_sidecar.topology.request import Approval, Origin, ReshardRequest, SlotRange
+from kiwi_sidecar.topology.state import Layout, Phase, Plan, Reshard, StoreState
+
+
+@dataclass(frozen=True)
+class Proposal:
+    plan: Json | None  # None if no slot would move
+    needs_approval: bool
+    text: str
+
+    @property
+    def digest(self) -> str | None:
+        return str(self.plan["digest"]) if self.plan else None
+
+    @property
+    def document(self) -> Json:
+        return {"plan": self.plan, "needs_approval": self.needs_approval}
+
+    def check_is(self, seen: str, store: Store) -> None:
+        if seen != self.digest:
+            raise Failure(
+                Reason.PLAN_DIFFERS,
+                expected=f"plan {seen}",
+                found=f"plan {self.digest}" if self.plan else "nothing to move",
+                next_step=f"Nothing was changed. Read the plan again: {store.suggest('plan')}, "
+                "with the options that give the target.",
+            )
+
+
+def propose(store: Store, snapshot: Snapshot, reshard: Json) -> Proposal:
+    """`reshard` is the block that the spec has, or would have."""
+    goal = Goal.of_spec(snapshot.spec | {"reshard": reshard})
+    assert goal
+    _check_is_plannable(store, snapshot, goal)
+    options = [f"--to={goal.shape.instances}", f"--routing={goal.shape.routing}"]
+    options += (f"--move={pin}" for pin in goal.pins)
+    if (rate := reshard.get("rateLimit")) and "P" not in rate:  # petabytes are no limit
+        options.append(f"--rate-limit={rate}")
+    is_met = goal.is_met_by(snapshot.live)
+    plan = {} if is_met else store.ask("reshard", "--dry-run", *options)
+    if "digest" not in plan:
+        text = f"The store has {snapshot.shape}. There is nothing to move."
+        return Proposal(None, False, text + " Only the pins would change." * (not is_met))
+    request = ReshardRequest(
+        target=_topology(goal.shape),
+        origin=Origin.SPEC,
+        slots=tuple(SlotRange(**pin._asdict()) for pin in goal.pins),
+        approval=Approval(reshard.get("approval", Approval.AUTOMATIC)),
+        approved_plan=reshard.get("approvedPlan"),
+    )
+    needs_approval = not _is_approved(request, plan)
+    rows = _rows(plan) | _terms(reshard, needs_approval) | {"Digest": plan["digest"]}
+    changes = "".join(f"\n  {change}" for change in plan["behaviour_changes"])
+    text = output.paragraphs(
+        output.fields(rows),
+        _picture(snapshot.live, request, plan["digest"]),
+        changes and f"Commands will behave differently:{changes}",
+    )
+    return Proposal(plan, needs_approval, text)
+
+
+def _check_is_plannable(store: Store, snapshot: Snapshot, goal: Goal) -> None:
+    """A command's commit would change the digest. A dry run takes on a running reshard's pins."""
+    if (running := snapshot.running) is None:
+        return
+    other = Goal.of_request(running["request"])
+    inherits_pins = other.shape == goal.shape and other.pins and not goal.pins
+    is_commands = running["request"]["origin"] == Origin.COMMAND
+    if not running["committed"] and (is_commands or inherits_pins):
+        raise Failure(
+            Reason.RESHARD_IN_PROGRESS,
+            expected="no reshard but the one that the spec asks for",
+            found=f"a {'repair' if running['request']['repair'] else 'reshard'} to {other.shape}",
+            next_step=f"Let it finish, or stop it with {store.suggest('abort')}.",
+        )
+
+
+def _topology(shape: Shape) -> Topology:
+    return Topology.model_validate({"db_instance_num": shape.instances, "routing": shape.routing})
+
+
+def _is_approved(request: ReshardRequest, plan: Json) -> bool:
+    reshard = Reshard(
+        request=request,
+        plan=Plan.model_validate(plan, extra="ignore"),
+        phase=Phase.PREPARING,
+        migration_epoch=0,
+        target=Placement.generate(request.target, slot_map_version=0),
+        started_at=datetime.now(UTC),
+    )
+    return plans.is_approved(reshard)
+
+
+def _picture(live: Json, request: ReshardRequest, digest: str) -> str:
+    """The new map is worked out here, and is drawn only if the sidecar's digest vouches for it."""
+    before = SlotMap.of(live)
+    owners = bytes(owner for owner in before.owners if owner is not None)
+    if len(owners) == len(before.owners):
+        placement = Placement.of(
+            _topology(before.shape),
+            owners,
+            slot_map_version=live["slot_map_version"],
+            pinned=tuple(map(SlotRange.model_validate, live["pinned"])),
+        )
+        layout = Layout(placement=placement, instances=())
+        state = StoreState(store_id=live["store_id"], epoch=live["epoch"], layout=layout)
+        target = plans.target_placement(state, request)
+        if plans.plan_digest(state, target, repair=False) == digest:
+            after = SlotMap(Shape.of(dict(request.target)), list(target.slot_map()))
+            return draw_change(before, after)
+    return "The slot map is not drawn: it is too finely split, or has just changed."
+
+
+def _rows(plan: Json) -> Json:
+    return {
+        "From": Shape.of(plan["source"]),
+        "To": Shape.of(plan["target"]),
+        "Slots that move": f"{plan['moving_slots']:,}",
+        "Data that moves": output.size(plan["moving_bytes"]),
+        "Data to copy": output.size(plan["copied_bytes"]),
+        "Disk needed": output.size(plan["disk_bytes_needed"]),
+        "Memory needed": f"{output.size(plan['memory_bytes_needed'])}, in the sidecar",
+        "Estimated time": output.duration(plan["estimated_seconds"]),
+        "At the switch": "requests wait, and none fails"
+        if plan["source"]["routing"] == plan["target"]["routing"] == "Redis"
+        else "Kiwi restarts, and clients must reconnect",
+    }
+
+
+def _terms(reshard: Json, needs_approval: bool) -> Json:
+    window, rate = reshard.get("switchWindow"), reshard.get("rateLimit")
+    return {
+        "Switch window": window and "{start} to {end} {timeZone}".format_map(window),
+        "Rate limit": rate and f"{rate} a second",
+        "Approval": "needed" if needs_approval else None,
+    }

@@ -1,0 +1,133 @@
+"""One store: its resource, and `kiwi-store` in its pod."""
+
+import json
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Self
+
+from kiwi_operator.plugin import Json
+from kiwi_operator.plugin.failure import Exit, Failure
+from kiwi_operator.plugin.kubectl import Kubectl, Result, complaint, is_forbidden
+from kiwi_operator.plugin.reasons import Reason
+from kiwi_operator.plugin.snapshot import Snapshot
+
+RESOURCE = "kiwistores.kiwistore.io"
+CONTAINER = "sidecar"
+VOLUME = "/kiwistore-claim/kiwistore"
+
+_EXIT_USAGE = 2
+_COMMAND_ENDED = re.compile(r"command terminated with exit code \d+\n?")
+_POD_IS_AWAY = re.compile(
+    r"\(NotFound\)|container not found|does not have a host|completed pod|not on the node"
+    r"|unable to upgrade connection|error dialing backend|is not valid for pod"
+)
+
+
+@dataclass(frozen=True)
+class Store:
+    kubectl: Kubectl
+    name: str
+
+    @classmethod
+    def of(cls, kubectl: Kubectl, resource: Json) -> Self:
+        return cls(kubectl.within(resource["metadata"]["namespace"]), resource["metadata"]["name"])
+
+    @property
+    def pod(self) -> str:
+        return f"{self.name}-0"
+
+    def suggest(self, command: str, *words: str) -> str:
+        return self.kubectl.suggest("kiwi", command, self.name, *words)
+
+    def read(self) -> Json:
+        result = self.kubectl.run("get", RESOURCE, self.name, "-o=json", "--show-managed-fields")
+        if result.returncode == 0:
+            return dict(json.loads(result.stdout))
+        if f'"{self.name}" not found' in result.stderr or "namespaces " in result.stderr:
+            namespace = self.kubectl.namespace
+            raise Failure(
+                Reason.STORE_NOT_FOUND,
+                expected=f"a KiwiStore named {self.name}",
+                found=f"none in {f'namespace {namespace}' if namespace else 'this namespace'}",
+                next_step=f"{self.kubectl.suggest('kiwi', 'status', '-A')} lists them all.",
+            )
+        raise self.kubectl.failure(result, doing=f"read KiwiStore {self.name}")
+
+    def look(self) -> Snapshot:
+        """Asks the API server and the pod at the same time."""
+        with ThreadPoolExecutor(1) as pool:
+            asking = pool.submit(self.ask_status)
+            return Snapshot(self.read(), asking.result())
+
+    def ask_status(self) -> Json | Failure:
+        try:
+            return self.ask("status")
+        except Failure as failure:
+            return failure
+
+    def ask(self, command: str, *options: str) -> Json:
+        return self._answer(command, self.kubectl.run(*self._exec(command, options)))
+
+    def work(self, command: str, *options: str, on_line: Callable[[str], None]) -> Json:
+        """Like `ask`, with no limit on the time."""
+        result = self.kubectl.follow(*self._exec(command, options), on_line=on_line)
+        return self._answer(command, result)
+
+    @property
+    def _describe(self) -> str:
+        return self.kubectl.suggest("describe", "kiwistore", self.name)
+
+    def _exec(self, command: str, options: tuple[str, ...]) -> tuple[str, ...]:
+        target = ("exec", f"pod/{self.pod}", f"--container={CONTAINER}")
+        return *target, "--", "kiwi-store", command, VOLUME, *options, "--json"
+
+    def _answer(self, command: str, result: Result) -> Json:
+        has_run = _COMMAND_ENDED.search(result.stderr) is not None
+        if result.returncode and not has_run:
+            raise self._unreachable(result)
+        if result.returncode in (0, Exit.REFUSED) and result.stdout.endswith("}\n"):
+            answer = dict(json.loads(result.stdout))
+            if answer.get("reason") == "VolumeEmpty":  # its own advice is for use without a pod
+                answer["next_step"] = (
+                    "Wait if the store is being created, adopted or restored. "
+                    f"Otherwise see {self._describe}."
+                )
+            if result.returncode:
+                raise Failure(**answer)
+            return answer
+        last_words = _COMMAND_ENDED.sub("", result.stderr).strip().rpartition("\n")[2].rstrip(".")
+        if result.returncode == _EXIT_USAGE and re.search("No such (command|option)", last_words):
+            raise Failure(
+                Reason.SIDECAR_TOO_OLD,
+                expected=f"a sidecar that has this release's `kiwi-store {command}`",
+                found=f"an older one in pod {self.pod}",
+                next_step=f"{self.suggest('restart')} moves the store to the operator's sidecar, "
+                "unless spec.sidecar.image names one.",
+            )
+        logs = self.kubectl.suggest("logs", self.pod, "-c", CONTAINER)
+        raise Failure(
+            Reason.SIDECAR_FAILED,
+            expected=f"an answer from `kiwi-store {command}` in pod {self.pod}",
+            found=f"exit status {result.returncode}" + f" ({last_words})" * bool(last_words),
+            next_step=f"See {logs}. 137 means that the pod was stopped, or ran out of memory.",
+        )
+
+    def _unreachable(self, result: Result) -> Failure:
+        if is_forbidden(result) or not _POD_IS_AWAY.search(result.stderr):
+            return self.kubectl.failure(result, doing=f"run commands in pod {self.pod}")
+        return Failure(
+            Reason.POD_UNAVAILABLE,
+            expected=f"a running container {CONTAINER} in pod {self.pod}",
+            found=complaint(result),
+            next_step=f"Wait if the pod is starting. Otherwise see {self._describe}.",
+        )
+
+
+def list_stores(kubectl: Kubectl, *, everywhere: bool, selector: str | None) -> list[Json]:
+    filters = ["--all-namespaces"] * everywhere + [f"--selector={selector}"] * bool(selector)
+    result = kubectl.run("get", RESOURCE, "-o=json", "--show-managed-fields", *filters)
+    if result.returncode:
+        raise kubectl.failure(result, doing="list KiwiStores")
+    return list(json.loads(result.stdout)["items"])
