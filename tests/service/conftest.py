@@ -4,6 +4,7 @@ import pytest
 
 from tests.service.pod import Pod
 from tests.support.failpoints import Failpoints
+from tests.support.s3 import s3_server
 from tests.support.volumes import adopted, kiwi_store
 
 
@@ -41,3 +42,9 @@ def pod(tmp_path):
     pod = Pod(tmp_path)
     yield pod
     pod.close()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server

@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from kiwi_sidecar.protocol import Intent, Report, report_of
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.reshard.resharder import Resharder
 from kiwi_sidecar.service import control_socket
 from kiwi_sidecar.service.client import ControlClient, SidecarAway
 from kiwi_sidecar.service.patience import PATIENCE_SECONDS, patiently
 from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.topology.request import ReshardRequest
-from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.store import Store
+
+if TYPE_CHECKING:
+    from kiwi_sidecar.reshard.resharder import Resharder
 
 _RETRIED = (ServiceReason.ENGINE_FAILED, ServiceReason.ROUTER_FAILED)
 
@@ -43,6 +44,10 @@ def driver_for(volume: Path) -> Iterator[Driver]:
                 next_step="Start it again, and it resumes any reshard. Then repeat this command.",
             ) from None
         return
+    # Slow to import, and a sidecar has its own.
+    from kiwi_sidecar.reshard.resharder import Resharder
+    from kiwi_sidecar.volume import gate
+
     with Store.open(volume) as store:
         gate.check(volume, store.state, topologies=[store.state.topology], accept_former=False)
         with Resharder(store, None) as resharder:
@@ -77,7 +82,7 @@ class _Online:
 class _Offline:
     is_online = False
 
-    def __init__(self, store: Store, resharder: Resharder) -> None:
+    def __init__(self, store: Store, resharder: "Resharder") -> None:
         self._store, self._resharder = store, resharder
 
     def report(self) -> Report:
