@@ -629,7 +629,6 @@ spec:
                           nextStep:
                             type: string
                           reason:
-                            description: A stable name to look up.
                             type: string
                         required:
                         - reason
@@ -701,7 +700,6 @@ spec:
                           nextStep:
                             type: string
                           reason:
-                            description: A stable name to look up.
                             type: string
                         required:
                         - reason
@@ -804,7 +802,6 @@ spec:
                       nextStep:
                         type: string
                       reason:
-                        description: A stable name to look up.
                         type: string
                     required:
                     - reason
@@ -994,7 +991,6 @@ spec:
                       nextStep:
                         type: string
                       reason:
-                        description: A stable name to look up.
                         type: string
                     required:
                     - reason
@@ -1030,7 +1026,6 @@ spec:
                       nextStep:
                         type: string
                       reason:
-                        description: A stable name to look up.
                         type: string
                     required:
                     - reason
@@ -1069,7 +1064,6 @@ spec:
                     nextStep:
                       type: string
                     reason:
-                      description: A stable name to look up.
                       type: string
                   required:
                   - reason

@@ -2,10 +2,10 @@
 
 import yaml
 
-from kiwi_operator.resource.base import GROUP, KIND, PLURAL, VERSION, Json
+from kiwi_operator.resource import known_fields
+from kiwi_operator.resource.base import GROUP, KIND, MANAGER, PLURAL, VERSION, Json
+from kiwi_operator.resource.reference import field_reference
 from kiwi_operator.resource.schema import openapi_schema
-
-POLICY_NAME = f"deletion-protection.{GROUP}"
 
 # Removing the CRD would delete every store, and stores need their protection while the operator
 # is uninstalled.
@@ -17,11 +17,11 @@ _KEEP = {
 
 
 def cluster_objects() -> list[Json]:
-    return [_definition(), _policy(), _binding()]
+    return [*_known_fields(), *_deletion_protection(), _definition()]
 
 
 def operator_rules() -> list[Json]:
-    """The operator may delete nothing."""
+    """For a ClusterRole, or a Role in each watched namespace. The operator may delete nothing."""
     read = ["get", "list", "watch"]
     write = [*read, "create", "patch"]
     children = ["configmaps", "persistentvolumeclaims", "secrets", "services"]
@@ -30,20 +30,34 @@ def operator_rules() -> list[Json]:
         {"apiGroups": [GROUP], "resources": [f"{PLURAL}/status"], "verbs": ["patch"]},
         {"apiGroups": [""], "resources": children, "verbs": write},
         {"apiGroups": [""], "resources": ["pods"], "verbs": read},
+        # In a Role, this is the right to read that one namespace.
         {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]},
         {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
         {"apiGroups": ["apps"], "resources": ["statefulsets"], "verbs": write},
     ]
 
 
+def lease_rules() -> list[Json]:
+    """For a Role in the Lease's namespace. Kubernetes cannot limit a create to one name."""
+    leases = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"]}
+    return [
+        leases | {"verbs": ["create"]},
+        leases | {"resourceNames": [MANAGER], "verbs": ["get", "patch"]},
+    ]
+
+
 def generated_files() -> dict[str, str]:
     """The text of each committed copy, by its path in the repository."""
-    definition, *protection = cluster_objects()
     chart = "charts/kiwi-operator/generated"
-    files = {f"{chart}/rules.yaml": _as_yaml(operator_rules())}
+    files = {
+        f"{chart}/rules.yaml": _as_yaml(operator_rules()),
+        f"{chart}/lease-rules.yaml": _as_yaml(lease_rules()),
+        "docs/fields.md": field_reference(),
+    }
     for folder in ("crds", chart):
-        files[f"{folder}/{PLURAL}.yaml"] = _as_yaml(definition)
-        files[f"{folder}/deletion-protection.yaml"] = _as_yaml(*protection)
+        files[f"{folder}/{PLURAL}.yaml"] = _as_yaml(_definition())
+        files[f"{folder}/deletion-protection.yaml"] = _as_yaml(*_deletion_protection())
+        files[f"{folder}/known-fields.yaml"] = _as_yaml(*_known_fields())
     return files
 
 
@@ -68,7 +82,7 @@ def _definition() -> Json:
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
-        "schema": {"openAPIV3Schema": openapi_schema()},
+        "schema": {"openAPIV3Schema": known_fields.lenient(openapi_schema())},
         "additionalPrinterColumns": [
             _column("Ready", f"{ready}.status"),
             _column("Instances", ".status.manifest.dbInstanceNum", "integer"),
@@ -79,6 +93,8 @@ def _definition() -> Json:
             _column("Age", ".metadata.creationTimestamp", "date"),
             _column("Target", ".status.reshard.plan.target.dbInstanceNum", "integer", wide=True),
             _column("Routing", ".status.manifest.routing", wide=True),
+            _column("Backup", ".status.backup.lastSuccess.startedAt", "date", wide=True),
+            _column("Outdated", ".status.sidecar.outdated", "boolean", wide=True),
             _column("Endpoint", ".status.endpoint", wide=True),
         ],
     }
@@ -100,22 +116,36 @@ def _definition() -> Json:
     }
 
 
-def _admission_object(kind: str, spec: Json) -> Json:
-    return {
-        "apiVersion": "admissionregistration.k8s.io/v1",
-        "kind": kind,
-        "metadata": {"name": POLICY_NAME, "annotations": dict(_KEEP)},
-        "spec": spec,
-    }
-
-
-def _policy() -> Json:
-    deletes = {
+def _policy(name: str, operations: list[str], checks: Json) -> list[Json]:
+    """With the binding that puts it in force."""
+    name = f"{name}.{GROUP}"
+    rule = {
         "apiGroups": [GROUP],
         "apiVersions": ["*"],
         "resources": [PLURAL],
-        "operations": ["DELETE"],
+        "operations": operations,
     }
+    policy = {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": [rule]}} | checks
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": f"ValidatingAdmissionPolicy{suffix}",
+            "metadata": {"name": name, "annotations": dict(_KEEP)},
+            "spec": spec,
+        }
+        for suffix, spec in (("", policy), ("Binding", binding))
+    ]
+
+
+def _known_fields() -> list[Json]:
+    # The garbage collector must be able to remove its finalizer from any store.
+    stays = {"name": "not-deleted", "expression": "!has(object.metadata.deletionTimestamp)"}
+    checks = {"matchConditions": [stays], "validations": known_fields.validations(openapi_schema())}
+    return _policy("known-fields", ["CREATE", "UPDATE"], checks)
+
+
+def _deletion_protection() -> list[Json]:
     validation = {
         "expression": (
             "!oldObject.spec.deletionProtection || namespaceObject.status.phase == 'Terminating'"
@@ -128,18 +158,4 @@ def _policy() -> Json:
         ),
         "reason": "Forbidden",
     }
-    return _admission_object(
-        "ValidatingAdmissionPolicy",
-        {
-            "failurePolicy": "Fail",
-            "matchConstraints": {"resourceRules": [deletes]},
-            "validations": [validation],
-        },
-    )
-
-
-def _binding() -> Json:
-    return _admission_object(
-        "ValidatingAdmissionPolicyBinding",
-        {"policyName": POLICY_NAME, "validationActions": ["Deny"]},
-    )
+    return _policy("deletion-protection", ["DELETE"], {"validations": [validation]})

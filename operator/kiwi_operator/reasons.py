@@ -12,10 +12,12 @@ class Problem(StrEnum):
     CLAIM_LOST = "ClaimLost"
     CLAIM_NOT_FOUND = "ClaimNotFound"
     CONTAINER_FAILING = "ContainerFailing"
+    CREDENTIALS_NOT_FOUND = "CredentialsNotFound"
     IDENTITY_UNREADABLE = "IdentityUnreadable"
     NAME_TAKEN = "NameTaken"
     PASSWORD_NOT_FOUND = "PasswordNotFound"
     RESHARD_STOPPED = "ReshardStopped"
+    SIDECAR_TOO_OLD = "SidecarTooOld"
     SPEC_INVALID = "SpecInvalid"
     SPEC_OUT_OF_DATE = "SpecOutOfDate"
     STORAGE_CLASS_DIFFERS = "StorageClassDiffers"
@@ -28,12 +30,27 @@ class Wait(StrEnum):
     ENGINE_STARTING = "EngineStarting"
     ENGINE_STOPPING = "EngineStopping"
     NAMESPACE_TERMINATING = "NamespaceTerminating"
+    RESTORING = "Restoring"
     SIDECAR_UNREACHABLE = "SidecarUnreachable"
     SUBMITTING_SPEC = "SubmittingSpec"
     UPDATING_POD = "UpdatingPod"
     WAITING_FOR_DELETION = "WaitingForDeletion"
     WAITING_FOR_POD = "WaitingForPod"
     WAITING_FOR_RESHARD = "WaitingForReshard"
+
+
+class Caution(StrEnum):
+    """A warning in status."""
+
+    BACKUP_DISK_UNKNOWN = "BackupDiskUnknown"
+    SIDECAR_OUTDATED = "SidecarOutdated"
+
+
+class Happening(StrEnum):
+    """Only an Event."""
+
+    BACKUP_FAILED = "BackupFailed"
+    BACKUP_FINISHED = "BackupFinished"
 
 
 class State(StrEnum):
@@ -48,4 +65,5 @@ class State(StrEnum):
 
 class StartupReason(StrEnum):
     CLUSTER_UNUSABLE = "ClusterUnusable"
+    METRICS_PORT_UNUSABLE = "MetricsPortUnusable"
     NO_CREDENTIALS = "NoCredentials"

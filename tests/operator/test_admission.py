@@ -8,10 +8,17 @@ from kiwi_sandbox.waiting import wait_for
 from tests.support.cluster import new_namespace
 from tests.support.operator import CHECKOUT, store
 
+S3 = {"url": "s3://bucket/orders", "credentialsSecretRef": {"name": "s3"}}
+
 
 @pytest.fixture
 def kubectl(plane):
-    return new_namespace(plane)
+    """The namespace goes first, so that protected stores can go too."""
+    kubectl = new_namespace(plane)
+    yield kubectl
+    kubectl("delete", "namespace", kubectl.namespace, "--wait=false")
+    delete = "delete", "kiwistores", "--all"
+    wait_for("the stores to go", lambda: not kubectl.attempt(*delete).returncode)
 
 
 def refusal(kubectl, body, *options):
@@ -94,7 +101,19 @@ def test_only_a_store_refused_before_it_had_data_can_be_given_any_topology(kubec
             store(reshard={"routing": "Kiwi", "switchWindow": {"start": "02:00", "end": "02:00"}}),
             "start and end must differ",
         ),
-        (store(dbInstances=4), 'unknown field "spec.dbInstances"'),
+        (store(image=None), "spec.image is required"),
+        (store(reshard={"slots": [{"last": 1}]}), "spec.reshard.slots[].first is required"),
+        (store(backup={"url": "s3://bucket"}), "needs credentialsSecretRef"),
+        (store(backup=S3 | {"url": "s3://key:secret@bucket"}), "must be s3://BUCKET/PREFIX"),
+        (store(backup=S3 | {"schedule": "0 0 2 * * *"}), "five cron fields"),
+        (store(backup=S3 | {"schedule": "TZ=UTC 0 2 * *"}), "A time zone goes in timeZone"),
+        (store(backup=S3 | {"retention": {"last": 0}}), "spec.backup.retention.last"),
+        (store(backup={"url": "local:///kiwistore-claim/backups"}), "would be lost with the pod"),
+        (store(backup={"url": "local:////dev/shm"}), "or with the store's own volume"),
+        (store(backup={"url": "local:///backups/../kiwistore-scratch"}), "local:///DIRECTORY"),
+        (store(sidecar={"backupClaim": "orders-data"}), "is the store's own claim"),
+        (store(bootstrap={"restore": S3, "adopt": {"path": "a"}}), "adopt or restore, not both"),
+        (store(bootstrap={"restore": S3 | {"backup": "../a"}}), "spec.bootstrap.restore.backup"),
         (store(storage={}), "give a size"),
         (store(storage={"size": "10m"}), "spec.storage.size"),
         (store(storage={"size": "10GB"}), "such as 512Mi, 10Gi"),
@@ -118,6 +137,35 @@ def test_only_a_store_refused_before_it_had_data_can_be_given_any_topology(kubec
 )
 def test_bad_input_is_refused_by_name(plane, body, message):
     assert message in refusal(plane.kubectl, body, "--dry-run=server")
+
+
+MISSPELT = {
+    "spec.deletionProtecton": store(deletionProtecton=False),
+    "spec.dbInstanceNun": store(dbInstanceNum=None, dbInstanceNun=3),
+    "spec.storage.sise": store(storage={"sise": "1Gi"}),
+    "spec.reshard.aproval": store(reshard={"dbInstanceNum": 4, "aproval": "Manual"}),
+    "spec.reshard.slots[].instanse": store(
+        reshard={"slots": [{"first": 0}, {"first": 1, "instanse": 2}]}
+    ),
+    "spec.backup.retention.dayly": store(backup=S3 | {"retention": {"dayly": 7}}),
+    "spec.bootstrap.restor": store(bootstrap={"restor": S3}),
+    "reshard": store() | {"reshard": {"dbInstanceNum": 4}},
+}
+
+
+@pytest.mark.parametrize("field", MISSPELT)
+def test_a_misspelt_field_is_named_even_to_a_client_that_asks_for_no_validation(plane, field):
+    message = refusal(plane.kubectl, MISSPELT[field], "--dry-run=server", "--validate=false")
+    assert f'unknown field "{field}"' in message
+
+
+def test_neither_a_patch_nor_a_server_side_apply_drops_a_misspelt_field(kubectl):
+    kubectl.apply(store())
+    edited = MISSPELT["spec.reshard.aproval"]
+    patch = kubectl.attempt("patch", "kiwistore/orders", "--type=merge", "-p", json.dumps(edited))
+    for message in (patch.stderr, refusal(kubectl, edited, "--server-side")):
+        assert 'unknown field "spec.reshard.aproval"; use one of approval, ' in message
+    assert "reshard" not in kubectl.get("kiwistore", "orders")["spec"]
 
 
 def test_the_size_only_grows_but_a_growth_that_never_happened_can_be_reverted(kubectl):

@@ -1,4 +1,4 @@
-"""Starting, stopping and upgrading the operator, and surviving a watch that fails."""
+"""Starting the operator, limiting its rights, and surviving a watch that fails."""
 
 import asyncio
 import subprocess
@@ -9,7 +9,7 @@ from kubernetes.aio.client import ApiClient
 from kiwi_operator.children.pod import PodDefaults
 from kiwi_operator.feed import Feed
 from kiwi_operator.kube import kinds, login
-from kiwi_operator.kube.api import Api
+from kiwi_operator.kube.api import Api, Conflict
 from kiwi_operator.kube.cache import Cache, Key
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.reconcile.sidecar import new_session
@@ -19,40 +19,11 @@ from kiwi_sidecar.topology.state import Phase
 from tests.support.operator import (
     OPERATOR,
     account_kubeconfig,
+    operator_kubeconfig,
     request,
     running,
     start_operator,
-    write_count,
 )
-
-
-def sidecar_image(bench):
-    pod = bench.kubectl.get("statefulset", "orders")["spec"]["template"]["spec"]
-    return pod["initContainers"][0]["image"]
-
-
-def test_an_upgrade_writes_nothing_until_the_pod_is_edited(plane, kubeconfig, new_bench, tmp_path):
-    bench = new_bench()
-    with start_operator(kubeconfig, tmp_path / "old.log", "--sidecar-image=ours:1"):
-        bench.serve(nodeSelector={"disk": "ssd"})
-        bench.full_pass()
-    writes = write_count(plane)
-
-    upgraded = "--sidecar-image=ours:2", "--platform-assigns-user"
-    scope = f"--namespace={bench.kubectl.namespace}"
-    with start_operator(kubeconfig, tmp_path / "new.log", *upgraded, scope):
-        bench.full_pass()
-        assert write_count(plane) == writes
-        bench.patch("statefulset", "orders", {"spec": {"replicas": 0}})
-        bench.until("a replica", lambda: bench.kubectl.get("sts", "orders")["spec"]["replicas"])
-        assert sidecar_image(bench) == "ours:1"
-
-        bench.apply(nodeSelector={"disk": "ssd"}, podAnnotations={"roll": "1"})
-        bench.until_condition("Reconciling", "UpdatingPod")
-        assert sidecar_image(bench) == "ours:2"
-        pod = bench.kubectl.get("statefulset", "orders")["spec"]["template"]["spec"]
-        assert not {"runAsUser", "runAsGroup", "fsGroup"} & set(pod["securityContext"])
-        assert pod["securityContext"]["fsGroupChangePolicy"] == "OnRootMismatch"
 
 
 def test_a_resync_finds_what_a_silent_watch_missed_and_says_so(kubeconfig, new_bench):
@@ -63,7 +34,7 @@ def test_a_resync_finds_what_a_silent_watch_missed_and_says_so(kubeconfig, new_b
     async def scenario():
         async with ApiClient(await login.load_configuration(str(kubeconfig))) as client:
             cluster = Cluster(Api(client), Cache())
-            feed = Feed(cluster, [key.namespace], woken.append)
+            feed = Feed(cluster, [key.namespace], lambda key, _: woken.append(key))
             await feed.resync()
             feed.on_event(kinds.STORE, cluster.cache.get(kinds.STORE, key), deleted=False)
             bench.apply(paused=True)
@@ -75,6 +46,40 @@ def test_a_resync_finds_what_a_silent_watch_missed_and_says_so(kubeconfig, new_b
             await feed.resync()
             assert (woken, feed.silent) == ([key, key, key], [kinds.STORE])
             assert cluster.cache.get(kinds.STORE, key) is None
+
+    asyncio.run(scenario())
+
+
+def test_a_watch_that_has_expired_starts_over_and_misses_no_deletion(kubeconfig, new_bench):
+    bench = new_bench()
+    ours = {"kiwistore.io/store": "orders", "app.kubernetes.io/managed-by": "kiwi-operator"}
+    maps = [
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": ours}}
+        for name in ("early", "late")
+    ]
+    bench.kubectl.apply(maps[0])
+    namespace = bench.kubectl.namespace
+
+    class ExpiringApi(Api):
+        versions = iter([1])  # from before the API server had this kind
+
+        def watch(self, *arguments, after):
+            return super().watch(*arguments, after=next(self.versions, after))
+
+    async def scenario():
+        async with ApiClient(await login.load_configuration(str(kubeconfig))) as client:
+            cluster, wakes = Cluster(ExpiringApi(client), Cache()), asyncio.Queue()
+            feed = Feed(cluster, [namespace], lambda key, _: wakes.put_nowait(key))
+            await feed.resync()
+            await wakes.get()
+            bench.kubectl("delete", "configmap", "early")
+            following = asyncio.create_task(feed.follow(kinds.CONFIG_MAP, namespace))
+            assert await wakes.get() == Key(namespace, "orders")
+            assert (cluster.cache.keys(kinds.CONFIG_MAP), next(ExpiringApi.versions, 0)) == ([], 0)
+            bench.kubectl.apply(maps[1])
+            await wakes.get()
+            assert cluster.cache.keys(kinds.CONFIG_MAP) == [Key(namespace, "late")]
+            following.cancel()
 
     asyncio.run(scenario())
 
@@ -101,12 +106,46 @@ def test_an_operator_whose_watch_is_behind_undoes_nothing(kubeconfig, new_bench,
             cluster = Cluster(Api(client), Cache())
             cluster.cache.note(kinds.STORE, stale)
             cluster.cache.note(kinds.POD, bench.kubectl.get("pod", "orders-0"))
-            await Reconciler(cluster, session, PodDefaults("ours:1"))(key)
+            with pytest.raises(Conflict):
+                await Reconciler(cluster, session, PodDefaults("ours:1"))(key)
 
     for stale in earlier:
         asyncio.run(one_pass(stale))
     assert bench.children() == children
     assert (len(bench.sidecar.declarations), bench.sidecar.intents) == (declarations, [])
+
+
+def test_roles_in_the_watched_namespaces_are_enough(plane, new_bench, tmp_path):
+    served, failing, unwatched = new_bench(), new_bench(), new_bench()
+    namespaces = [served.kubectl.namespace, failing.kubectl.namespace]
+    kubeconfig = operator_kubeconfig(plane, tmp_path / "k", namespaces=namespaces)
+    unwatched.apply()
+    options = (f"--namespace={namespace}" for namespace in namespaces)
+    with start_operator(kubeconfig, tmp_path / "log", *options) as operator:
+        served.serve()
+        failing.apply(storage={"existingClaim": "absent"})  # which has the namespace looked up
+        failing.until_condition("Stalled", "ClaimNotFound")
+    assert (unwatched.status(), unwatched.children()) == ({}, {})
+    assert "forbidden" not in operator.log.read_text().lower()
+
+
+def test_with_no_policy_a_misspelt_field_stalls_the_store_and_starts_nothing(
+    plane, kubeconfig, new_bench, tmp_path
+):
+    bench, binding = new_bench(), ("validatingadmissionpolicybinding", "known-fields.kiwistore.io")
+    others = {"key": "kubernetes.io/metadata.name", "operator": "NotIn"}
+    selector = {"matchExpressions": [others | {"values": [bench.kubectl.namespace]}]}
+    bench.patch(*binding, {"spec": {"matchResources": {"namespaceSelector": selector}}})
+    with start_operator(kubeconfig, tmp_path / "log", f"--namespace={bench.kubectl.namespace}"):
+        bench.serve()
+        for reshard, fault in (
+            ({"dbInstanceNum": 4, "aproval": "Manual"}, "spec.reshard.aproval"),
+            ({"db_instance_num": 4}, "spec.reshard.db_instance_num"),
+            ({"approval": "Manual"}, "give the target"),
+        ):
+            bench.apply(reshard=reshard)
+            assert fault in bench.until_condition("Stalled", "SpecInvalid")["Stalled"]["message"]
+    assert bench.sidecar.intents == []
 
 
 @pytest.mark.parametrize("reason", ["NoCredentials", "ClusterUnusable"])

@@ -5,6 +5,7 @@ import asyncio
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Cache, Key
 from kiwi_operator.queue import Pace, WorkQueue
+from kiwi_operator.slots import Rank, Slots
 
 STUCK, OTHER = Key("shop", "stuck"), Key("shop", "other")
 
@@ -48,6 +49,52 @@ def test_a_pass_that_fails_is_tried_again_unasked():
         WorkQueue(reconcile).wake(OTHER)
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
         assert outcomes == []
+
+    asyncio.run(scenario())
+
+
+def test_an_edit_goes_ahead_of_the_stores_that_wait():
+    async def scenario():
+        order, slots = [], Slots(1)
+        keys = [Key("shop", str(number)) for number in range(5)]
+
+        async def reconcile(key):
+            order.append(key.name)
+            await asyncio.sleep(0)
+            if key == keys[0]:
+                assert slots.waiting == 4
+                queue.wake(keys[3], Rank.EDITED)
+
+        queue = WorkQueue(reconcile, slots)
+        for key in keys:
+            queue.wake(key)
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+        assert order == ["0", "3", "1", "2", "4"]
+
+    asyncio.run(scenario())
+
+
+def test_sidecars_that_hang_use_up_no_slot_and_a_closed_queue_does_nothing():
+    async def scenario():
+        slots, passes = Slots(1), asyncio.Queue()
+
+        async def reconcile(key):
+            if key != OTHER:
+                async with slots.lent(key):
+                    await asyncio.Event().wait()
+            passes.put_nowait(key)
+
+        queue = WorkQueue(reconcile, slots)
+        for key in (*(Key("shop", str(number)) for number in range(100)), OTHER):
+            queue.wake(key)
+        assert await passes.get() == OTHER
+
+        await queue.close()
+        queue.wake(OTHER)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+        queue.open()
+        queue.wake(OTHER)
+        assert await passes.get() == OTHER
 
     asyncio.run(scenario())
 

@@ -64,6 +64,11 @@ def test_a_new_store_gets_its_objects_and_none_of_the_resources_labels(bench):
         assert ("ownerReferences" in child["metadata"]) == (name in OWNED)
         assert "app.kubernetes.io/instance" not in child["metadata"]["labels"]
         assert "annotations" not in child["metadata"]
+    ports = bench.template()["initContainers"][0]["ports"]
+    assert {port["name"]: port["containerPort"] for port in ports} == {
+        "control": 9379,
+        "metrics": 9380,
+    }
     metadata = bench.kubectl.get("kiwistore", "orders")["metadata"]
     assert not {"finalizers", "annotations"} & set(metadata)
 
@@ -162,7 +167,7 @@ def test_a_reshard_is_submitted_followed_and_folded_without_touching_the_pod(ben
 
 
 def image(bench):
-    return bench.kubectl.get("sts", "orders")["spec"]["template"]["spec"]["containers"][0]["image"]
+    return bench.template()["containers"][0]["image"]
 
 
 def test_a_new_image_and_password_wait_for_a_reshards_end(bench):
@@ -187,9 +192,37 @@ def test_a_reshard_that_comes_with_a_new_image_waits_for_the_new_pod(bench):
     bench.until_condition("Reconciling", "UpdatingPod")
     bench.full_pass()
     assert (image(bench), bench.sidecar.intents) == ("kiwi:2", [])
-    rollout = {"status": {"observedGeneration": 2}}
-    bench.patch("statefulset", "orders", rollout, "--subresource=status")
+    bench.finish_rollout()
     assert bench.until("the request", lambda: bench.sidecar.intents)[0].request == request(4)
+
+
+def test_a_bad_image_is_reverted_at_once_even_in_a_reshard(bench):
+    bench.serve()
+    good, to_four = bench.template(), {"dbInstanceNum": 4}
+    bench.apply(image="kiwi:typo")
+    bench.until_condition("Reconciling", "UpdatingPod")
+    kiwi = {"name": "kiwi", "image": "kiwi:typo", "state": {"waiting": {"reason": "ErrImagePull"}}}
+    down = {"conditions": [{"type": "Ready", "status": "False"}], "containerStatuses": [kiwi]}
+    bench.sidecar.set(serving=False, phase=Phase.COPYING, reshard=running(request(4)))
+    bench.patch("pod", "orders-0", {"status": down}, "--subresource=status")
+    bench.apply(image="kiwi:typo", reshard=to_four)
+    assert "kiwi:typo" in bench.until_condition("Stalled", "ContainerFailing")["Stalled"]["message"]
+
+    bench.apply(reshard=to_four)
+    bench.until("the old template", lambda: bench.template() == good)
+    # Under the default policy the controller would wait for the bad pod to be ready.
+    assert bench.stateful_set()["spec"]["podManagementPolicy"] == "Parallel"
+
+
+def test_a_settled_store_notices_its_secret_and_its_sidecar_with_no_event(bench):
+    bench.put_secret("mine", {"password": "first"})
+    bench.serve(auth={"passwordSecretRef": {"name": "mine"}})
+    bench.full_pass()
+    bench.put_secret("mine", {"password": "second"})
+    bench.until("the copy", lambda: bench.secret("orders-connection")["password"] == "second")
+    bench.full_pass()
+    bench.sidecar.set(warnings=(MISMATCH,))
+    bench.until("the warning", lambda: bench.status()["warnings"])
 
 
 def test_no_edit_replaces_the_pod_that_keeps_a_deleted_claim_alive(bench):
@@ -386,10 +419,20 @@ def test_a_paused_store_is_only_reported_on(bench):
     bench.until("the stop", lambda: bench.sidecar.declarations[-1].stopped)
 
 
-def test_a_silent_sidecar_leaves_its_store_ready_and_others_served(bench, new_bench):
+def test_a_silent_sidecar_leaves_its_store_ready_and_others_served(bench, new_bench, metrics):
     bench.serve()
+    ours = {"namespace": bench.kubectl.namespace, "store": "orders"}
+    assert metrics("store_sidecar_reachable", **ours) == 1
     bench.sidecar.answering.clear()
     bench.apply(config={"timeout": 1})
     new_bench().serve()
     status = bench.until_condition("Reconciling", "SidecarUnreachable")
     assert (status["Ready"]["status"], status["manifest"]["dbInstanceNum"]) == ("True", 3)
+    assert (metrics("store_sidecar_reachable", **ours), metrics("store_ready", **ours)) == (0, 1)
+    assert metrics("store_reconciling", reason="SidecarUnreachable", **ours) == 1
+    assert metrics("store_stalled", reason="", **ours) == 0
+    assert metrics("errors_total", source="sidecar") >= 1
+    assert metrics("pass_duration_seconds_count") >= metrics("passes_total", result="ok") > 1
+
+    bench.kubectl("delete", "kiwistore", "orders")
+    bench.until("its series to go", lambda: metrics("store_ready", **ours) is None)

@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from enum import EnumType
 from uuid import uuid4
 
 import pytest
@@ -11,10 +12,12 @@ from kiwi_operator.children.names import Names
 from kiwi_operator.reconcile import deferral, events
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.reconcile.status import describe
+from kiwi_operator.resource.reference import field_reference
 from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import ConditionType, Status
-from kiwi_sidecar.protocol import Report
+from kiwi_sidecar.protocol import BackupFailure, BackupReport, BackupSuccess, Report, Transfer
 from kiwi_sidecar.refusal import Finding
+from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.topology.request import Origin
 from kiwi_sidecar.topology.state import Phase, Result
 from tests.support.operator import (
@@ -32,6 +35,7 @@ STORE_ID = uuid4()
 APPROVAL = Finding(reason="AwaitingApproval", expected="a", found="b", next_step="Approve.")
 DISK_FULL = Finding(reason="DiskFull", expected="room", found="none", next_step="Grow it.")
 TO_FOUR = {"reshard": {"dbInstanceNum": 4}}
+TEMPLATE = {"template": {"spec": {"initContainers": [{"name": "sidecar", "image": "ours:1"}]}}}
 SILENCE = [Note("SidecarUnreachable", "It does not answer.")]
 
 
@@ -48,11 +52,22 @@ def pod(*, ready=True, revision="new", waiting=None, **metadata):
     }
 
 
+def pod_whose_kiwi_is_ready(reason):
+    found = pod(ready=False)
+    found["status"]["conditions"][0]["reason"] = reason
+    found["status"]["containerStatuses"][0]["ready"] = True
+    return found
+
+
+def finding(reason):
+    return DISK_FULL.model_copy(update={"reason": reason})
+
+
 def status_of(spec=None, previous=None, now=NOON, **found):
     rollout = {"observedGeneration": 1, "updateRevision": "new"}
     usual = {
         "store_id": STORE_ID,
-        "stateful_set": {"metadata": {"generation": 1}, "status": rollout},
+        "stateful_set": {"metadata": {"generation": 1}, "spec": TEMPLATE, "status": rollout},
         "pod": pod(),
         "report": report(),
     }
@@ -98,6 +113,31 @@ CASES = {
     "sidecar down": (
         {"report": None, "waits": SILENCE},
         READY | {"Reconciling": "SidecarUnreachable"},
+    ),
+    "sidecar's container down": (
+        {"pod": pod_whose_kiwi_is_ready("ContainersNotReady"), "report": None, "waits": SILENCE},
+        READY | {"Reconciling": "SidecarUnreachable"},
+    ),
+    "node lost": (
+        {"pod": pod_whose_kiwi_is_ready(None), "report": None, "waits": SILENCE},
+        {"Reconciling": "SidecarUnreachable"},
+    ),
+    "restoring": (
+        {"pod": pod(ready=False), "report": Report(phase=None, restore=Transfer(started_at=NOON))},
+        {"Reconciling": "Restoring"},
+    ),
+    "a schedule that cannot be followed": (
+        {"report": report(warnings=(finding(ServiceReason.SCHEDULE_INVALID),))},
+        READY | {"Stalled": "ScheduleInvalid"},
+    ),
+    "the backup before the switch failed": (
+        {
+            "spec": TO_FOUR,
+            "report": resharding(
+                Phase.CATCHING_UP, waiting_for=finding(ServiceReason.BACKUP_FAILED)
+            ),
+        },
+        READY | {"Stalled": "BackupFailed", "Resharding": "BackupFailed"},
     ),
     "stopping": ({"spec": {"stopped": True}}, READY | {"Reconciling": "EngineStopping"}),
     "stopped": (
@@ -219,9 +259,43 @@ def test_a_silent_sidecar_leaves_a_reshard_unknown_and_ends_a_refusal():
     assert (replaced.phase, replaced.manifest) == (None, refused.manifest)
 
 
-def test_every_reason_and_field_is_documented():
-    page = (CHECKOUT / "docs" / "kubernetes.md").read_text()
-    words = set(re.findall(r"`(\w+)", page))
-    names = [*reasons.Problem, *reasons.Wait, *reasons.State, *reasons.StartupReason]
-    names += [field.alias for model in (Spec, Status) for field in model.model_fields.values()]
-    assert set(names) - words == set()
+def test_a_store_that_has_stopped_has_no_condition_that_gitops_would_wait_on():
+    assert status_of(**CASES["stopped"][0]).condition(ConditionType.READY) is None
+
+
+def test_a_backup_is_told_once_and_stays_in_status_while_the_sidecar_is_silent():
+    times = {"started_at": NOON, "ended_at": NOON}
+    backup = BackupReport(
+        url="s3://bucket",
+        declared_at=NOON,
+        last_failure=BackupFailure(cause=DISK_FULL, **times),
+        running=Transfer(started_at=NOON, share=0.29),
+    )
+    failed = status_of(report=report(backup=backup))
+    (warning,) = events.between(status_of(), failed)
+    assert (warning.type, warning.note.reason) == ("Warning", "BackupFailed")
+    assert "Grow it" in warning.note.message
+    assert (holding(failed), failed.backup.running.percent) == (READY, 29)
+
+    success = BackupSuccess(backup_id="b-1", size_bytes=9, sent_bytes=1, **times)
+    done = status_of(report=report(backup=backup.model_copy(update={"last_success": success})))
+    assert [event.note for event in events.between(failed, done)] == [
+        ("BackupFinished", "Backup b-1 is at s3://bucket.")
+    ]
+    silent = status_of(previous=done, report=None, waits=SILENCE)
+    assert silent.backup == done.backup
+    assert not list(events.between(done, silent))
+
+
+def test_every_reason_has_a_row_in_the_runbook():
+    rows = re.findall(r"(?m)^\|.*", (CHECKOUT / "docs" / "kubernetes.md").read_text())
+    kinds = [kind for kind in vars(reasons).values() if isinstance(kind, EnumType)]
+    names = {name for kind in kinds for name in kind}
+    assert "ClaimLost" in names
+    assert names - set(re.findall(r"`(\w+)`", "\n".join(rows))) == set()
+
+
+def test_the_field_reference_is_current():
+    page = (CHECKOUT / "docs" / "fields.md").read_text()
+    assert page == field_reference(), "run `kiwi-operator generate .`"
+    assert "| `reshard.slots[].first` | 0 to 16383 | required |" in page

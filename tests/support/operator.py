@@ -6,12 +6,18 @@ import json
 import re
 import sys
 import threading
+import urllib.request
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from uuid import uuid4
 
-from kiwi_operator.manifests import operator_rules
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from kiwi_operator.cli import VERSION
+from kiwi_operator.manifests import lease_rules, operator_rules
+from kiwi_sandbox.network import usable_port
 from kiwi_sandbox.processes import Daemon, python_environment
 from kiwi_sandbox.waiting import wait_for
 from kiwi_sidecar.protocol import Declaration, Intent, Report, ReshardReport
@@ -91,7 +97,7 @@ def on_disk(count):
 
 def report(count=3, **fields):
     usual = {"phase": Phase.STABLE, "serving": True, "store_id": uuid4(), "epoch": 1}
-    return Report(**usual | on_disk(count) | fields)
+    return Report(**usual | on_disk(count) | {"version": VERSION} | fields)
 
 
 def account_kubeconfig(plane, path, *, account, namespace="default"):
@@ -100,25 +106,68 @@ def account_kubeconfig(plane, path, *, account, namespace="default"):
     return path
 
 
-def operator_kubeconfig(plane, path):
-    """With no more rights than the chart gives."""
-    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "operator"}}
+def operator_kubeconfig(plane, path, *, namespaces=()):
+    """With no more rights than the chart gives: in those namespaces, or else everywhere."""
+    account = {"name": f"operator-{uuid4()}", "namespace": "default"}
+
+    def grant(kind, rules, **scope):
+        metadata = {"name": account["name"], **scope}
+        role = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": metadata}
+        binding = {
+            "roleRef": {"kind": kind, "name": account["name"]},
+            "subjects": [{"kind": "ServiceAccount", **account}],
+        }
+        return role | {"kind": kind, "rules": rules}, role | {"kind": f"{kind}Binding"} | binding
+
+    grants = [grant("Role", operator_rules(), namespace=one) for one in namespaces]
     plane.kubectl.apply(
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "operator"}},
-        role | {"kind": "ClusterRole", "rules": operator_rules()},
-        role
-        | {
-            "kind": "ClusterRoleBinding",
-            "roleRef": {"kind": "ClusterRole", "name": "operator"},
-            "subjects": [{"kind": "ServiceAccount", "name": "operator", "namespace": "default"}],
-        },
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account},
+        *grant("Role", lease_rules(), namespace="default"),
+        *(one for pair in grants or [grant("ClusterRole", operator_rules())] for one in pair),
     )
-    return account_kubeconfig(plane, path, account="operator")
+    return account_kubeconfig(plane, path, account=account["name"])
 
 
 def start_operator(kubeconfig, log, *options):
     env = python_environment() | {"KUBECONFIG": str(kubeconfig)}
     return Daemon([OPERATOR, "run", *options], log=log, cwd=log.parent, env=env)
+
+
+def process_of(operator):
+    """For signals."""
+    (process,) = (
+        child
+        for child in psutil.Process().children(recursive=True)
+        if child.parent() != psutil.Process()
+        and str(operator.log) in (file.path for file in child.open_files())
+    )
+    return process
+
+
+class Metrics:
+    """An operator's, by name without the prefix. None for a series that is not there."""
+
+    def __init__(self):
+        self._url = f"http://127.0.0.1:{usable_port('127.0.0.1')}/metrics"
+        self.option = f"--metrics-url={self._url}"
+
+    def __call__(self, name, **labels):
+        found = (
+            sample.value
+            for family in text_string_to_metric_families(fetch(self._url))
+            for sample in family.samples
+            if sample.name == f"kiwi_operator_{name}" and labels.items() <= sample.labels.items()
+        )
+        return next(found, None)
+
+
+def fetch(url):
+    """Empty while nothing listens there, or if the answer is an error."""
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+            return response.read().decode()
+    except OSError:
+        return ""
 
 
 def write_count(plane):
@@ -138,8 +187,8 @@ class ScriptedSidecar(ThreadingHTTPServer):
     def __init__(self, token):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.token = token
-        self.report = Report(phase=None)
-        self.declarations, self.intents, self.polls = [], [], 0
+        self.report = Report(phase=None, version=VERSION)
+        self.declarations, self.intents, self.polls, self.aborts = [], [], 0, 0
         self.refusal_of_intents = None
         self.answering = threading.Event()
         self.answering.set()
@@ -164,6 +213,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.answering.wait()
         self._reply(200, self._report())
 
+    def do_POST(self):
+        self.server.aborts += self.path == "/v1/abort"
+        self._reply(200, self._report())
+
     def do_PUT(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if self.path == "/v1/declaration":
@@ -175,8 +228,12 @@ class _Handler(BaseHTTPRequestHandler):
         return self._reply(200, self._report())
 
     def _report(self):
-        declared = {"declaration": self.server.declarations[-1]} if self.server.declarations else {}
-        return self.server.report.model_copy(update=declared)
+        report = self.server.report
+        if not self.server.declarations:
+            return report
+        unknown = {} if report.version else {"backup": None, "restore": None}  # as 0.1.0 does
+        declaration = self.server.declarations[-1].model_copy(update=unknown)
+        return report.model_copy(update={"declaration": declaration})
 
     def _reply(self, status, message):
         is_allowed = self.headers["Authorization"] == f"Bearer {self.server.token}"
@@ -191,17 +248,34 @@ class _Handler(BaseHTTPRequestHandler):
 class Bench:
     """One store named orders, in a namespace of its own."""
 
-    def __init__(self, kubectl):
+    def __init__(self, kubectl, plane=None):
         self.kubectl = kubectl
+        self._plane = plane
         self.sidecar = None
         self._nudges = 0
 
     def apply(self, **fields):
         self.kubectl.apply(store(deletionProtection=False, **fields))
 
+    def get(self, group, plural, name):
+        """Given the plane, this costs far less than kubectl."""
+        if self._plane is None:
+            return self.kubectl.get(plural, name)
+        return self._plane.read(f"/{group}/namespaces/{self.kubectl.namespace}/{plural}/{name}")
+
+    def stateful_set(self):
+        return self.get("apis/apps/v1", "statefulsets", "orders")
+
+    def template(self):
+        return self.stateful_set()["spec"]["template"]["spec"]
+
+    def put_secret(self, name, values):
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}}
+        self.kubectl.apply(secret | {"stringData": values})
+
     def status(self):
         """Empty until the operator has seen the present spec."""
-        body = self.kubectl.get("kiwistore", "orders")
+        body = self.get("apis/kiwistore.io/v1alpha1", "kiwistores", "orders")
         is_seen = body["status"]["observedGeneration"] == body["metadata"]["generation"]
         return body["status"] if is_seen else {}
 
@@ -224,7 +298,7 @@ class Bench:
         return {f"{item['kind']}/{item['metadata']['name']}": item for item in found}
 
     def secret(self, name):
-        data = self.kubectl.get("secret", name)["data"]
+        data = self.get("api/v1", "secrets", name)["data"]
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
 
     def events(self):
@@ -237,7 +311,7 @@ class Bench:
 
     def start_pod(self, **fields):
         """As the StatefulSet's controller and a kubelet would. Fields go into the Report."""
-        owner = self.until("the StatefulSet", lambda: self.kubectl.get("statefulset", "orders"))
+        owner = self.until("the StatefulSet", self.stateful_set)
         self.sidecar = ScriptedSidecar(self.secret("orders-token")["token"])
         self.sidecar.set(**fields)
         pod = {"apiVersion": "v1", "kind": "Pod"} | copy.deepcopy(owner["spec"]["template"])
@@ -253,6 +327,11 @@ class Bench:
         self.patch("statefulset", "orders", {"status": rollout}, "--subresource=status")
         ready = {"podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}
         self.patch("pod", "orders-0", {"status": ready}, "--subresource=status")
+
+    def finish_rollout(self):
+        """As if the pod had been replaced by one with the present template."""
+        seen = {"observedGeneration": self.stateful_set()["metadata"]["generation"]}
+        self.patch("statefulset", "orders", {"status": seen}, "--subresource=status")
 
     def serve(self, **fields):
         self.apply(**fields)

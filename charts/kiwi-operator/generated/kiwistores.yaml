@@ -50,6 +50,14 @@ spec:
       name: Routing
       priority: 1
       type: string
+    - jsonPath: .status.backup.lastSuccess.startedAt
+      name: Backup
+      priority: 1
+      type: date
+    - jsonPath: .status.sidecar.outdated
+      name: Outdated
+      priority: 1
+      type: boolean
     - jsonPath: .status.endpoint
       name: Endpoint
       priority: 1
@@ -80,15 +88,89 @@ spec:
                     properties:
                       key:
                         default: password
+                        description: A final line break in its value is dropped.
                         type: string
                       name:
+                        description: Required. The Secret.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
-                    required:
-                    - name
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+              backup:
+                description: Back up when this is added, on the schedule, on request, and before a reshard
+                  switches.
+                properties:
+                  credentialsSecretRef:
+                    description: 'Needed for s3://. It has AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,
+                      and may have
+
+                      AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE.'
+                    properties:
+                      name:
+                        description: Required. A Secret in the store's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  retention:
+                    description: A backup stays if any of these keeps it, and the newest always does.
+                      By default all stay.
+                    properties:
+                      daily:
+                        description: Keep the newest of each of this many days that have one, in UTC.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                      last:
+                        description: Keep this many of the newest.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                      monthly:
+                        description: The same for months.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                      weekly:
+                        description: The same for weeks.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  schedule:
+                    description: Five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. The
+                      default is none.
+                    maxLength: 128
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be five cron fields, such as "30 2 * * *", or one of @hourly, @daily,
+                        @weekly, @monthly and @yearly. A time zone goes in timeZone
+                      rule: self.matches('^(@(hourly|daily|weekly|monthly|yearly)|([-0-9*/,]+ +){2}([-0-9A-Za-z*/,#]+
+                        +){2}[-0-9A-Za-z*/,#]+)$')
+                  timeZone:
+                    default: UTC
+                    description: Of the schedule, such as Europe/Paris.
+                    maxLength: 64
+                    type: string
+                  url:
+                    description: Required. s3://BUCKET/PREFIX, or local:///backups with sidecar.backupClaim.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be s3://BUCKET/PREFIX or local:///DIRECTORY. An endpoint, a region
+                        and keys go in the Secret of credentialsSecretRef
+                      rule: self.matches('^(s3://[A-Za-z0-9][A-Za-z0-9._-]*(/[^?#]*)?|local:///[^?#]+)$')
+                        && !self.matches('/[.][.]?(/|$)|[[:cntrl:]]| $')
+                    - message: a backup there would be lost with the pod or with the store's own volume.
+                        Use s3://, or name another claim in spec.sidecar.backupClaim and use local:///backups
+                      rule: '!self.matches(''^local:/+(kiwistore-|(dev|proc|run|var/+run)(/|$))'')'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               bootstrap:
                 description: Where the first data comes from. It acts only on a store that has never had
                   data.
@@ -97,17 +179,54 @@ spec:
                     description: Take over a plain Kiwi data directory that is already on the claim.
                     properties:
                       path:
-                        description: Kiwi's data-dir, relative to the claim's root.
+                        description: Required. Kiwi's data-dir, relative to the claim's root.
                         maxLength: 1024
                         minLength: 1
                         type: string
                         x-kubernetes-validations:
                         - message: must be relative to the claim's root and stay inside it, such as kiwi_data/db
                           rule: '!self.matches(''^/|(^|/)[.][.](/|$)'')'
-                    required:
-                    - path
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  restore:
+                    description: Start from a backup, resharded to this store's topology. Its source need
+                      not exist.
+                    properties:
+                      backup:
+                        description: A backup's ID, or a store's ID for its newest. The default is the
+                          newest.
+                        maxLength: 64
+                        pattern: ^([0-9]{8}T[0-9]{6}Z-[0-9a-f]{8}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$
+                        type: string
+                      credentialsSecretRef:
+                        description: 'Needed for s3://. It has AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,
+                          and may have
+
+                          AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE.'
+                        properties:
+                          name:
+                            description: Required. A Secret in the store's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      url:
+                        description: Required. The spec.backup.url of the store that made the backup.
+                        maxLength: 512
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be s3://BUCKET/PREFIX or local:///DIRECTORY. An endpoint, a region
+                            and keys go in the Secret of credentialsSecretRef
+                          rule: self.matches('^(s3://[A-Za-z0-9][A-Za-z0-9._-]*(/[^?#]*)?|local:///[^?#]+)$')
+                            && !self.matches('/[.][.]?(/|$)|[[:cntrl:]]| $')
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: give adopt or restore, not both
+                  rule: '!has(self.adopt) || !has(self.restore)'
               config:
                 additionalProperties:
                   anyOf:
@@ -154,8 +273,8 @@ spec:
                     "vector-max-concurrent-flat-queries", "vector-max-dimension", "vector-max-element-bytes",
                     "vector-max-k", "vector-max-vector-bytes"])
               dbInstanceNum:
-                description: How many RocksDB instances Kiwi spreads keys over; not replicas. Change it
-                  with reshard.
+                description: Required. How many RocksDB instances Kiwi spreads keys over; not replicas.
+                  Change it with reshard.
                 maximum: 256
                 minimum: 1
                 type: integer
@@ -165,30 +284,33 @@ spec:
                   edit that way.
                 type: boolean
               image:
-                description: Any image with kiwi on its PATH and a POSIX sh.
+                description: Required. Any image with kiwi on its PATH, a POSIX sh, mkfifo and sleep.
                 maxLength: 1024
                 pattern: ^\S+$
                 type: string
               imagePullPolicy:
+                description: As in a pod.
                 enum:
                 - Always
                 - IfNotPresent
                 - Never
                 type: string
               imagePullSecrets:
+                description: For both of the pod's images.
                 items:
                   properties:
                     name:
+                      description: Required. A Secret in the store's namespace.
                       maxLength: 253
                       pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                       type: string
-                  required:
-                  - name
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               nodeSelector:
                 additionalProperties:
                   type: string
+                description: As in a pod.
                 type: object
               paused:
                 default: false
@@ -197,20 +319,26 @@ spec:
               podAnnotations:
                 additionalProperties:
                   type: string
+                description: Added to the pod. A new value for kiwistore.io/restarted-at replaces it.
                 type: object
               podLabels:
                 additionalProperties:
                   type: string
+                description: Added to the pod.
                 type: object
                 x-kubernetes-validations:
                 - message: 'the operator sets kiwistore.io/store and app.kubernetes.io/managed-by: remove
                     them'
                   rule: '!(''kiwistore.io/store'' in self) && !(''app.kubernetes.io/managed-by'' in self)'
               podSecurityContext:
-                description: A pod's securityContext, laid over defaults that pass the restricted level.
+                description: 'A pod''s securityContext, laid over the defaults: user, group and fsGroup
+                  10001, and what the
+
+                  restricted Pod Security level asks.'
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               priorityClassName:
+                description: As in a pod.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
@@ -227,7 +355,7 @@ spec:
                     - Manual
                     type: string
                   approvedPlan:
-                    description: The digest in status.reshard.plan, to approve that plan.
+                    description: The digest in status.reshard.plan, to approve that plan. Quote it.
                     type: string
                   dbInstanceNum:
                     description: The count to move to. The default is spec.dbInstanceNum.
@@ -254,6 +382,7 @@ spec:
                       description: Slots to put on one instance. They stay there through later reshards.
                       properties:
                         first:
+                          description: Required. The first slot of the range.
                           maximum: 16383
                           minimum: 0
                           type: integer
@@ -268,12 +397,11 @@ spec:
                           maximum: 16383
                           minimum: 0
                           type: integer
-                      required:
-                      - first
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
                       - message: last is below first
-                        rule: '!has(self.last) || self.first <= self.last'
+                        rule: '!has(self.first) || !has(self.last) || self.first <= self.last'
                     maxItems: 1024
                     type: array
                   switchWindow:
@@ -281,14 +409,14 @@ spec:
                       may cross midnight.
                     properties:
                       end:
-                        description: Such as "04:30".
+                        description: Required. Such as "04:30".
                         maxLength: 16
                         type: string
                         x-kubernetes-validations:
                         - message: must be from "00:00" to "23:59", with two digits for the hour
                           rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
                       start:
-                        description: Such as "02:00".
+                        description: Required. Such as "02:00".
                         maxLength: 16
                         type: string
                         x-kubernetes-validations:
@@ -298,18 +426,13 @@ spec:
                         default: UTC
                         description: Such as Europe/Paris.
                         type: string
-                    required:
-                    - start
-                    - end
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
                     - message: start and end must differ; to switch at any time, remove switchWindow
-                      rule: self.start != self.end
+                      rule: '!has(self.start) || !has(self.end) || self.start != self.end'
                 type: object
-                x-kubernetes-validations:
-                - message: 'give the target: dbInstanceNum, routing or slots'
-                  rule: has(self.dbInstanceNum) || has(self.routing) || size(self.?slots.orValue([]))
-                    > 0
+                x-kubernetes-preserve-unknown-fields: true
               resources:
                 description: For the Kiwi container.
                 properties:
@@ -320,6 +443,7 @@ spec:
                       - type: string
                       pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                       x-kubernetes-int-or-string: true
+                    description: As in a pod.
                     type: object
                   requests:
                     additionalProperties:
@@ -328,8 +452,10 @@ spec:
                       - type: string
                       pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                       x-kubernetes-int-or-string: true
+                    description: As in a pod. Write half a CPU as 500m or "0.5".
                     type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               routing:
                 default: Kiwi
                 description: How a key finds its instance. Redis adds hash tags, and reshards that fail
@@ -344,10 +470,12 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
+                    description: As in a Service.
                     type: object
                   labels:
                     additionalProperties:
                       type: string
+                    description: The store's own labels are never copied to its objects.
                     type: object
                     x-kubernetes-validations:
                     - message: 'the operator sets kiwistore.io/store and app.kubernetes.io/managed-by:
@@ -355,38 +483,49 @@ spec:
                       rule: '!(''kiwistore.io/store'' in self) && !(''app.kubernetes.io/managed-by'' in
                         self)'
                   loadBalancerSourceRanges:
+                    description: As in a Service.
                     items:
                       type: string
                     type: array
                   type:
                     default: ClusterIP
+                    description: Kiwi has no TLS, so think before exposing it.
                     enum:
                     - ClusterIP
                     - NodePort
                     - LoadBalancer
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               serviceAccountName:
+                description: As in a pod. Its token is not mounted.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
               sidecar:
                 description: The container that checks the volume and moves data.
                 properties:
+                  backupClaim:
+                    description: A claim on other storage, to mount at /backups for local:// URLs.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
                   image:
-                    description: The default is the operator's choice when the pod's settings were last
-                      edited.
+                    description: The default is the operator's choice when the pod was last edited or
+                      rolled.
                     maxLength: 1024
                     pattern: ^\S+$
                     type: string
                   imagePullPolicy:
+                    description: As in a pod.
                     enum:
                     - Always
                     - IfNotPresent
                     - Never
                     type: string
                   resources:
-                    description: A container's requests and limits.
+                    description: A memory limit must cover a backup, and status.reshard.plan.memoryBytesNeeded
+                      beside it.
                     properties:
                       limits:
                         additionalProperties:
@@ -395,6 +534,7 @@ spec:
                           - type: string
                           pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                           x-kubernetes-int-or-string: true
+                        description: As in a pod.
                         type: object
                       requests:
                         additionalProperties:
@@ -403,15 +543,18 @@ spec:
                           - type: string
                           pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                           x-kubernetes-int-or-string: true
+                        description: As in a pod. Write half a CPU as 500m or "0.5".
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               stopped:
                 default: false
                 description: Stop the engine, and keep the pod so that the volume can be inspected.
                 type: boolean
               storage:
-                description: The volume. Its claim is kept when the store is deleted.
+                description: Required. The volume. Its claim is kept when the store is deleted.
                 properties:
                   existingClaim:
                     description: Use this claim and create none. It is changed only to grow it to size,
@@ -433,9 +576,8 @@ spec:
                     maxLength: 253
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
-                - message: give a size, or name an existingClaim
-                  rule: has(self.size) || has(self.existingClaim)
                 - message: 'an existingClaim has its own storage class: remove storageClassName'
                   rule: '!has(self.storageClassName) || !has(self.existingClaim)'
               tolerations:
@@ -450,19 +592,120 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
-            required:
-            - image
-            - dbInstanceNum
-            - storage
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             default: {}
             description: A copy of what the pod and its volume report.
             properties:
+              backup:
+                description: The backups to one URL.
+                properties:
+                  lastFailure:
+                    description: The last backup that failed. It stays after a success.
+                    properties:
+                      cause:
+                        properties:
+                          expected:
+                            type: string
+                          found:
+                            type: string
+                          nextStep:
+                            type: string
+                          reason:
+                            type: string
+                        required:
+                        - reason
+                        - expected
+                        - found
+                        - nextStep
+                        type: object
+                      endedAt:
+                        format: date-time
+                        type: string
+                      inARow:
+                        description: How many had failed by then since the last success.
+                        type: integer
+                      startedAt:
+                        format: date-time
+                        type: string
+                    required:
+                    - startedAt
+                    - endedAt
+                    - cause
+                    - inARow
+                    type: object
+                  lastSuccess:
+                    description: The last backup that was completed.
+                    properties:
+                      backupId:
+                        description: For bootstrap.restore.backup.
+                        type: string
+                      endedAt:
+                        format: date-time
+                        type: string
+                      sentBytes:
+                        description: Less than its size, when earlier backups have some of its files.
+                        type: integer
+                      sizeBytes:
+                        type: integer
+                      startedAt:
+                        description: It has every write that was acknowledged before this.
+                        format: date-time
+                        type: string
+                    required:
+                    - backupId
+                    - startedAt
+                    - endedAt
+                    - sizeBytes
+                    - sentBytes
+                    type: object
+                  nextAt:
+                    description: Of the schedule, or of a retry.
+                    format: date-time
+                    type: string
+                  running:
+                    description: The backup in progress.
+                    properties:
+                      percent:
+                        type: integer
+                      startedAt:
+                        format: date-time
+                        type: string
+                      step:
+                        type: string
+                      waitingFor:
+                        description: Why it does not go on.
+                        properties:
+                          expected:
+                            type: string
+                          found:
+                            type: string
+                          nextStep:
+                            type: string
+                          reason:
+                            type: string
+                        required:
+                        - reason
+                        - expected
+                        - found
+                        - nextStep
+                        type: object
+                    required:
+                    - startedAt
+                    - step
+                    - percent
+                    type: object
+                  url:
+                    type: string
+                required:
+                - url
+                type: object
               claimSize:
                 description: The size that the claim asks for, or 0 if there is no claim.
                 type: string
               conditions:
+                description: What `kubectl wait` and GitOps tools read.
                 items:
                   properties:
                     lastTransitionTime:
@@ -504,6 +747,7 @@ spec:
                 description: The Secret with the password and the URL.
                 type: string
               endpoint:
+                description: The Service's host and port.
                 type: string
               instances:
                 description: By number.
@@ -513,6 +757,7 @@ spec:
                       description: To two digits.
                       type: integer
                     pinnedSlots:
+                      description: How many of them spec.reshard.slots has put there.
                       type: integer
                     ranges:
                       description: Its slots under Redis routing, up to 512 ranges for the whole store.
@@ -520,6 +765,7 @@ spec:
                         type: string
                       type: array
                     slots:
+                      description: How many it has.
                       type: integer
                   required:
                   - slots
@@ -531,6 +777,7 @@ spec:
                 description: How the last reshard ended.
                 properties:
                   cause:
+                    description: Of a failure.
                     properties:
                       expected:
                         type: string
@@ -622,8 +869,10 @@ spec:
                 type: object
               observedGeneration:
                 default: -1
+                description: The spec that this describes, or -1 until the operator has seen the store.
                 type: integer
               phase:
+                description: Absent until the volume has been checked.
                 enum:
                 - Refused
                 - Stable
@@ -634,7 +883,7 @@ spec:
                 - Cleaning
                 type: string
               reshard:
-                description: The reshard in progress.
+                description: The reshard in progress, about twice a second.
                 properties:
                   bytesPerSecond:
                     type: integer
@@ -647,8 +896,10 @@ spec:
                   percent:
                     type: integer
                   plan:
+                    description: What the reshard will do, and what it needs.
                     properties:
                       behaviourChanges:
+                        description: What commands will do differently. With any, the plan waits for approval.
                         items:
                           type: string
                         type: array
@@ -715,6 +966,7 @@ spec:
                   step:
                     type: string
                   waitingFor:
+                    description: Why it does not go on.
                     properties:
                       expected:
                         type: string
@@ -738,10 +990,55 @@ spec:
                 - step
                 - rowsCopied
                 type: object
+              restore:
+                description: The restore in progress.
+                properties:
+                  percent:
+                    type: integer
+                  startedAt:
+                    format: date-time
+                    type: string
+                  step:
+                    type: string
+                  waitingFor:
+                    description: Why it does not go on.
+                    properties:
+                      expected:
+                        type: string
+                      found:
+                        type: string
+                      nextStep:
+                        type: string
+                      reason:
+                        type: string
+                    required:
+                    - reason
+                    - expected
+                    - found
+                    - nextStep
+                    type: object
+                required:
+                - startedAt
+                - step
+                - percent
+                type: object
+              sidecar:
+                description: The sidecar that the store's pod is given.
+                properties:
+                  image:
+                    type: string
+                  outdated:
+                    description: The operator would now give the pod another sidecar or other defaults.
+                    type: boolean
+                required:
+                - image
+                - outdated
+                type: object
               storeId:
                 description: Set once the store has had data.
                 type: string
               warnings:
+                description: What is wrong but does not stop the store, such as misplaced keys.
                 items:
                   properties:
                     expected:
@@ -763,6 +1060,7 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-preserve-unknown-fields: true
         x-kubernetes-validations:
         - message: metadata.name must have at most 52 characters, start with a letter and have no dots,
             because it also names a Service and a StatefulSet
@@ -772,36 +1070,42 @@ spec:
             Use spec.reshard to move the data: keep dbInstanceNum: %d and add reshard: {dbInstanceNum:
             %d}. The only edit allowed is to the value in status.manifest.dbInstanceNum''.format([oldSelf.spec.dbInstanceNum,
             self.spec.dbInstanceNum, oldSelf.spec.dbInstanceNum, self.spec.dbInstanceNum])'
-          rule: 'self.spec.dbInstanceNum == oldSelf.spec.dbInstanceNum || (oldSelf.?status.?manifest.hasValue()
-            ? self.spec.dbInstanceNum == oldSelf.status.manifest.dbInstanceNum : oldSelf.?status.?phase.orValue('''')
-            == ''Refused'' && !oldSelf.?status.?storeId.hasValue())'
+          rule: '!has(self.spec.dbInstanceNum) || (has(oldSelf.spec.dbInstanceNum) && self.spec.dbInstanceNum
+            == oldSelf.spec.dbInstanceNum) || (oldSelf.?status.?manifest.hasValue() ? self.spec.dbInstanceNum
+            == oldSelf.status.manifest.dbInstanceNum : oldSelf.?status.?phase.orValue('''') == ''Refused''
+            && !oldSelf.?status.?storeId.hasValue())'
         - fieldPath: .spec.routing
           messageExpression: '''cannot change routing from %s to %s: stored keys would become unreachable.
             Use spec.reshard to move the data: keep routing: %s and add reshard: {routing: %s}. The only
             edit allowed is to the value in status.manifest.routing''.format([oldSelf.spec.routing, self.spec.routing,
             oldSelf.spec.routing, self.spec.routing])'
-          rule: 'self.spec.routing == oldSelf.spec.routing || (oldSelf.?status.?manifest.hasValue() ?
-            self.spec.routing == oldSelf.status.manifest.routing : oldSelf.?status.?phase.orValue('''')
-            == ''Refused'' && !oldSelf.?status.?storeId.hasValue())'
+          rule: '!has(self.spec.routing) || (has(oldSelf.spec.routing) && self.spec.routing == oldSelf.spec.routing)
+            || (oldSelf.?status.?manifest.hasValue() ? self.spec.routing == oldSelf.status.manifest.routing
+            : oldSelf.?status.?phase.orValue('''') == ''Refused'' && !oldSelf.?status.?storeId.hasValue())'
         - fieldPath: .spec.storage.size
           messageExpression: '''cannot shrink the volume from %s to %s: the size only grows''.format([oldSelf.spec.storage.size,
             self.spec.storage.size])'
-          rule: '!has(self.spec.storage.size) || !has(oldSelf.spec.storage.size) || !isQuantity(self.spec.storage.size)
+          rule: '!self.spec.?storage.?size.hasValue() || !oldSelf.spec.?storage.?size.hasValue() || !isQuantity(self.spec.storage.size)
             || [oldSelf.spec.storage.size, oldSelf.?status.?claimSize.orValue(oldSelf.spec.storage.size)].exists(least,
             !quantity(self.spec.storage.size).isLessThan(quantity(least)))'
+        - fieldPath: .spec.sidecar.backupClaim
+          message: 'is the store''s own claim: a backup there would be lost with the data'
+          rule: '!self.spec.?sidecar.?backupClaim.hasValue() || self.spec.sidecar.backupClaim != self.spec.?storage.?existingClaim.orValue(self.metadata.name
+            + ''-data'')'
         - fieldPath: .spec.storage.existingClaim
           message: 'cannot change existingClaim while the store is serving: its data is on its present
             claim. To move it, set spec.stopped, copy the volume, and name the copy in existingClaim'
-          rule: '(has(oldSelf.spec.storage.existingClaim) ? has(self.spec.storage.existingClaim) && self.spec.storage.existingClaim
-            == oldSelf.spec.storage.existingClaim : !has(self.spec.storage.existingClaim)) || !oldSelf.?status.?conditions.hasValue()
-            || !oldSelf.status.conditions.exists(c, c.type == ''Ready'' && c.status != ''False'')'
+          rule: '!has(self.spec.storage) || !has(oldSelf.spec.storage) || (has(oldSelf.spec.storage.existingClaim)
+            ? has(self.spec.storage.existingClaim) && self.spec.storage.existingClaim == oldSelf.spec.storage.existingClaim
+            : !has(self.spec.storage.existingClaim)) || !oldSelf.?status.?conditions.hasValue() || !oldSelf.status.conditions.exists(c,
+            c.type == ''Ready'' && c.status != ''False'')'
         - fieldPath: .spec.storage.storageClassName
           message: 'cannot change storageClassName while the store is serving: its data is on its present
             claim. To move it, set spec.stopped, copy the volume, and name the copy in existingClaim'
-          rule: '(has(oldSelf.spec.storage.storageClassName) ? has(self.spec.storage.storageClassName)
-            && self.spec.storage.storageClassName == oldSelf.spec.storage.storageClassName : !has(self.spec.storage.storageClassName))
-            || !oldSelf.?status.?conditions.hasValue() || !oldSelf.status.conditions.exists(c, c.type
-            == ''Ready'' && c.status != ''False'')'
+          rule: '!has(self.spec.storage) || !has(oldSelf.spec.storage) || (has(oldSelf.spec.storage.storageClassName)
+            ? has(self.spec.storage.storageClassName) && self.spec.storage.storageClassName == oldSelf.spec.storage.storageClassName
+            : !has(self.spec.storage.storageClassName)) || !oldSelf.?status.?conditions.hasValue() ||
+            !oldSelf.status.conditions.exists(c, c.type == ''Ready'' && c.status != ''False'')'
     served: true
     storage: true
     subresources:

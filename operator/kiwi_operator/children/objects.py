@@ -8,6 +8,7 @@ import base64
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import quote
 from uuid import UUID
 
@@ -22,11 +23,25 @@ from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT, Declaration
 
 SETTINGS_LABEL = f"{GROUP}/settings-digest"
 TEMPLATE_LABEL = f"{GROUP}/template-digest"
+ROLLING_LABEL = f"{GROUP}/rolling"
+
+
+def secret_values(secret: Json | None) -> dict[str, bytes]:
+    return {key: base64.b64decode(value) for key, value in (secret or {}).get("data", {}).items()}
 
 
 def secret_value(secret: Json | None, key: str) -> bytes:
     """Empty if there is no such Secret or key."""
-    return base64.b64decode((secret or {}).get("data", {}).get(key, ""))
+    return secret_values(secret).get(key, b"")
+
+
+def is_rolling(stateful_set: Json) -> bool:
+    return ROLLING_LABEL in stateful_set["metadata"]["labels"]
+
+
+def sidecar_image(template: Json) -> str:
+    containers = template["spec"].get("initContainers", ())
+    return next((one["image"] for one in containers if one["name"] == keys.SIDECAR_CONTAINER), "")
 
 
 @dataclass(frozen=True)
@@ -61,8 +76,10 @@ class Blueprint:
         }
         return self._kept(kinds.SECRET, self.names.connection) | _secret_data(values)
 
-    def token(self, token: str) -> Json:
-        return self._owned(kinds.SECRET, self.names.token) | _secret_data({keys.TOKEN_KEY: token})
+    def token(self, token: str, credentials: dict[str, bytes]) -> Json:
+        """Credentials go here, since mounting another Secret would replace the pod."""
+        values = {keys.TOKEN_KEY: token} | {key: one.decode() for key, one in credentials.items()}
+        return self._owned(kinds.SECRET, self.names.token) | _secret_data(values)
 
     def declaration(self, declaration: Declaration) -> Json:
         data = {keys.DECLARATION_KEY: declaration.model_dump_json()}
@@ -78,6 +95,8 @@ class Blueprint:
         service["metadata"] |= without_empty(extras)
         spec = {
             "type": settings.type,
+            # A sidecar's crash makes the pod unready. The port is open only while Kiwi serves.
+            "publishNotReadyAddresses": True,
             "selector": self.names.selector,
             "ports": [_port("redis", ENGINE_PORT)],
             "loadBalancerSourceRanges": settings.load_balancer_source_ranges,
@@ -98,17 +117,24 @@ class Blueprint:
         """Whether the spec has other pod settings than this StatefulSet was given."""
         return bool(live["metadata"]["labels"].get(SETTINGS_LABEL) != self._settings_digest)
 
-    def stateful_set(self, live: Json | None, *, keep_pod: bool) -> Json:
-        """A template that differs only because the operator has changed waits for a pod edit."""
-        template = pod_template(self.names, self.claim_name, self.spec, self.defaults)
-        digests = {SETTINGS_LABEL: self._settings_digest, TEMPLATE_LABEL: _digest(template)}
-        if live and (keep_pod or not self.edits_pod(live)):
-            running = {label: live["metadata"]["labels"].get(label) for label in digests}
+    def is_outdated(self, live: Json) -> bool:
+        """Whether the operator, and not the spec, has changed since this StatefulSet's template."""
+        if self.edits_pod(live):
+            return sidecar_image(live["spec"]["template"]) != sidecar_image(self._template)
+        return bool(live["metadata"]["labels"].get(TEMPLATE_LABEL) != self._template_digest)
+
+    def stateful_set(self, *, keeping: Json | None = None, rolling: bool = False) -> Json:
+        """With `keeping`, the pod stays as that StatefulSet has it."""
+        template: Json | None = self._template
+        digests = {SETTINGS_LABEL: self._settings_digest, TEMPLATE_LABEL: self._template_digest}
+        if keeping:
+            running = {label: keeping["metadata"]["labels"].get(label) for label in digests}
             if running != digests:
-                digests, template = running, applied_fields(live).get("spec", {}).get("template")
+                digests, template = running, applied_fields(keeping).get("spec", {}).get("template")
 
         stateful_set = self._owned(kinds.STATEFUL_SET, self.names.store)
-        stateful_set["metadata"]["labels"] |= without_empty(digests)
+        turn = {ROLLING_LABEL: "true"} if rolling else {}
+        stateful_set["metadata"]["labels"] |= without_empty(digests) | turn
         spec = {
             "replicas": 1,
             "serviceName": self.names.headless_service,
@@ -119,7 +145,15 @@ class Blueprint:
         }
         return stateful_set | {"spec": without_empty(spec)}
 
-    @property
+    @cached_property
+    def _template(self) -> Json:
+        return pod_template(self.names, self.claim_name, self.spec, self.defaults)
+
+    @cached_property
+    def _template_digest(self) -> str:
+        return _digest(self._template)
+
+    @cached_property
     def _settings_digest(self) -> str:
         settings = self.spec.model_dump(
             include=set(PodSettings.model_fields), by_alias=True, exclude_defaults=True

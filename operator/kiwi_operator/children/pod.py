@@ -7,7 +7,7 @@ from kiwi_operator.children.names import Names
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import PodSettings, Resources
 from kiwi_sidecar.launcher import launcher_script
-from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT
+from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT, METRICS_PORT
 
 USER_ID = 10001
 KIWI_CONTAINER = "kiwi"
@@ -18,6 +18,8 @@ MOUNTS = {
     name: f"/kiwistore-{name}"
     for name in ("claim", "run", "scratch", "declaration", "token", "connection")
 }
+BACKUP_MOUNT = "/backups"
+_PATHS = MOUNTS | {"backups": BACKUP_MOUNT}
 SIDECAR_RESOURCES = Resources(requests={"cpu": "50m", "memory": "128Mi"})
 
 
@@ -39,7 +41,7 @@ def pod_template(names: Names, claim: str, settings: PodSettings, defaults: PodD
         # A native sidecar, so that it outlives the engine when the pod is deleted.
         "initContainers": [_sidecar(settings, defaults)],
         "containers": [_kiwi(settings)],
-        "volumes": _volumes(names, claim),
+        "volumes": _volumes(names, claim, settings.sidecar.backup_claim),
         "securityContext": _security_context(defaults) | settings.pod_security_context,
         "terminationGracePeriodSeconds": GRACE_SECONDS,
         "automountServiceAccountToken": False,
@@ -71,7 +73,8 @@ def _security_context(defaults: PodDefaults) -> Json:
     return context | dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), USER_ID)
 
 
-def _volumes(names: Names, claim: str) -> list[Json]:
+def _volumes(names: Names, claim: str, backup_claim: str | None) -> list[Json]:
+    backups = {"name": "backups", "persistentVolumeClaim": {"claimName": backup_claim}}
     return [
         {"name": "claim", "persistentVolumeClaim": {"claimName": claim}},
         {"name": "run", "emptyDir": {"medium": "Memory"}},
@@ -79,6 +82,7 @@ def _volumes(names: Names, claim: str) -> list[Json]:
         {"name": "declaration", "configMap": {"name": names.declaration}},
         {"name": "token", "secret": {"secretName": names.token}},
         {"name": "connection", "secret": {"secretName": names.connection}},
+        *([backups] if backup_claim else []),
     ]
 
 
@@ -88,8 +92,11 @@ def _container(
     shared = {
         # Kubernetes expands $(NAME) in a command, and turns $$ into $.
         "command": [word.replace("$", "$$") for word in command],
-        "env": [{"name": name, "value": MOUNTS["scratch"]} for name in ("HOME", "TMPDIR")],
-        "volumeMounts": [{"name": name, "mountPath": MOUNTS[name]} for name in volumes],
+        "env": [
+            *({"name": name, "value": MOUNTS["scratch"]} for name in ("HOME", "TMPDIR")),
+            *fields.get("env", ()),
+        ],
+        "volumeMounts": [{"name": name, "mountPath": _PATHS[name]} for name in volumes],
         "resources": resources and without_empty(resources.to_json()),
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -98,6 +105,10 @@ def _container(
         },
     }
     return without_empty(fields | shared)
+
+
+def _port(name: str, number: int) -> Json:
+    return {"name": name, "containerPort": number, "protocol": "TCP"}
 
 
 def _sidecar(settings: PodSettings, defaults: PodDefaults) -> Json:
@@ -117,12 +128,14 @@ def _sidecar(settings: PodSettings, defaults: PodDefaults) -> Json:
         "image": settings.sidecar.image or defaults.sidecar_image,
         "imagePullPolicy": settings.sidecar.image_pull_policy,
         "restartPolicy": "Always",
-        "ports": [{"name": keys.CONTROL_PORT_NAME, "containerPort": API_PORT, "protocol": "TCP"}],
+        "ports": [_port(keys.CONTROL_PORT_NAME, API_PORT), _port("metrics", METRICS_PORT)],
+        # Not an option, which a sidecar that is pinned to an earlier release would refuse.
+        "env": [{"name": "KIWISTORE_METRICS_PORT", "value": str(METRICS_PORT)}],
     }
     return _container(
         fields,
         command=["kiwi-store", "sidecar", *(word for pair in options.items() for word in pair)],
-        volumes=list(MOUNTS),
+        volumes=list(_PATHS if settings.sidecar.backup_claim else MOUNTS),
         resources=settings.sidecar.resources or SIDECAR_RESOURCES,
     )
 
@@ -132,7 +145,7 @@ def _kiwi(settings: PodSettings) -> Json:
         "name": KIWI_CONTAINER,
         "image": settings.image,
         "imagePullPolicy": settings.image_pull_policy,
-        "ports": [{"name": "redis", "containerPort": ENGINE_PORT, "protocol": "TCP"}],
+        "ports": [_port("redis", ENGINE_PORT)],
         # Slow enough to fail that the restart of a switch changes no endpoint.
         "readinessProbe": {
             "tcpSocket": {"port": ENGINE_PORT},

@@ -1,5 +1,6 @@
 """The requests that the operator makes. There is none to delete anything."""
 
+import contextlib
 import json
 from collections.abc import AsyncIterator
 from http import HTTPStatus
@@ -7,11 +8,15 @@ from http import HTTPStatus
 import aiohttp
 from kubernetes.aio.client import ApiClient
 
+from kiwi_operator import metrics
 from kiwi_operator.kube.kinds import Kind
 from kiwi_operator.resource.base import MANAGER, Json
 
-PAGE_SIZE = 200
+PAGE_SIZE = 100
 _TIMEOUT = aiohttp.ClientTimeout(total=60)
+_WATCH_SECONDS = 600
+# The server sends a bookmark each minute, so a longer silence is a dead connection.
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 60, sock_connect=60, sock_read=150)
 _TRANSIENT = (
     HTTPStatus.UNAUTHORIZED,
     HTTPStatus.TOO_MANY_REQUESTS,
@@ -51,15 +56,32 @@ class Api:
                 return None
             raise
 
-    async def each(self, kind: Kind, namespace: str | None, selector: str) -> AsyncIterator[Json]:
+    async def pages(self, kind: Kind, namespace: str | None, selector: str) -> AsyncIterator[Json]:
         query = {"labelSelector": selector, "limit": str(PAGE_SIZE)}
         while True:
             page = await self._request("GET", kind.path(namespace), query=query)
-            for item in page["items"]:
-                yield item
+            yield page
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:
                 return
+
+    async def watch(
+        self, kind: Kind, namespace: str | None, selector: str, *, after: int
+    ) -> AsyncIterator[Json]:
+        """Yields events for some minutes. Raises `Rejected` if that version is too old."""
+        query = {
+            "watch": "true",
+            "labelSelector": selector,
+            "resourceVersion": str(after),
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        async with self._response("GET", kind.path(namespace), query, _WATCH_TIMEOUT) as response:
+            async for line in response.content:
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    raise _error(event["object"]["code"], event["object"]["message"])
+                yield event
 
     async def create(self, kind: Kind, body: Json) -> Json:
         path = kind.path(body["metadata"]["namespace"])
@@ -104,6 +126,20 @@ class Api:
         content_type: str = "application/json",
         query: dict[str, str] | None = None,
     ) -> Json:
+        metrics.API_REQUESTS.labels(method).inc()
+        async with self._response(method, path, query, _TIMEOUT, body, content_type) as response:
+            return dict(json.loads(await response.read()))
+
+    @contextlib.asynccontextmanager
+    async def _response(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str] | None,
+        timeout: aiohttp.ClientTimeout,
+        body: object = None,
+        content_type: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         request = await self._client.param_serialize(
             method,
             path,
@@ -113,16 +149,19 @@ class Api:
             auth_settings=["BearerToken"],
         )
         try:
-            response = await self._client.call_api(*request, _request_timeout=_TIMEOUT)
-            content = await response.response.read()
+            reply = await self._client.call_api(*request, _request_timeout=timeout)
+            async with reply.response as response:
+                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    message = f"{response.reason}: {path}"
+                    if response.content_type == "application/json":
+                        message = (await response.json())["message"]
+                    raise _error(response.status, message)
+                yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unavailable(str(error) or f"no answer to {method} {path}") from error
-        if response.status < HTTPStatus.MULTIPLE_CHOICES:
-            return dict(json.loads(content))
-        is_json = response.headers.get("Content-Type") == "application/json"
-        message = json.loads(content)["message"] if is_json else f"{response.reason}: {path}"
-        if response.status == HTTPStatus.CONFLICT:
-            raise Conflict(message)
-        if response.status in _TRANSIENT:
-            raise Unavailable(message)
-        raise Rejected(message, response.status)
+
+
+def _error(status: int, message: str) -> ApiError:
+    if status == HTTPStatus.CONFLICT:
+        return Conflict(message)
+    return Unavailable(message) if status in _TRANSIENT else Rejected(message, status)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from kiwi_operator.kube.fields import our_records
@@ -46,9 +46,18 @@ class Cache:
         entry = self._entries[kind].get(key)
         return dict(json.loads(entry.text)) if entry and entry.text else None
 
-    def each(self, kind: Kind, namespace: str) -> Iterator[Json]:
-        keys = [key for key in self._entries[kind] if key.namespace == namespace]
-        return filter(None, (self.get(kind, key) for key in keys))
+    def version(self, kind: Kind, key: Key) -> int | None:
+        entry = self._entries[kind].get(key)
+        return entry.version if entry and entry.text else None
+
+    def keys(self, kind: Kind) -> list[Key]:
+        return [key for key, entry in self._entries[kind].items() if entry.text]
+
+    def each(self, kind: Kind, *, mentioning: str) -> list[Json]:
+        """Those that have this name as some key or value. Only they are parsed."""
+        quoted = json.dumps(mentioning)
+        texts = (entry.text for entry in self._entries[kind].values())
+        return [json.loads(text) for text in texts if text and quoted in text]
 
     def note(self, kind: Kind, body: Json, *, deleted: bool = False) -> bool:
         """Says whether this was news. A watch can be behind the reply to our own write."""

@@ -5,10 +5,12 @@ import json
 from typing import Self
 
 from kiwi_operator.kube.api import Api, Conflict
-from kiwi_operator.kube.cache import Cache, Key, key_of
+from kiwi_operator.kube.cache import Cache, Key, key_of, version_of
 from kiwi_operator.kube.fields import applied_fields, is_applied
 from kiwi_operator.kube.kinds import STORE, Kind, store_of
 from kiwi_operator.resource.base import Json
+
+Versions = dict[tuple[Kind, Key], int | None]  # None for an object that is not there
 
 
 class Cluster:
@@ -19,11 +21,14 @@ class Cluster:
         # what such a request turned into, so that it is sent once and not on every pass.
         self._rewritten: dict[tuple[Kind, Key], int] = {}
         self._basis: Json | None = None
+        self._is_confirmed = False
+        self.versions_read: Versions = {}
 
     def acting_for(self, store: Json) -> Self:
         """A view that writes only while this is still the store's spec."""
         view = copy.copy(self)
         view._basis = store
+        view.versions_read = {(STORE, key_of(store)): version_of(store)}
         return view
 
     async def confirm_spec(self) -> None:
@@ -35,13 +40,36 @@ class Cluster:
             self.cache.note(STORE, latest)
         if latest is None or _spec_version(latest) != _spec_version(self._basis):
             raise Conflict("the store has been edited or deleted since it was read")
+        self._is_confirmed = True
+
+    async def _confirm_spec_once(self) -> None:
+        """Enough for writes that name a version read before: a later spec's would change it."""
+        if not self._is_confirmed:
+            await self.confirm_spec()
+
+    def cached(self, kind: Kind, key: Key) -> Json | None:
+        self.versions_read[kind, key] = self.cache.version(kind, key)
+        return self.cache.get(kind, key)
 
     async def find(self, kind: Kind, key: Key) -> Json | None:
         """Only the server can say that an object is absent: the cache holds just ours."""
-        return self.cache.get(kind, key) or await self.api.get(kind, *key)
+        found = self.cached(kind, key)
+        if found is None and (found := await self.api.get(kind, *key)):
+            self.versions_read[kind, key] = version_of(found)
+        return found
+
+    async def still_has(self, versions: Versions) -> bool:
+        """Asks the server about what was found but is not watched, such as a user's Secret."""
+        for (kind, key), version in versions.items():
+            latest = self.cache.version(kind, key)
+            if latest is None and version and (found := await self.api.get(kind, *key)):
+                latest = version_of(found)
+            if latest != version:
+                return False
+        return True
 
     async def create(self, kind: Kind, body: Json) -> Json:
-        await self.confirm_spec()
+        await self._confirm_spec_once()
         return self._written(kind, await self.api.create(kind, body))
 
     async def converge(self, kind: Kind, wanted: Json, live: Json | None) -> Json:
@@ -50,7 +78,7 @@ class Cluster:
             is_applied(wanted, live) or self._rewritten.get(slot) == _fingerprint(wanted, live)
         ):
             return live
-        await self.confirm_spec()
+        await self._confirm_spec_once()
         live = self._written(kind, await self.api.apply(kind, wanted, over=live))
         if not is_applied(wanted, live):
             self._rewritten[slot] = _fingerprint(wanted, live)
@@ -59,7 +87,7 @@ class Cluster:
     async def set_field(
         self, kind: Kind, live: Json, pointer: str, value: object, *, subresource: str = ""
     ) -> Json:
-        await self.confirm_spec()
+        await self._confirm_spec_once()
         body = await self.api.set_field(kind, live, pointer, value, subresource=subresource)
         return self._written(kind, body)
 

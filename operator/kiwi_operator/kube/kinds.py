@@ -24,17 +24,18 @@ STORE = Kind(f"{base.GROUP}/{base.VERSION}", base.KIND, base.PLURAL)
 CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 EVENT = Kind("v1", "Event", "events")
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
 POD = Kind("v1", "Pod", "pods")
 SECRET = Kind("v1", "Secret", "secrets")
 SERVICE = Kind("v1", "Service", "services")
 STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
 
+CHILDREN = CLAIM, CONFIG_MAP, POD, SECRET, SERVICE, STATEFUL_SET
+
 # Each with its label selector, so that other people's objects never reach the operator.
 _OURS = f"{base.STORE_LABEL},{base.MANAGER_LABEL}={base.MANAGER}"
-WATCHED = dict.fromkeys((CLAIM, CONFIG_MAP, POD, SECRET, SERVICE, STATEFUL_SET), _OURS) | {
-    STORE: ""
-}
+WATCHED = dict.fromkeys(CHILDREN, _OURS) | {STORE: ""}
 
 
 def store_of(child: base.Json) -> str | None:

@@ -1,4 +1,4 @@
-"""One set of credentials, for our client and for kopf's watches."""
+"""One set of credentials, for our client and for kopf's."""
 
 import kopf
 import yaml
@@ -8,13 +8,12 @@ from kubernetes.aio.client import Configuration
 from kiwi_operator.reasons import StartupReason
 from kiwi_sidecar.refusal import Refusal
 
-MAX_CONNECTIONS = 32
-
 
 async def load_configuration(kubeconfig: str | None) -> Configuration:
     """Never falls back to `~/.kube/config`: an operator acts on whatever cluster it reaches."""
+    # No limit on connections: each watch keeps one, and the Lease must never wait for one.
     configuration = Configuration(
-        connection_pool_maxsize=MAX_CONNECTIONS, client_session_kwargs={"trust_env": False}
+        connection_pool_maxsize=0, client_session_kwargs={"trust_env": False}
     )
     try:
         if kubeconfig:

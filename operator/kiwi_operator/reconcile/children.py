@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Iterator
 from uuid import UUID
 
+from pydantic import ValidationError
+
 from kiwi_operator.children import names as keys
 from kiwi_operator.children.objects import Blueprint, secret_value
 from kiwi_operator.kube import kinds
@@ -13,9 +15,11 @@ from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.kube.kinds import Kind, store_of
 from kiwi_operator.reasons import Problem, Wait
-from kiwi_operator.reconcile import claim, deferral
+from kiwi_operator.reconcile import backups, claim, deferral
 from kiwi_operator.reconcile.facts import Facts, Note
+from kiwi_operator.reconcile.roll import Roll
 from kiwi_operator.resource.base import Json
+from kiwi_sidecar.backup_models.credentials import BACKUP_KEY, RESTORE_KEY
 from kiwi_sidecar.kiwi.settings import parse_password
 from kiwi_sidecar.protocol import Declaration
 from kiwi_sidecar.refusal import Finding, Refusal
@@ -86,25 +90,29 @@ class Children:
         with noting_problems(facts):
             facts.store_id = self._recorded_id()
         facts.claim_size = claim.requested_size(self._claim)
-        facts.stateful_set = self._live.get((kinds.STATEFUL_SET, names.store))
+        self._note_stateful_set(self._live.get((kinds.STATEFUL_SET, names.store)))
         with noting_problems(facts):
             claim.check_is_free(self._cluster, self._blueprint, facts.stateful_set)
-        pod = self._cluster.cache.get(kinds.POD, Key(names.namespace, names.pod))
+        pod = self._cluster.cached(kinds.POD, Key(names.namespace, names.pod))
         if pod and facts.stateful_set:
             is_ours = _controller_uid(pod) == facts.stateful_set["metadata"]["uid"]
             facts.pod = pod if is_ours else None
         return not facts.problems and not facts.waits
 
-    async def converge(self, declaration: Declaration | None) -> None:
-        """With anything wrong, a new store gets nothing, and a running one gets the rest."""
+    async def converge(self, declaration: Declaration | None, roll: Roll) -> Declaration | None:
+        """With anything wrong, a new store gets nothing, and a running one gets the rest.
+
+        Returns the declaration with what only the store's objects can tell.
+        """
         blueprint, facts = self._blueprint, self._facts
         password = None
         with noting_problems(facts):
             password = self._password_in_force(await self._password())
         with noting_problems(facts):
             claim.check(blueprint, self._claim, facts)
+        credentials = await self._credentials()
         if facts.problems and not facts.stateful_set:
-            return
+            return None
 
         with noting_problems(facts):
             if self._claim is None and not facts.problems:
@@ -112,20 +120,24 @@ class Children:
                     await self._create(kinds.CLAIM, blueprint.claim())
                 )
             if password:
-                await self._put_secret(blueprint.connection(password))
-            await self._put_secret(blueprint.token(self.token or secrets.token_hex(32)))
+                await self._create_once(blueprint.connection(password))
+                await self._put(kinds.SECRET, blueprint.connection(password))
+            # With no credentials: an apply could never remove a key that was there at the create.
+            token = self.token or secrets.token_hex(32)
+            await self._create_once(blueprint.token(token, {}))
+            await self._put(kinds.SECRET, blueprint.token(token, credentials))
             if declaration:
-                await self.mount(declaration)
+                await self.mount(self._completed(declaration, credentials))
             await self._put(kinds.SERVICE, blueprint.headless_service())
             if self._claim:
-                wanted = blueprint.stateful_set(facts.stateful_set, keep_pod=self._keeps_pod())
-                facts.stateful_set = await self._put(kinds.STATEFUL_SET, wanted)
+                await self._put_stateful_set(roll)
         with noting_problems(facts):
             await self._put(kinds.SERVICE, blueprint.service())
         with noting_problems(facts):
             if self._claim:
                 grown = await claim.grow(self._cluster, self._claim, blueprint.spec.storage.size)
                 facts.claim_size = claim.requested_size(grown)
+        return self._completed(declaration, credentials) if declaration else None
 
     async def mount(self, declaration: Declaration) -> None:
         await self._put(kinds.CONFIG_MAP, self._blueprint.declaration(declaration))
@@ -134,15 +146,59 @@ class Children:
         await self._create(kinds.CONFIG_MAP, self._blueprint.identity(store_id))
         self._facts.store_id = store_id
 
-    def _keeps_pod(self) -> bool:
-        blueprint, facts = self._blueprint, self._facts
-        if not (facts.stateful_set and blueprint.edits_pod(facts.stateful_set)):
-            return False
+    async def _put_stateful_set(self, roll: Roll) -> None:
+        blueprint, facts, live = self._blueprint, self._facts, self._facts.stateful_set
+        with roll.turn(self._cluster.cache, blueprint.spec, facts) as rolling:
+            is_due = live is not None and (
+                blueprint.edits_pod(live) or (rolling and facts.is_outdated)
+            )
+            keeping = None if is_due and not self._holds_pod() else live
+            wanted = blueprint.stateful_set(keeping=keeping, rolling=rolling)
+            self._note_stateful_set(await self._put(kinds.STATEFUL_SET, wanted))
+
+    def _note_stateful_set(self, live: Json | None) -> None:
+        self._facts.stateful_set = live
+        self._facts.is_outdated = live is not None and self._blueprint.is_outdated(live)
+
+    def _holds_pod(self) -> bool:
         if self._claim and "deletionTimestamp" in self._claim["metadata"]:
             return True  # the pod is all that keeps the data from being deleted
-        if must_stay := deferral.pod_must_stay(blueprint.spec, facts):
+        if must_stay := deferral.pod_must_stay(self._blueprint.spec, self._facts):
             self._wait_for_reshard("The pod gets its new settings")
         return must_stay
+
+    async def _credentials(self) -> dict[str, bytes]:
+        """Like the password, they are copied, and the last good ones outlive a bad Secret."""
+        spec, credentials = self._blueprint.spec, {}
+        restore = spec.bootstrap.restore if self._facts.store_id is None else None
+        for key, remote in ((BACKUP_KEY, spec.backup), (RESTORE_KEY, restore)):
+            if remote and (reference := remote.credentials_secret_ref):
+                if copied := self._copied_for(key, remote.url):
+                    credentials[key] = copied
+                with noting_problems(self._facts):
+                    credentials[key] = await backups.read_credentials(
+                        self._cluster, self._names.namespace, reference
+                    )
+        return credentials
+
+    def _copied_for(self, key: str, url: str) -> bytes:
+        """Those of another URL would send the data to a bucket of this name on their server."""
+        mounted = self._live.get((kinds.CONFIG_MAP, self._names.declaration), {}).get("data", {})
+        with contextlib.suppress(ValidationError):
+            declared = Declaration.model_validate_json(mounted.get(keys.DECLARATION_KEY, ""))
+            remote = declared.backup if key == BACKUP_KEY else declared.restore
+            if remote and remote.url == url:
+                return secret_value(self._live.get((kinds.SECRET, self._names.token)), key)
+        return b""
+
+    def _completed(self, declaration: Declaration, credentials: dict[str, bytes]) -> Declaration:
+        backup = backups.with_revision(declaration.backup, credentials.get(BACKUP_KEY), self.token)
+        if backup and self._claim:
+            backup = backup.model_copy(update={"owner": self._claim["metadata"]["uid"]})
+        restore = backups.with_revision(
+            declaration.restore, credentials.get(RESTORE_KEY), self.token
+        )
+        return declaration.model_copy(update={"backup": backup, "restore": restore})
 
     def _password_in_force(self, wanted: str) -> str:
         """Kiwi keeps its password through a reshard, so the connection Secret must too."""
@@ -220,8 +276,7 @@ class Children:
         self._live[slot] = await self._cluster.converge(kind, wanted, self._live.get(slot))
         return self._live[slot]
 
-    async def _put_secret(self, wanted: Json) -> None:
-        # A create, unlike an apply, fails if another operator has just generated its own value.
-        if (kinds.SECRET, wanted["metadata"]["name"]) not in self._live:
-            await self._create(kinds.SECRET, wanted)
-        await self._put(kinds.SECRET, wanted)
+    async def _create_once(self, secret: Json) -> None:
+        """A create, unlike an apply, fails if another operator has just generated its own value."""
+        if (kinds.SECRET, secret["metadata"]["name"]) not in self._live:
+            await self._create(kinds.SECRET, secret)

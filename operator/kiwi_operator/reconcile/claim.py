@@ -24,8 +24,9 @@ def check(blueprint: Blueprint, claim: Json | None, facts: Facts) -> None:
             expected=f"claim {name}, holding store {facts.store_id}",
             found="no such claim",
             next_step=(
-                "Restore the claim and name it in spec.storage.existingClaim. To give the data up "
-                f"and start empty, delete ConfigMap {blueprint.names.identity}."
+                "Restore the claim and name it in spec.storage.existingClaim. Or give it up: add "
+                "spec.bootstrap.restore to start from a backup, and then delete ConfigMap "
+                f"{blueprint.names.identity}. With no bootstrap, the store then starts empty."
             ),
         )
     if claim is None and storage.existing_claim:
@@ -62,8 +63,9 @@ def check_is_free(cluster: Cluster, blueprint: Blueprint, own: Json | None) -> N
     name = blueprint.claim_name
     if own and _mounts(own, name):
         return
-    for other in cluster.cache.each(kinds.STATEFUL_SET, blueprint.names.namespace):
-        if _mounts(other, name) and kinds.store_of(other) != blueprint.names.store:
+    for other in cluster.cache.each(kinds.STATEFUL_SET, mentioning=name):
+        is_near = other["metadata"]["namespace"] == blueprint.names.namespace
+        if is_near and _mounts(other, name) and kinds.store_of(other) != blueprint.names.store:
             raise Refusal(
                 Problem.CLAIM_IN_USE,
                 expected=f"claim {name} to be used by no other store",
@@ -74,7 +76,8 @@ def check_is_free(cluster: Cluster, blueprint: Blueprint, own: Json | None) -> N
 
 def _mounts(stateful_set: Json, claim: str) -> bool:
     volumes = stateful_set["spec"]["template"]["spec"].get("volumes", ())
-    return any(one.get("persistentVolumeClaim", {}).get("claimName") == claim for one in volumes)
+    data = (one.get("persistentVolumeClaim", {}) for one in volumes if one["name"] == "claim")
+    return any(one.get("claimName") == claim for one in data)
 
 
 async def grow(cluster: Cluster, claim: Json, size: str | None) -> Json:

@@ -1,13 +1,14 @@
 """The four conditions.
 
 GitOps tools read Stalled as failed, then Reconciling as in progress, then Ready. So the first two
-are never both true, and a reshard, however long, sets neither.
+are never both true, and a reshard, however long, sets neither. They take a Ready that is not true
+as in progress, so a store that has stopped as it was asked to has no Ready at all.
 """
 
 from typing import Literal
 
 from kiwi_operator.reasons import Problem, State, Wait
-from kiwi_operator.reconcile import intent, pod_state
+from kiwi_operator.reconcile import backups, intent, pod_state
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import ConditionType, OutcomeStatus, Status, TopologyStatus
@@ -36,13 +37,13 @@ def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionT
     reconciling: Verdict = ("True", wait) if wait else ("False", _at_rest(spec, status))
     if stall or is_paused:
         reconciling = "False", Note(stall.reason, "See Stalled.") if stall else _PAUSED
-    ready: Verdict = "False", stall or wait or _STOPPED
-    if pod_state.is_serving(facts.pod, facts.report):
+    obstacle = stall or wait
+    ready: Verdict | None = ("False", obstacle) if obstacle else None
+    if pod_state.is_serving(facts.pod, facts.report) or pod_state.serves_alone(facts.pod):
         ready = "True", _SERVING
     elif spec is None and stall:
         ready = "Unknown", stall
-    return {
-        ConditionType.READY: ready,
+    return ({ConditionType.READY: ready} if ready else {}) | {
         ConditionType.RECONCILING: reconciling,
         ConditionType.STALLED: ("True", stall) if stall else ("False", _NO_PROBLEM),
         ConditionType.RESHARDING: _resharding(facts, status),
@@ -65,6 +66,7 @@ def _problem(spec: Spec | None, facts: Facts) -> Finding | None:
         *facts.problems,
         report.refusal if report else None,
         pod_state.failure(facts.pod),
+        *(backups.problems(spec, report, store_id=facts.store_id) if spec and report else ()),
         _disagreement(spec, report) if spec and report and intent.is_accepted(report) else None,
     )
     return next(filter(None, candidates), None)
@@ -111,6 +113,10 @@ def _wait(spec: Spec, facts: Facts) -> Note | None:
         return facts.waits[0]
     if wait := pod_state.wait(facts.stateful_set, facts.pod):
         return wait
+    if report and report.restore:
+        obstacle = report.restore.waiting_for
+        message = Note.of(obstacle).message if obstacle else "The sidecar is restoring the backup."
+        return Note(Wait.RESTORING, message)
     if report is None or report.phase is None or facts.store_id is None:
         return Note(Wait.CHECKING_VOLUME, "The sidecar is preparing or checking the volume.")
     if spec.stopped:

@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from kiwi_operator.kube import kinds
+from kiwi_operator.reasons import Happening, Wait
 from kiwi_operator.reconcile.conditions import outcome_note
 from kiwi_operator.reconcile.facts import Note
 from kiwi_operator.resource.base import MANAGER, Json
-from kiwi_operator.resource.status import ConditionType, Status
+from kiwi_operator.resource.status import BackupStatus, ConditionType, Status
 from kiwi_sidecar.topology.state import Result
 
 
@@ -36,12 +37,27 @@ def _note_while_true(status: Status, kind: ConditionType) -> Note | None:
     return Note(condition.reason, condition.message) if condition and condition.holds else None
 
 
+def _about_backups(before: BackupStatus | None, after: BackupStatus) -> Iterator[Event]:
+    success, failure = after.last_success, after.last_failure
+    if failure and failure != (before and before.last_failure):
+        cause = failure.cause
+        message = f"The backup to {after.url} failed ({cause.reason}). {Note.of(cause).message}"
+        yield Event("Warning", Note(Happening.BACKUP_FAILED, message))
+    if success and success != (before and before.last_success):
+        message = f"Backup {success.backup_id} is at {after.url}."
+        yield Event("Normal", Note(Happening.BACKUP_FINISHED, message))
+
+
 def between(before: Status, after: Status) -> Iterator[Event]:
     outcome = after.last_reshard
     if outcome and outcome != before.last_reshard:
         yield Event(
             "Warning" if outcome.result is Result.FAILED else "Normal", outcome_note(outcome)
         )
+    if after.backup:
+        yield from _about_backups(before.backup, after.backup)
+    if after.restore and not before.restore:
+        yield Event("Normal", Note(Wait.RESTORING, "The store is being restored from a backup."))
 
     stall = _note_while_true(after, ConditionType.STALLED)
     if stall and stall != _note_while_true(before, ConditionType.STALLED):

@@ -30,5 +30,6 @@ class Facts:
     store_id: UUID | None = None  # from the identity ConfigMap
     claim_size: str | None = None
     stateful_set: Json | None = None
+    is_outdated: bool = False
     pod: Json | None = None
     report: Report | None = None

@@ -7,9 +7,10 @@ from pydantic import ValidationError
 
 from kiwi_operator.kube.quantity import byte_count
 from kiwi_operator.reasons import Problem
-from kiwi_operator.resource.spec import Spec
+from kiwi_operator.resource.spec import Backup, Spec
+from kiwi_sidecar.backup_models.retention import Retention
 from kiwi_sidecar.kiwi.settings import check_settings
-from kiwi_sidecar.protocol import Declaration, Intent, Report
+from kiwi_sidecar.protocol import BackupSettings, Declaration, Intent, Report, RestoreSource
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.topology.balancing import as_pins
 from kiwi_sidecar.topology.request import Origin, ReshardRequest, SlotRange, SwitchWindow
@@ -19,6 +20,7 @@ from kiwi_sidecar.topology.state import Phase
 def declaration_of(spec: Spec, store_id: UUID | None) -> Declaration:
     config = {key: str(value) for key, value in sorted(spec.config.items())}
     check_settings(config)
+    restore = spec.bootstrap.restore if store_id is None else None
     return Declaration(
         topology=spec.topology,
         reshard_topology=spec.reshard_topology,
@@ -26,6 +28,17 @@ def declaration_of(spec: Spec, store_id: UUID | None) -> Declaration:
         adopt_path=spec.bootstrap.adopt.path if spec.bootstrap.adopt else None,
         config=config,
         stopped=spec.stopped,
+        backup=_settings_of(spec.backup) if spec.backup else None,
+        restore=RestoreSource(url=restore.url, backup_id=restore.backup) if restore else None,
+    )
+
+
+def _settings_of(backup: Backup) -> BackupSettings:
+    return BackupSettings(
+        url=backup.url,
+        schedule=backup.schedule,
+        time_zone=backup.time_zone,
+        retention=Retention(**dict(backup.retention)),
     )
 
 

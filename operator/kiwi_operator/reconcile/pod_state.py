@@ -1,5 +1,6 @@
 """What a pod's status means for its store."""
 
+from kiwi_operator.children.pod import KIWI_CONTAINER
 from kiwi_operator.reasons import Problem, Wait
 from kiwi_operator.reconcile.facts import Note
 from kiwi_operator.resource.base import Json
@@ -31,12 +32,22 @@ def is_ready(pod: Json | None) -> bool:
 
 
 def is_serving(pod: Json | None, report: Report | None) -> bool:
-    """The pod's probe decides whether the Service leads to it, with or without a sidecar."""
+    """By the pod's probe, with or without a sidecar."""
     if not is_ready(pod):
         return False
     if report is None or report.phase is None:
         return True
     return report.serving or report.phase in (Phase.SWITCHING, Phase.CLEANING)
+
+
+def serves_alone(pod: Json | None) -> bool:
+    """Kiwi passes its probe, and only the sidecar's container keeps the pod from being ready."""
+    if pod is None or "deletionTimestamp" in pod["metadata"]:
+        return False
+    containers = pod.get("status", {}).get("containerStatuses", ())
+    is_up = any(one["name"] == KIWI_CONTAINER and one.get("ready") for one in containers)
+    # A lost node leaves its containers' statuses as they were, and gives no such reason.
+    return is_up and _condition(pod, "Ready").get("reason") == "ContainersNotReady"
 
 
 def failure(pod: Json | None) -> Finding | None:

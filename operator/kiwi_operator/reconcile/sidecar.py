@@ -1,5 +1,7 @@
 """The client of a sidecar's control API."""
 
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -7,6 +9,7 @@ import aiohttp
 from pydantic import BaseModel, ValidationError
 from yarl import URL
 
+from kiwi_operator import metrics
 from kiwi_operator.children.names import CONTROL_PORT_NAME, SIDECAR_CONTAINER
 from kiwi_operator.resource.base import Json
 from kiwi_sidecar.protocol import Declaration, Intent, Report
@@ -49,6 +52,7 @@ class Sidecar:
     session: aiohttp.ClientSession
     url: URL
     token: str
+    standing_aside: Callable[[], contextlib.AbstractAsyncContextManager[None]]
 
     async def report(self) -> Report:
         return await self._call("GET", "report", None)
@@ -59,17 +63,26 @@ class Sidecar:
     async def submit(self, intent: Intent) -> Report:
         return await self._call("PUT", "intent", intent)
 
+    async def abort(self) -> Report:
+        return await self._call("POST", "abort", None)
+
     async def _call(self, method: str, resource: str, message: BaseModel | None) -> Report:
+        async with self.standing_aside():
+            with metrics.ERRORS.labels("sidecar").count_exceptions(Unreachable):
+                return await self._request(method, resource, message)
+
+    async def _request(self, method: str, resource: str, message: BaseModel | None) -> Report:
+        is_write = method != "GET"
         try:
             async with self.session.request(
                 method,
                 self.url / "v1" / resource,
                 json=message and message.model_dump(mode="json"),
                 headers={"Authorization": f"Bearer {self.token}"},
-                timeout=_WRITE_TIMEOUT if message else _READ_TIMEOUT,
+                timeout=_WRITE_TIMEOUT if is_write else _READ_TIMEOUT,
                 allow_redirects=False,
             ) as response:
-                if message and response.status == HTTPStatus.CONFLICT:
+                if is_write and response.status == HTTPStatus.CONFLICT:
                     raise Refusal(**Finding.model_validate_json(await response.read()).model_dump())
                 if response.status != HTTPStatus.OK:
                     raise Unreachable(f"answers {response.status} {response.reason}")

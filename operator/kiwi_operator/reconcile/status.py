@@ -4,11 +4,15 @@ from datetime import datetime
 from typing import Any
 
 from kiwi_operator.children.names import Names
-from kiwi_operator.reasons import Problem
+from kiwi_operator.children.objects import sidecar_image
+from kiwi_operator.reasons import Caution, Problem
 from kiwi_operator.reconcile.conditions import verdicts
 from kiwi_operator.reconcile.facts import Facts
 from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import (
+    BackupFailureStatus,
+    BackupStatus,
+    BackupSuccessStatus,
     Condition,
     FindingStatus,
     InstanceStatus,
@@ -16,11 +20,20 @@ from kiwi_operator.resource.status import (
     OutcomeStatus,
     PlanStatus,
     ReshardStatus,
+    SidecarStatus,
     Status,
+    TransferStatus,
 )
-from kiwi_sidecar.protocol import ENGINE_PORT, Report, ReshardReport
+from kiwi_sidecar.protocol import ENGINE_PORT, BackupReport, Report, ReshardReport, Transfer
 from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.topology.state import Outcome, Phase
+
+_OUTDATED = Finding(
+    reason=Caution.SIDECAR_OUTDATED,
+    expected="the pod that this operator would make",
+    found="one from an earlier release or other options",
+    next_step="When a restart suits you, replace it with `kubectl kiwi restart`.",
+)
 
 
 def describe(
@@ -31,7 +44,8 @@ def describe(
             "observed_generation": generation,
             "endpoint": f"{names.host}:{ENGINE_PORT}",
             "connection_secret": names.connection,
-            **({"store_id": facts.store_id and str(facts.store_id)} if spec else {}),
+            **(_objects(facts) if spec else {}),
+            "restore": _transfer(facts.report.restore) if facts.report else None,
             "claim_size": facts.claim_size or previous.claim_size,
             **_volume(facts, previous),
         }
@@ -53,6 +67,14 @@ def describe(
     return status.model_copy(update={"conditions": conditions})
 
 
+def _objects(facts: Facts) -> dict[str, Any]:
+    sidecar = None
+    if facts.stateful_set:
+        image = sidecar_image(facts.stateful_set["spec"]["template"])
+        sidecar = SidecarStatus(image=image, outdated=facts.is_outdated)
+    return {"store_id": facts.store_id and str(facts.store_id), "sidecar": sidecar}
+
+
 def _volume(facts: Facts, previous: Status) -> dict[str, Any]:
     """The fields that mirror the volume. While the sidecar is silent they keep their values."""
     report = facts.report
@@ -61,6 +83,7 @@ def _volume(facts: Facts, previous: Status) -> dict[str, Any]:
     if report is None or report.phase is None:
         # A refusal is a verdict on one start, and the next pod gives its own.
         return {"phase": None} if previous.phase is Phase.REFUSED else {}
+    warnings = *report.warnings, *facts.warnings, *([_OUTDATED] if facts.is_outdated else [])
     return {
         "phase": report.phase,
         "manifest": _manifest(report),
@@ -69,7 +92,8 @@ def _volume(facts: Facts, previous: Status) -> dict[str, Any]:
         ],
         "reshard": report.reshard and _reshard(report.reshard),
         "last_reshard": report.last_reshard and _outcome(report.last_reshard),
-        "warnings": [_finding(warning) for warning in (*report.warnings, *facts.warnings)],
+        "backup": report.backup and _backup(report.backup),
+        "warnings": [_finding(warning) for warning in warnings],
     }
 
 
@@ -102,6 +126,32 @@ def _reshard(reshard: ReshardReport) -> ReshardStatus:
         seconds_left=_whole(progress.seconds_left),
         lag_bytes=progress.lag_bytes,
         waiting_for=_finding(progress.waiting_for) if progress.waiting_for else None,
+    )
+
+
+def _transfer(transfer: Transfer | None) -> TransferStatus | None:
+    if transfer is None:
+        return None
+    return TransferStatus(
+        started_at=transfer.started_at,
+        step=transfer.step,
+        percent=round(transfer.share * 100),
+        waiting_for=_finding(transfer.waiting_for) if transfer.waiting_for else None,
+    )
+
+
+def _backup(backup: BackupReport) -> BackupStatus:
+    success, failure = backup.last_success, backup.last_failure
+    return BackupStatus(
+        url=backup.url,
+        last_success=(
+            BackupSuccessStatus.model_validate(success, from_attributes=True) if success else None
+        ),
+        last_failure=(
+            BackupFailureStatus.model_validate(failure, from_attributes=True) if failure else None
+        ),
+        next_at=backup.next_at,
+        running=_transfer(backup.running),
     )
 
 

@@ -7,33 +7,38 @@ operators may overlap.
 
 import contextlib
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 
 import aiohttp
 from pydantic import ValidationError
+from yarl import URL
 
+from kiwi_operator import metrics
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.children.pod import PodDefaults
 from kiwi_operator.kube import kinds
-from kiwi_operator.kube.api import ApiError, Conflict
 from kiwi_operator.kube.cache import Key, key_of
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.queue import Pace
 from kiwi_operator.reasons import Problem, Wait
-from kiwi_operator.reconcile import events, intent, pod_state
+from kiwi_operator.reconcile import backups, events, intent, pod_state
 from kiwi_operator.reconcile.children import Children, noting_problems
 from kiwi_operator.reconcile.facts import Facts, Note
+from kiwi_operator.reconcile.rest import Rest, digest_of
+from kiwi_operator.reconcile.roll import Roll
 from kiwi_operator.reconcile.sidecar import Sidecar, Unreachable, control_url
 from kiwi_operator.reconcile.status import describe
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import ConditionType, Status
+from kiwi_operator.slots import Slots
 from kiwi_sidecar.protocol import Declaration, Intent, Report
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.request import ReshardRequest
+from kiwi_sidecar.topology.request import Origin, ReshardRequest
 
 logger = logging.getLogger(__name__)
 
@@ -43,44 +48,63 @@ class Reconciler:
     cluster: Cluster
     session: aiohttp.ClientSession
     defaults: PodDefaults
+    slots: Slots = field(default_factory=Slots)
+    roll: Roll = field(default_factory=Roll)
+    _rests: dict[Key, Rest] = field(default_factory=dict, init=False)
 
     async def __call__(self, key: Key) -> Pace | None:
         """Says how soon to look again, or None if the store is gone."""
+        rest = self._rests.pop(key, None)
+        may_roll = rest and rest.is_outdated and self.roll.has_room(self.cluster.cache)
+        if rest and not may_roll and await rest.lasts(self.cluster):
+            self._rests[key] = rest
+            return Pace.SETTLED
         store = self.cluster.cache.get(kinds.STORE, key)
         if store is None or "deletionTimestamp" in store["metadata"]:
+            metrics.STORES.forget(key)
             return None
-        try:
-            return await self._reconcile(store)
-        except ApiError as error:
-            level = logging.DEBUG if isinstance(error, Conflict) else logging.WARNING
-            logger.log(level, "%s: %s", key, error)
-            return Pace.RETRY
+        return await self._reconcile(key, store)
 
-    async def _reconcile(self, store: Json) -> Pace:
-        names, facts, spec = Names(*key_of(store)), Facts(), None
+    def forget_all(self) -> None:
+        self._rests.clear()
+        metrics.STORES.forget_all()
+
+    async def _reconcile(self, key: Key, store: Json) -> Pace:
+        names, facts, cluster = Names(*key), Facts(), self.cluster.acting_for(store)
+        spec = sidecar = None
         with noting_problems(facts):
             spec = _read_spec(store)
         if spec:
             blueprint = Blueprint(names, store["metadata"]["uid"], spec, self.defaults)
-            await _Pass(self.cluster.acting_for(store), blueprint, facts).run(self.session)
+            connect = partial(Sidecar, self.session, standing_aside=partial(self.slots.lent, key))
+            sidecar = await _Pass(cluster, blueprint, facts).run(connect, self.roll)
         if facts.problems and await self._is_being_deleted(names.namespace):
             # Its objects go in no particular order, and none can be made again.
             message = "The namespace is being deleted, and the store with it."
             facts.problems, facts.waits = [], [Note(Wait.NAMESPACE_TERMINATING, message)]
 
-        previous = Status()
+        status = await self._report(store, spec, facts)
+        pace = _pace(status, facts)
+        if pace is Pace.SETTLED:
+            digest = digest_of(facts.report)
+            self._rests[key] = Rest(cluster.versions_read, sidecar, digest, facts.is_outdated)
+        return pace
+
+    async def _report(self, store: Json, spec: Spec | None, facts: Facts) -> Status:
+        key, previous = key_of(store), Status()
         with contextlib.suppress(ValidationError):  # another release's status is simply replaced
             previous = Status.model_validate(store.get("status", {}))
         now = datetime.now(UTC).replace(microsecond=0)
-        status = describe(names, store["metadata"]["generation"], spec, facts, previous, now)
+        status = describe(Names(*key), store["metadata"]["generation"], spec, facts, previous, now)
+        metrics.STORES.note(key, spec, status, is_reachable=facts.report is not None)
         if status != previous:
             await self.cluster.set_field(
                 kinds.STORE, store, "/status", status.to_json(), subresource="status"
             )
             for event in events.between(previous, status):
-                logger.info("%s: %s: %s", key_of(store), *event.note)
+                logger.info("%s: %s: %s", key, *event.note)
                 await self.cluster.api.create(kinds.EVENT, event.about(store, now))
-        return _pace(status, facts)
+        return status
 
     async def _is_being_deleted(self, namespace: str) -> bool:
         found = await self.cluster.api.get(kinds.NAMESPACE, None, namespace)
@@ -94,52 +118,78 @@ class _Pass:
         self._spec = blueprint.spec
         self._facts = facts
 
-    async def run(self, session: aiohttp.ClientSession) -> None:
+    async def run(self, connect: Callable[[URL, str], Sidecar], roll: Roll) -> Sidecar | None:
         spec, facts = self._spec, self._facts
         may_write = await self._children.survey() and not spec.paused
         url = control_url(facts.pod) if facts.pod else None
-        sidecar = Sidecar(session, url, self._children.token) if url else None
+        sidecar = connect(url, self._children.token) if url else None
         if sidecar:
             # First, since a reshard in progress holds some edits back.
             with _noting_silence(sidecar, facts):
                 facts.report = await sidecar.report()
 
         declaration = request = None
+        with noting_problems(facts):
+            facts.warnings.extend(filter(None, [backups.disk_warning(spec)]))
         if may_write:
             with noting_problems(facts):
                 declaration, request = (
                     intent.declaration_of(spec, facts.store_id),
                     intent.request_of(spec),
                 )
-            await self._children.converge(declaration)
+            declaration = await self._children.converge(declaration, roll)
 
-        if sidecar is None or (report := facts.report) is None:
-            return
-        with _noting_silence(sidecar, facts):
-            is_declared = False
-            with noting_problems(facts):
-                if declaration:
-                    report = await self._declare(sidecar, declaration, report)
-                    is_declared = True
-            with noting_problems(facts):
-                # An abort goes through whatever else is wrong with the spec.
-                if is_declared or (spec.reshard is None and not spec.paused):
-                    await self._submit(sidecar, request, report)
+        if sidecar and facts.report and not spec.paused:
+            with _noting_silence(sidecar, facts):
+                await self._tell(sidecar, declaration, request, facts.report)
+        return sidecar
+
+    async def _tell(
+        self,
+        sidecar: Sidecar,
+        declaration: Declaration | None,
+        request: ReshardRequest | None,
+        report: Report,
+    ) -> None:
+        is_declared = False
+        with noting_problems(self._facts):
+            if declaration:
+                report = await self._declare(sidecar, declaration, report)
+                is_declared = True
+        with noting_problems(self._facts):
+            if backups.lacks_support(self._spec, report):
+                await self._call_off(sidecar, report)
+            # An abort goes through whatever else is wrong with the spec.
+            elif is_declared or self._spec.reshard is None:
+                await self._submit(sidecar, request, report)
 
     async def _declare(self, sidecar: Sidecar, declaration: Declaration, report: Report) -> Report:
         facts = self._facts
         if facts.store_id is None and report.store_id and intent.is_accepted(report):
             # Recorded before it is declared: no engine starts on data that could be forgotten.
             await self._children.record_identity(report.store_id)
-            declaration = declaration.model_copy(update={"store_id": report.store_id})
+            recorded = {"store_id": report.store_id, "restore": None}
+            declaration = declaration.model_copy(update=recorded)
             await self._children.mount(declaration)
+        understood = backups.as_understood(declaration, report)
+        if understood is None:
+            return report
         # An equal one may have come from the mounted file, which may not create a store.
-        if report.declaration != declaration or declaration.store_id is None:
+        if report.declaration != understood or understood.store_id is None:
             await self._cluster.confirm_spec()
-            report = facts.report = await sidecar.declare(declaration)
-        if report.declaration != declaration:
+            report = facts.report = await sidecar.declare(understood)
+        if report.declaration != understood:
             self._wait_for_sidecar()
         return report
+
+    async def _call_off(self, sidecar: Sidecar, report: Report) -> None:
+        """This sidecar would switch with no backup. Its successor is asked for the reshard."""
+        running = report.reshard
+        if running and not running.committed and running.request.origin is Origin.COMMAND:
+            await self._cluster.confirm_spec()
+            self._facts.report = await sidecar.abort()
+        else:
+            await self._submit(sidecar, None, report)
 
     async def _submit(
         self, sidecar: Sidecar, request: ReshardRequest | None, report: Report
@@ -180,10 +230,18 @@ async def _submit_unless_stale(sidecar: Sidecar, wanted: Intent) -> Report:
 
 
 def _read_spec(store: Json) -> Spec:
+    if strays := sorted(store.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}):
+        raise Refusal(
+            Problem.SPEC_INVALID,
+            expected="every setting to be under spec",
+            found=f"{strays[0]} beside it",
+            next_step="Correct that field's indentation, or remove it.",
+        )
     try:
-        return Spec.model_validate(store["spec"])
+        return Spec.model_validate(store["spec"], by_name=False)
     except ValidationError as error:
-        fault = error.errors()[0]
+        # A misspelt field is also a missing one.
+        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         raise Refusal(
             Problem.SPEC_INVALID,
             expected="a spec that this operator understands",
@@ -193,10 +251,14 @@ def _read_spec(store: Json) -> Spec:
 
 
 def _pace(status: Status, facts: Facts) -> Pace:
-    reshard = facts.report.reshard if facts.report else None
-    if reshard and reshard.progress.waiting_for is None:
+    report = facts.report
+    if report and report.reshard and report.reshard.progress.waiting_for is None:
         return Pace.MOVING
-    unsettled = {ConditionType.RECONCILING, ConditionType.STALLED, ConditionType.RESHARDING}
-    if any(condition.holds and condition.type in unsettled for condition in status.conditions):
+    if report and report.backup and report.backup.running:
         return Pace.WAITING
-    return Pace.SETTLED
+    holding = {one.type: one.reason for one in status.conditions if one.holds}
+    if ConditionType.STALLED in holding or ConditionType.RESHARDING in holding:
+        return Pace.WAITING
+    # A watch tells when there is a pod, so that wait needs no polling.
+    is_polled = holding.get(ConditionType.RECONCILING) not in (None, Wait.WAITING_FOR_POD)
+    return Pace.WAITING if is_polled else Pace.SETTLED

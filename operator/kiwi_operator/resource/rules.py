@@ -1,8 +1,12 @@
-"""CEL rules. The API server enforces them, so they hold while the operator is away."""
+"""CEL rules. The API server enforces them, so they hold while the operator is away.
+
+None counts on a required field being there: `known_fields` checks that, after these.
+"""
 
 import json
 
 from kiwi_operator.resource.base import MANAGER_LABEL, STORE_LABEL, Json
+from kiwi_sidecar.backup_models.location import URL_PATTERN
 from kiwi_sidecar.kiwi.settings import USER_SETTINGS
 
 # A pod's revision label is the StatefulSet's name plus 11 characters, and may have 63.
@@ -29,7 +33,8 @@ def _only_folds(field: str, *, verb: str) -> Json:
     )
     return {
         "rule": (
-            f"{new} == {old} || (oldSelf.?status.?manifest.hasValue()"
+            f"!has({new}) || (has({old}) && {new} == {old})"
+            " || (oldSelf.?status.?manifest.hasValue()"
             f" ? {new} == {on_disk} : {_REFUSED_BEFORE_ANY_DATA})"
         ),
         "messageExpression": f"'{message}'.format([{old}, {new}, {old}, {new}])",
@@ -41,7 +46,8 @@ def _fixed_while_serving(field: str) -> Json:
     old, new = f"oldSelf.spec.storage.{field}", f"self.spec.storage.{field}"
     return {
         "rule": (
-            f"(has({old}) ? has({new}) && {new} == {old} : !has({new}))"
+            "!has(self.spec.storage) || !has(oldSelf.spec.storage)"
+            f" || (has({old}) ? has({new}) && {new} == {old} : !has({new}))"
             " || !oldSelf.?status.?conditions.hasValue()"
             " || !oldSelf.status.conditions.exists(c, c.type == 'Ready' && c.status != 'False')"
         ),
@@ -67,7 +73,7 @@ _NAME = {
 # Going back to the claim's own size is allowed, so that a refused growth can be reverted.
 _SIZE_ONLY_GROWS = {
     "rule": (
-        "!has(self.spec.storage.size) || !has(oldSelf.spec.storage.size)"
+        "!self.spec.?storage.?size.hasValue() || !oldSelf.spec.?storage.?size.hasValue()"
         " || !isQuantity(self.spec.storage.size)"
         " || [oldSelf.spec.storage.size, oldSelf.?status.?claimSize.orValue("
         "oldSelf.spec.storage.size)]"
@@ -80,11 +86,21 @@ _SIZE_ONLY_GROWS = {
     "fieldPath": ".spec.storage.size",
 }
 
+_BACKUP_CLAIM_IS_ANOTHER = {
+    "rule": (
+        "!self.spec.?sidecar.?backupClaim.hasValue() || self.spec.sidecar.backupClaim"
+        " != self.spec.?storage.?existingClaim.orValue(self.metadata.name + '-data')"
+    ),
+    "message": "is the store's own claim: a backup there would be lost with the data",
+    "fieldPath": ".spec.sidecar.backupClaim",
+}
+
 ROOT = validations(
     _NAME,
     _only_folds("dbInstanceNum", verb="%d"),
     _only_folds("routing", verb="%s"),
     _SIZE_ONLY_GROWS,
+    _BACKUP_CLAIM_IS_ANOTHER,
     _fixed_while_serving("existingClaim"),
     _fixed_while_serving("storageClassName"),
 )
@@ -106,30 +122,38 @@ TIME_OF_DAY = validations(
 
 STORAGE = validations(
     {
-        "rule": "has(self.size) || has(self.existingClaim)",
-        "message": "give a size, or name an existingClaim",
-    },
-    {
         "rule": "!has(self.storageClassName) || !has(self.existingClaim)",
         "message": "an existingClaim has its own storage class: remove storageClassName",
     },
 )
 
-# Without this, a block holding only an approval would ask for the top level's topology.
-RESHARD = validations(
-    {
-        "rule": "has(self.dbInstanceNum) || has(self.routing) || size(self.?slots.orValue([])) > 0",
-        "message": "give the target: dbInstanceNum, routing or slots",
-    }
-)
+NO_VOLUME = "give a size, or name an existingClaim"
+NO_TARGET = "give the target: dbInstanceNum, routing or slots"
+NO_CREDENTIALS = "an s3:// URL needs credentialsSecretRef"
+_HAS_CREDENTIALS = "!it.url.startsWith('s3:') || has(it.credentialsSecretRef)", NO_CREDENTIALS
+
+# What a block, `it`, must have beside its required fields. These go into the admission policy.
+NEEDS = {
+    "spec.storage": ("has(it.size) || has(it.existingClaim)", NO_VOLUME),
+    # Without this, a block holding only an approval would ask for the top level's topology.
+    "spec.reshard": (
+        "has(it.dbInstanceNum) || has(it.routing) || size(it.?slots.orValue([])) > 0",
+        NO_TARGET,
+    ),
+    "spec.backup": _HAS_CREDENTIALS,
+    "spec.bootstrap.restore": _HAS_CREDENTIALS,
+}
 
 SLOT_CHOICE = validations(
-    {"rule": "!has(self.last) || self.first <= self.last", "message": "last is below first"}
+    {
+        "rule": "!has(self.first) || !has(self.last) || self.first <= self.last",
+        "message": "last is below first",
+    }
 )
 
 SWITCH_WINDOW = validations(
     {
-        "rule": "self.start != self.end",
+        "rule": "!has(self.start) || !has(self.end) || self.start != self.end",
         "message": "start and end must differ; to switch at any time, remove switchWindow",
     }
 )
@@ -138,6 +162,43 @@ ADOPT_PATH = validations(
     {
         "rule": "!self.matches('^/|(^|/)[.][.](/|$)')",
         "message": "must be relative to the claim's root and stay inside it, such as kiwi_data/db",
+    }
+)
+
+BOOTSTRAP = validations(
+    {"rule": "!has(self.adopt) || !has(self.restore)", "message": "give adopt or restore, not both"}
+)
+
+_URL = {
+    "rule": f"self.matches('{URL_PATTERN}') && !self.matches('/[.][.]?(/|$)|[[:cntrl:]]| $')",
+    "message": (
+        "must be s3://BUCKET/PREFIX or local:///DIRECTORY. "
+        "An endpoint, a region and keys go in the Secret of credentialsSecretRef"
+    ),
+}
+RESTORE_URL = validations(_URL)
+# These are all the places that a pod can write to, unless it is given another volume.
+BACKUP_URL = validations(
+    _URL,
+    {
+        "rule": "!self.matches('^local:/+(kiwistore-|(dev|proc|run|var/+run)(/|$))')",
+        "message": (
+            "a backup there would be lost with the pod or with the store's own volume. Use s3://, "
+            "or name another claim in spec.sidecar.backupClaim and use local:///backups"
+        ),
+    },
+)
+
+SCHEDULE = validations(
+    {
+        "rule": (
+            "self.matches('^(@(hourly|daily|weekly|monthly|yearly)"
+            "|([-0-9*/,]+ +){2}([-0-9A-Za-z*/,#]+ +){2}[-0-9A-Za-z*/,#]+)$')"
+        ),
+        "message": (
+            'must be five cron fields, such as "30 2 * * *", or one of @hourly, @daily, @weekly, '
+            "@monthly and @yearly. A time zone goes in timeZone"
+        ),
     }
 )
 

@@ -1,11 +1,14 @@
 """What a user writes. Large Kubernetes types are passed through, which keeps the CRD small."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from kiwi_operator.resource import rules
 from kiwi_operator.resource.base import Json, ResourceModel
+from kiwi_sidecar.backup_models.location import MAX_URL_LENGTH
+from kiwi_sidecar.backup_models.retention import Count
+from kiwi_sidecar.backup_models.summary import CHOICE_PATTERN
 from kiwi_sidecar.kiwi.settings import USER_SETTINGS
 from kiwi_sidecar.topology.hashing import REDIS_SLOTS
 from kiwi_sidecar.topology.model import MAX_INSTANCES, InstanceCount, Routing, Topology
@@ -34,6 +37,12 @@ class Storage(ResourceModel):
     existing_claim: ObjectName | None = None
     """Use this claim and create none. It is changed only to grow it to size, if that is given."""
 
+    @model_validator(mode="after")
+    def _has_a_volume(self) -> Self:
+        if self.size is None and self.existing_claim is None:
+            raise ValueError(rules.NO_VOLUME)
+        return self
+
 
 class SwitchWindow(ResourceModel):
     """A daily span in which the engine may be restarted for the switch. It may cross midnight."""
@@ -50,6 +59,7 @@ class SlotChoice(ResourceModel):
     """Slots to put on one instance. They stay there through later reshards."""
 
     first: Slot
+    """The first slot of the range."""
     last: Slot | None = None
     """The default is first."""
     instance: Annotated[int, Field(ge=0, le=MAX_INSTANCES - 1)] | None = None
@@ -70,12 +80,18 @@ class Reshard(ResourceModel):
     approval: Approval = Approval.AUTOMATIC
     """Manual waits for approvedPlan. So does any plan that changes what commands do."""
     approved_plan: str | None = None
-    """The digest in status.reshard.plan, to approve that plan."""
+    """The digest in status.reshard.plan, to approve that plan. Quote it."""
     switch_window: Annotated[SwitchWindow, Field(json_schema_extra=rules.SWITCH_WINDOW)] | None = (
         None
     )
     rate_limit: ByteSize | None = None
     """Bytes of rows to copy each second, such as 50Mi. The default is no limit."""
+
+    @model_validator(mode="after")
+    def _has_a_target(self) -> Self:
+        if not (self.db_instance_num or self.routing or self.slots):
+            raise ValueError(rules.NO_TARGET)
+        return self
 
 
 class Adopt(ResourceModel):
@@ -85,17 +101,65 @@ class Adopt(ResourceModel):
     """Kiwi's data-dir, relative to the claim's root."""
 
 
+class SecretRef(ResourceModel):
+    name: ObjectName
+    """A Secret in the store's namespace."""
+
+
+class Remote(ResourceModel):
+    credentials_secret_ref: SecretRef | None = None
+    """Needed for s3://. It has AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and may have
+    AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE."""
+
+
+class Restore(Remote):
+    """Start from a backup, resharded to this store's topology. Its source need not exist."""
+
+    url: Annotated[str, Field(max_length=MAX_URL_LENGTH, json_schema_extra=rules.RESTORE_URL)]
+    """The spec.backup.url of the store that made the backup."""
+    backup: Annotated[str, Field(max_length=64, pattern=CHOICE_PATTERN)] | None = None
+    """A backup's ID, or a store's ID for its newest. The default is the newest."""
+
+
+class Retention(ResourceModel):
+    """A backup stays if any of these keeps it, and the newest always does. By default all stay."""
+
+    last: Count | None = None
+    """Keep this many of the newest."""
+    daily: Count | None = None
+    """Keep the newest of each of this many days that have one, in UTC."""
+    weekly: Count | None = None
+    """The same for weeks."""
+    monthly: Count | None = None
+    """The same for months."""
+
+
+class Backup(Remote):
+    """Back up when this is added, on the schedule, on request, and before a reshard switches."""
+
+    url: Annotated[str, Field(max_length=MAX_URL_LENGTH, json_schema_extra=rules.BACKUP_URL)]
+    """s3://BUCKET/PREFIX, or local:///backups with sidecar.backupClaim."""
+    schedule: Annotated[str, Field(max_length=128, json_schema_extra=rules.SCHEDULE)] | None = None
+    """Five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. The default is none."""
+    time_zone: Annotated[str, Field(max_length=64)] = "UTC"
+    """Of the schedule, such as Europe/Paris."""
+    retention: Retention = Retention()
+
+
 class Bootstrap(ResourceModel):
     """Where the first data comes from. It acts only on a store that has never had data."""
 
     adopt: Adopt | None = None
+    restore: Restore | None = None
 
 
 class SecretKeyRef(ResourceModel):
     """One key of a Secret in the store's namespace."""
 
     name: ObjectName
+    """The Secret."""
     key: str = "password"
+    """A final line break in its value is dropped."""
 
 
 class Auth(ResourceModel):
@@ -108,48 +172,62 @@ class Resources(ResourceModel):
     """A container's requests and limits."""
 
     requests: dict[str, Quantity] = Field(default={})
+    """As in a pod. Write half a CPU as 500m or "0.5"."""
     limits: dict[str, Quantity] = Field(default={})
+    """As in a pod."""
 
 
 class Sidecar(ResourceModel):
     """The container that checks the volume and moves data."""
 
     image: Image | None = None
-    """The default is the operator's choice when the pod's settings were last edited."""
+    """The default is the operator's choice when the pod was last edited or rolled."""
     image_pull_policy: PullPolicy | None = None
+    """As in a pod."""
     resources: Resources | None = None
+    """A memory limit must cover a backup, and status.reshard.plan.memoryBytesNeeded beside it."""
+    backup_claim: ObjectName | None = None
+    """A claim on other storage, to mount at /backups for local:// URLs."""
 
 
 class Service(ResourceModel):
     """The Service that clients connect to."""
 
     type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
+    """Kiwi has no TLS, so think before exposing it."""
     labels: ExtraLabels = Field(default={})
+    """The store's own labels are never copied to its objects."""
     annotations: dict[str, str] = Field(default={})
+    """As in a Service."""
     load_balancer_source_ranges: list[str] = Field(default=[])
-
-
-class PullSecret(ResourceModel):
-    name: ObjectName
+    """As in a Service."""
 
 
 class PodSettings(ResourceModel):
     """The fields that shape the pod. An edit to one of these, and to no other, replaces it."""
 
     image: Image
-    """Any image with kiwi on its PATH and a POSIX sh."""
+    """Any image with kiwi on its PATH, a POSIX sh, mkfifo and sleep."""
     image_pull_policy: PullPolicy | None = None
-    image_pull_secrets: list[PullSecret] = Field(default=[])
+    """As in a pod."""
+    image_pull_secrets: list[SecretRef] = Field(default=[])
+    """For both of the pod's images."""
     resources: Resources | None = None
     """For the Kiwi container."""
     sidecar: Sidecar = Sidecar()
     pod_labels: ExtraLabels = Field(default={})
+    """Added to the pod."""
     pod_annotations: dict[str, str] = Field(default={})
+    """Added to the pod. A new value for kiwistore.io/restarted-at replaces it."""
     pod_security_context: Json = Field(default={})
-    """A pod's securityContext, laid over defaults that pass the restricted level."""
+    """A pod's securityContext, laid over the defaults: user, group and fsGroup 10001, and what the
+    restricted Pod Security level asks."""
     service_account_name: ObjectName | None = None
+    """As in a pod. Its token is not mounted."""
     priority_class_name: ObjectName | None = None
+    """As in a pod."""
     node_selector: dict[str, str] = Field(default={})
+    """As in a pod."""
     affinity: Json = Field(default={})
     """As in a pod."""
     tolerations: list[Json] = Field(default=[])
@@ -166,8 +244,9 @@ class Spec(PodSettings):
     routing: Routing = Routing.KIWI
     """How a key finds its instance. Redis adds hash tags, and reshards that fail no request."""
     storage: Storage = Field(json_schema_extra=rules.STORAGE)
-    reshard: Annotated[Reshard, Field(json_schema_extra=rules.RESHARD)] | None = None
-    bootstrap: Bootstrap = Bootstrap()
+    reshard: Reshard | None = None
+    bootstrap: Bootstrap = Field(default=Bootstrap(), json_schema_extra=rules.BOOTSTRAP)
+    backup: Backup | None = None
     auth: Auth = Auth()
     config: dict[str, int | str] = Field(
         default={},

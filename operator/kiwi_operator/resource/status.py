@@ -55,7 +55,9 @@ class ManifestStatus(TopologyStatus):
 
 class InstanceStatus(ResourceModel):
     slots: int
+    """How many it has."""
     pinned_slots: int
+    """How many of them spec.reshard.slots has put there."""
     ranges: list[str]
     """Its slots under Redis routing, up to 512 ranges for the whole store."""
     disk_bytes: int | None = None
@@ -63,6 +65,8 @@ class InstanceStatus(ResourceModel):
 
 
 class PlanStatus(ResourceModel):
+    """What the reshard will do, and what it needs."""
+
     source: TopologyStatus
     target: TopologyStatus
     digest: str
@@ -74,10 +78,11 @@ class PlanStatus(ResourceModel):
     memory_bytes_needed: int
     estimated_seconds: float
     behaviour_changes: list[str]
+    """What commands will do differently. With any, the plan waits for approval."""
 
 
 class ReshardStatus(ResourceModel):
-    """The reshard in progress."""
+    """The reshard in progress, about twice a second."""
 
     plan: PlanStatus
     committed: bool
@@ -92,6 +97,7 @@ class ReshardStatus(ResourceModel):
     lag_bytes: int | None = None
     """Writes that the new instances have yet to catch up with."""
     waiting_for: FindingStatus | None = None
+    """Why it does not go on."""
 
 
 class OutcomeStatus(ResourceModel):
@@ -101,10 +107,62 @@ class OutcomeStatus(ResourceModel):
     target: TopologyStatus
     result: Result
     cause: FindingStatus | None = None
+    """Of a failure."""
     started_at: AwareDatetime
     ended_at: AwareDatetime
     pause_seconds: float | None = None
     """How long the engine was stopped for the switch."""
+
+
+class TransferStatus(ResourceModel):
+    started_at: AwareDatetime
+    step: str
+    percent: int
+    waiting_for: FindingStatus | None = None
+    """Why it does not go on."""
+
+
+class BackupSuccessStatus(ResourceModel):
+    """The last backup that was completed."""
+
+    backup_id: str
+    """For bootstrap.restore.backup."""
+    started_at: AwareDatetime
+    """It has every write that was acknowledged before this."""
+    ended_at: AwareDatetime
+    size_bytes: int
+    sent_bytes: int
+    """Less than its size, when earlier backups have some of its files."""
+
+
+class BackupFailureStatus(ResourceModel):
+    """The last backup that failed. It stays after a success."""
+
+    started_at: AwareDatetime
+    ended_at: AwareDatetime
+    cause: FindingStatus
+    in_a_row: int
+    """How many had failed by then since the last success."""
+
+
+class BackupStatus(ResourceModel):
+    """The backups to one URL."""
+
+    url: str
+    last_success: BackupSuccessStatus | None = None
+    last_failure: BackupFailureStatus | None = None
+    next_at: AwareDatetime | None = None
+    """Of the schedule, or of a retry."""
+    running: TransferStatus | None = None
+    """The backup in progress."""
+
+
+class SidecarStatus(ResourceModel):
+    """The sidecar that the store's pod is given."""
+
+    image: str
+    outdated: bool
+    """The operator would now give the pod another sidecar or other defaults."""
 
 
 class Status(ResourceModel):
@@ -112,13 +170,17 @@ class Status(ResourceModel):
 
     # The default keeps GitOps tools from taking a store that nobody has looked at as healthy.
     observed_generation: int = -1
+    """The spec that this describes, or -1 until the operator has seen the store."""
     conditions: list[Condition] = Field(
         default=[],
         max_length=16,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
+    """What `kubectl wait` and GitOps tools read."""
     phase: Phase | None = None
+    """Absent until the volume has been checked."""
     endpoint: str | None = None
+    """The Service's host and port."""
     connection_secret: str | None = None
     """The Secret with the password and the URL."""
     store_id: str | None = None
@@ -130,7 +192,12 @@ class Status(ResourceModel):
     """By number."""
     reshard: ReshardStatus | None = None
     last_reshard: OutcomeStatus | None = None
+    backup: BackupStatus | None = None
+    restore: TransferStatus | None = None
+    """The restore in progress."""
+    sidecar: SidecarStatus | None = None
     warnings: list[FindingStatus] = Field(default=[])
+    """What is wrong but does not stop the store, such as misplaced keys."""
 
     def condition(self, kind: ConditionType) -> Condition | None:
         return next((one for one in self.conditions if one.type is kind), None)

@@ -1,0 +1,97 @@
+"""What `spec.backup` and `bootstrap.restore` need from the operator. The sidecar does the work."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+from uuid import UUID
+
+from kiwi_operator.children.objects import secret_values
+from kiwi_operator.children.pod import BACKUP_MOUNT
+from kiwi_operator.kube import kinds
+from kiwi_operator.kube.cache import Key
+from kiwi_operator.kube.cluster import Cluster
+from kiwi_operator.reasons import Caution, Problem
+from kiwi_operator.resource import spec as resource
+from kiwi_sidecar.backup_models.credentials import Credentials
+from kiwi_sidecar.backup_models.location import Location
+from kiwi_sidecar.protocol import Declaration, Remote, Report, revision_of
+from kiwi_sidecar.refusal import Finding, Refusal
+
+AnyRemote = TypeVar("AnyRemote", bound=Remote)
+
+# The sidecar only waits or warns, but neither ends until somebody acts.
+_BACKUP_FAILED = "BackupFailed"
+_SCHEDULE_INVALID = "ScheduleInvalid"
+
+
+async def read_credentials(
+    cluster: Cluster, namespace: str, reference: resource.SecretRef
+) -> bytes:
+    secret = await cluster.find(kinds.SECRET, Key(namespace, reference.name))
+    if secret is None:
+        raise Refusal(
+            Problem.CREDENTIALS_NOT_FOUND,
+            expected=f"S3 credentials in Secret {reference.name}",
+            found="no such Secret",
+            next_step="Create it in the store's namespace, or correct credentialsSecretRef.",
+        )
+    try:
+        return Credentials.from_secret(secret_values(secret)).encode()
+    except Refusal as refusal:
+        where = {"next_step": f"Correct Secret {reference.name}."}
+        raise Refusal(**refusal.finding.model_dump() | where) from None
+
+
+def with_revision(remote: AnyRemote | None, content: bytes | None, token: str) -> AnyRemote | None:
+    if remote is None or content is None:
+        return remote
+    return remote.model_copy(update={"credentials_revision": revision_of(content, token.encode())})
+
+
+def as_understood(declaration: Declaration, report: Report) -> Declaration | None:
+    """What this sidecar may be told. One from before backups would restore to an empty store."""
+    if report.version is not None:
+        return declaration
+    return None if declaration.restore else declaration.model_copy(update={"backup": None})
+
+
+def lacks_support(spec: resource.Spec, report: Report) -> bool:
+    return spec.backup is not None and report.version is None
+
+
+def problems(spec: resource.Spec, report: Report, *, store_id: UUID | None) -> Iterator[Finding]:
+    if report.version is None and spec.bootstrap.restore and store_id is None:
+        yield _too_old(spec, "bootstrap.restore", "so the volume is left empty")
+    if lacks_support(spec, report):
+        yield _too_old(spec, "spec.backup", "so there is no backup and no reshard")
+    obstacle = report.reshard.progress.waiting_for if report.reshard else None
+    if obstacle and obstacle.reason == _BACKUP_FAILED:
+        yield obstacle
+    yield from (warning for warning in report.warnings if warning.reason == _SCHEDULE_INVALID)
+
+
+def _too_old(spec: resource.Spec, field: str, effect: str) -> Finding:
+    return Finding(
+        reason=Problem.SIDECAR_TOO_OLD,
+        expected=f"a sidecar that knows {field}",
+        found=f"that of release 0.1.0, {effect}",
+        next_step=(
+            "Remove spec.sidecar.image, or name a newer one."
+            if spec.sidecar.image
+            else "Replace the pod with `kubectl kiwi restart`."
+        ),
+    )
+
+
+def disk_warning(spec: resource.Spec) -> Finding | None:
+    """Unless something else adds a volume to the pod, such a directory is read-only."""
+    if spec.backup is None or not spec.backup.url.startswith("local:"):
+        return None
+    top = Location.parse(spec.backup.url).path.partition("/")[0]
+    if spec.sidecar.backup_claim and f"/{top}" == BACKUP_MOUNT:
+        return None
+    return Finding(
+        reason=Caution.BACKUP_DISK_UNKNOWN,
+        expected="backups on a disk that outlives the pod and its volume",
+        found=f"{spec.backup.url}, where the operator mounts none",
+        next_step=f"Use s3://, or name a claim in sidecar.backupClaim and use local://{BACKUP_MOUNT}.",
+    )

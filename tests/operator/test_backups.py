@@ -1,0 +1,136 @@
+"""What the operator gives a sidecar for backups and restores. No S3 server is called."""
+
+import json
+
+from kiwi_sidecar.backup_models.credentials import BACKUP_KEY, RESTORE_KEY
+from kiwi_sidecar.protocol import BackupReport, BackupSuccess, Intent, revision_of
+from kiwi_sidecar.topology.request import Origin
+from kiwi_sidecar.topology.state import Phase
+from tests.support.operator import NOON, report, request, running
+
+S3 = {"url": "s3://bucket/orders", "credentialsSecretRef": {"name": "s3"}}
+KEYS = {"AWS_ACCESS_KEY_ID": "the-id", "AWS_SECRET_ACCESS_KEY": "s3cret-1"}
+
+
+def declared(bench):
+    return bench.sidecar.declarations[-1]
+
+
+def test_credentials_are_copied_rotated_and_removed_with_no_new_pod(bench, operator, metrics):
+    bench.serve()
+    bench.put_secret("s3", KEYS | {"AWS_SECRET_ACCESS_KEY": "s3cret-1\r\n", "other": "unrelated"})
+    terms = {"schedule": "30 2 * * MON-FRI", "timeZone": "Europe/Paris", "retention": {"daily": 7}}
+    bench.apply(backup=S3 | terms)
+    bench.until_condition("Reconciling", "Settled")
+    mounted, first = bench.secret("orders-token"), declared(bench).backup
+    assert json.loads(mounted[BACKUP_KEY]) == KEYS
+    assert first.model_dump(exclude_none=True) == {
+        "url": "s3://bucket/orders",
+        "schedule": "30 2 * * MON-FRI",
+        "time_zone": "Europe/Paris",
+        "retention": {"daily": 7},
+        "owner": bench.get("api/v1", "persistentvolumeclaims", "orders-data")["metadata"]["uid"],
+        "credentials_revision": revision_of(
+            mounted[BACKUP_KEY].encode(), mounted["token"].encode()
+        ),
+    }
+
+    age = "store_backup_last_success_timestamp_seconds"
+    assert metrics(age, namespace=bench.kubectl.namespace) == 0
+    done = BackupSuccess(backup_id="b", started_at=NOON, ended_at=NOON, size_bytes=9, sent_bytes=1)
+    bench.sidecar.set(backup=BackupReport(url=first.url, declared_at=NOON, last_success=done))
+    bench.put_secret("s3", KEYS | {"AWS_SECRET_ACCESS_KEY": "s3cret-2"})
+    bench.until("a new revision", lambda: declared(bench).backup != first)
+    assert "s3cret-2" in bench.secret("orders-token")[BACKUP_KEY]
+    bench.until("the backup to show", lambda: "backup" in bench.status())
+    assert metrics(age, namespace=bench.kubectl.namespace) == NOON.timestamp()
+    public = bench.kubectl("get", "kiwistores,configmaps,statefulsets,events", "--output=yaml")
+    assert "s3cret" not in public + operator.log.read_text()
+
+    bench.apply()
+    bench.until_condition("Reconciling", "Settled")
+    assert (list(bench.secret("orders-token")), declared(bench).backup) == (["token"], None)
+    assert bench.stateful_set()["metadata"]["generation"] == 1
+
+
+def test_the_last_good_credentials_outlive_their_secret_but_serve_no_other_url(bench):
+    bench.apply(backup=S3)
+    bench.until_condition("Stalled", "CredentialsNotFound")
+    assert bench.children() == {}
+    bench.put_secret("s3", KEYS)
+    bench.serve(backup=S3)
+    good = bench.secret("orders-token"), declared(bench)
+
+    bench.put_secret("s3", KEYS | {"AWS_SECRET_ACCESS_KEY": ""})
+    status = bench.until_condition("Stalled", "BackupCredentialsInvalid")
+    assert status["Stalled"]["message"].endswith("Correct Secret s3.")
+    assert (bench.secret("orders-token"), declared(bench)) == good
+
+    bench.apply(backup=S3 | {"url": "s3://another"})
+    bench.until_condition("Stalled", "BackupCredentialsInvalid")
+    assert list(bench.secret("orders-token")) == ["token"]
+    # Still declared, so that no reshard switches without it.
+    backup = declared(bench).backup
+    assert (backup.url, backup.credentials_revision) == ("s3://another", None)
+
+
+def test_a_restore_is_declared_only_until_the_store_has_data(bench):
+    bench.put_secret("s3", KEYS)
+    bootstrap = {"restore": S3 | {"backup": "20300101T120000Z-1a2b3c4d"}}
+    bench.apply(bootstrap=bootstrap)
+    bench.start_pod()
+    bench.until_condition("Reconciling", "CheckingVolume")
+    assert declared(bench).restore.backup_id == "20300101T120000Z-1a2b3c4d"
+    assert json.loads(bench.secret("orders-token")[RESTORE_KEY]) == KEYS
+
+    bench.sidecar.set(**dict(report()))
+    bench.until_condition("Reconciling", "Settled")
+    bench.kubectl("delete", "secret", "s3")
+    bench.full_pass()
+    bench.until_condition("Stalled", "NoProblem")
+    assert (declared(bench).restore, list(bench.secret("orders-token"))) == (None, ["token"])
+
+
+def test_a_sidecar_that_would_ignore_a_restore_is_told_nothing(bench):
+    bench.put_secret("s3", KEYS)
+    bench.apply(bootstrap={"restore": S3}, sidecar={"image": "ours:0.1.0"})
+    bench.start_pod(version=None)
+    status = bench.until_condition("Stalled", "SidecarTooOld")
+    assert "spec.sidecar.image" in status["Stalled"]["message"]
+    assert bench.sidecar.declarations == []
+
+
+def test_a_sidecar_that_would_switch_with_no_backup_gets_no_reshard(bench):
+    bench.put_secret("s3", KEYS)
+    bench.serve()
+    sidecar, to_four = bench.sidecar, {"dbInstanceNum": 4}
+    sidecar.set(version=None)
+    bench.apply(backup=S3, reshard=to_four, config={"timeout": 1})
+    assert bench.until_condition("Stalled", "SidecarTooOld")["Ready"]["status"] == "True"
+    count = len(sidecar.declarations)
+    bench.full_pass()
+    assert (declared(bench).config, len(sidecar.declarations)) == ({"timeout": "1"}, count)
+    assert sidecar.intents == []
+
+    sidecar.set(phase=Phase.COPYING, reshard=running(request(4)))
+    assert bench.until("the abort", lambda: sidecar.intents)[0] == Intent(epoch=1, request=None)
+    sidecar.set(reshard=running(request(5, Origin.COMMAND)))
+    bench.until("the abort of a command's reshard", lambda: sidecar.aborts)
+
+    sidecar.set(version="0.2.0", phase=Phase.STABLE, reshard=None)
+    bench.until("the request", lambda: sidecar.intents[-1].request == request(4))
+    assert declared(bench).backup.url == S3["url"]
+
+
+def test_a_directory_counts_as_safe_only_on_a_claim_of_its_own(bench):
+    backup = {"url": "local:///backups/orders"}
+    assert [one["reason"] for one in bench.serve(backup=backup)["warnings"]] == [
+        "BackupDiskUnknown"
+    ]
+
+    bench.apply(backup=backup, sidecar={"backupClaim": "nfs"})
+    assert bench.until_condition("Reconciling", "UpdatingPod")["warnings"] == []
+    pod, mount = bench.template(), {"name": "backups", "mountPath": "/backups"}
+    assert {"name": "backups", "persistentVolumeClaim": {"claimName": "nfs"}} in pod["volumes"]
+    assert mount in pod["initContainers"][0]["volumeMounts"]
+    assert mount not in pod["containers"][0]["volumeMounts"]
