@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-gitops e2e bench lint
 
 demo: $(INSTALLED)
 	$(BIN)/kiwi-sandbox demo
@@ -12,6 +12,15 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+test-gitops: $(INSTALLED)
+	$(BIN)/pytest -m gitops tests/gitops
+
+e2e: $(INSTALLED)
+	$(BIN)/pytest -m e2e --verbose --tb=short tests/kubelet
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

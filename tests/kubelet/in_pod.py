@@ -1,0 +1,101 @@
+"""The application: it runs in a pod beside the store, and reaches it through its Service.
+
+Each line of input is a call, as a JSON list. Each line of output is its result.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+import traceback
+from contextlib import closing
+
+import redis
+from workload import FAR_SECONDS, Workload  # mounted beside this file
+
+from kiwi_sandbox.readback import Client, differences, read_server
+
+
+class Witness(threading.Thread):
+    """Notes every error on one lasting connection, and on a stream of new ones."""
+
+    def __init__(self, connect):
+        super().__init__(daemon=True)
+        self.errors = {"lasting": [], "new": []}
+        self.stopping = threading.Event()
+        self._connect = connect
+
+    def run(self):
+        with closing(self._connect()) as lasting:
+            while not self.stopping.wait(0.05):
+                self._try("lasting", lasting)
+                with closing(self._connect()) as new:
+                    self._try("new", new)
+
+    def _try(self, kind, client):
+        try:
+            client.ask("GET", "witness")
+        except redis.RedisError as error:
+            self.errors[kind].append(f"{time.strftime('%T')} {error!r}")
+
+
+class Application:
+    def use(self, host, port, password):
+        self._address, self._password = (host, port), password
+
+    def ask(self, *command):
+        try:
+            with closing(self._connect()) as client:
+                return {"reply": client.ask(*command)}
+        except redis.RedisError as error:
+            return {"error": type(error).__name__}
+
+    def start_writing(self, seed, existing):
+        self._load = Workload(
+            self._address, seed=seed, writers=4, password=self._password, existing=existing
+        ).__enter__()
+        self._witness = Witness(self._connect)
+        self._witness.start()
+
+    def wait_for_writes(self, count):
+        self._load.wait_for_writes(count)
+
+    def stop_writing(self):
+        self._witness.stopping.set()
+        self._witness.join()
+        self._load.__exit__()
+        contents = self._read_lasting_keys()
+        return {
+            "acknowledged": self._load.acknowledged,
+            "unanswered": self._load.unanswered,
+            "errors": self._witness.errors,
+            "differences": self._load.differences(contents),
+            "contents": contents,
+        }
+
+    def differences(self, expected):
+        return differences(expected, self._read_lasting_keys())
+
+    def _connect(self):
+        return Client(self._address, password=self._password)
+
+    def _read_lasting_keys(self):
+        """Waits for those that are about to expire, so that the result stays true."""
+        while True:
+            entries = list(read_server(self._address, password=self._password).values())
+            soon = time.time() + FAR_SECONDS / 2
+            if all((entry["expire_at"] or soon) >= soon for entry in entries):
+                return entries
+            time.sleep(1)
+
+
+if __name__ == "__main__":
+    application = Application()
+    try:
+        for line in sys.stdin:
+            name, *arguments = json.loads(line)
+            print(json.dumps(getattr(application, name)(*arguments)), flush=True)
+    except Exception:
+        traceback.print_exc()
+    os._exit(0)  # after a failed test, nobody has stopped the writers

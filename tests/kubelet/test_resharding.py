@@ -1,0 +1,104 @@
+"""Reshards and crashes under load, in both routings. Each test checks every acknowledged write."""
+
+import pytest
+
+from kiwi_operator.children.pod import MOUNTS
+from tests.kubelet import images
+from tests.kubelet.cluster import eventually
+from tests.kubelet.marks import E2E
+from tests.kubelet.store import assert_no_errors
+
+pytestmark = E2E
+
+# A failpoint in each phase, and one on each side of the commit.
+MOMENTS = (
+    "snapshot-taken",
+    "tables-written",
+    "verified",
+    "drained",
+    "commit-confirmed",
+    "entered-Cleaning",
+)
+
+CONTROL_PROCESS = """
+import psutil
+(control,) = (child for child in psutil.Process(1).children() if "--claim" in child.cmdline())
+print(control.pid)
+"""
+
+
+@pytest.fixture(scope="module", params=["Kiwi", "Redis"])
+def routing(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def store(operator, new_store, routing):
+    store = new_store(routing.lower())
+    store.create(routing=routing, sidecar={"image": images.WITH_FAILPOINTS})
+    return store
+
+
+def one_more_instance(store):
+    count = store.wait_until_settled()["manifest"]["dbInstanceNum"] + 1
+    store.edit(reshard={"dbInstanceNum": count})
+    return count
+
+
+def test_a_reshard_restarts_no_container_and_compiles_nothing(store, routing, note):
+    before = store.incarnation()
+    with store.under_load() as seen:
+        status = store.wait_until_settled(one_more_instance(store))
+    note(f"The switch paused {routing} routing for {status['lastReshard']['pauseSeconds']} s")
+    assert store.incarnation() == before
+    assert store.run("find", MOUNTS["scratch"], "-name", "*.nb[ic]") == ""
+    if routing == "Redis":
+        assert_no_errors(seen)
+
+
+def test_clients_see_no_error_when_the_sidecar_is_killed(store):
+    before = store.incarnation()
+    with store.under_load() as seen:
+        for _ in range(3):
+            killed = eventually(lambda: store.python(CONTROL_PROCESS))
+            store.run("sh", "-c", f"kill -KILL {killed}")
+            wait_for_sidecar(store)
+            assert store.python(CONTROL_PROCESS) != killed
+    assert_no_errors(seen)
+    assert store.incarnation() == before
+
+
+def test_kiwi_outlives_the_container_of_its_sidecar(store, routing):
+    before = store.incarnation()
+    with store.under_load() as seen:
+        store.cluster.attempt("exec", store.pod_name, "-c", "sidecar", "--", "sh", "-c", "kill 1")
+
+        @eventually
+        def _():
+            assert store.incarnation()["sidecar"] != before["sidecar"]
+
+        wait_for_sidecar(store)
+        store.wait_until_settled()
+    assert store.incarnation()["kiwi"] == before["kiwi"]
+    if routing == "Kiwi":  # the router is in that container
+        assert_no_errors(seen)
+
+
+def test_a_reshard_ends_though_the_pod_is_deleted_in_each_phase(store):
+    store.run("touch", *(f"{images.FAILPOINTS}/{moment}" for moment in MOMENTS))
+    with store.under_load():
+        count = one_more_instance(store)
+        for moment in MOMENTS:
+            reached = f"{images.FAILPOINTS}/{moment}.reached"
+            eventually(lambda reached=reached: store.run("test", "-e", reached))
+            before = store.incarnation()
+            store.cluster.kubectl("delete", "pod", store.pod_name, "--grace-period=1")
+            store.wait_for_another_pod(before)
+        status = store.wait_until_settled(count)
+    assert status["lastReshard"]["result"] == "Finished"
+
+
+def wait_for_sidecar(store):
+    @eventually
+    def _():
+        assert store.live_status()["serving"]
