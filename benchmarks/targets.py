@@ -14,7 +14,7 @@ from kiwi_sidecar.topology.model import Routing
 
 OURS = "kiwi-store"
 # Kiwi's rows for these are so much larger than their contents that less fills 2.5 GB of tables.
-_LIVE_BYTES = {"hashes": 1.3e9, "zsets": 0.45e9, "lists": 1.6e9, "mix": 0.8e9, "aside": 0.35e9}
+_LIVE_BYTES = {"hashes": 1.3e9, "zsets": 0.45e9, "lists": 1.6e9, "mix": 0.8e9, "aside": 0.7e9}
 LARGE = {shape: Source(shape, _LIVE_BYTES.get(shape, 2.5e9)) for shape in SHAPES}
 SMALL = {shape: Source(shape, source.live_bytes / 10) for shape, source in LARGE.items()}
 THOUSAND_KEYS = Source("strings-100", 1000 * SHAPES["strings-100"][0].logical_bytes, scales=False)
