@@ -6,9 +6,7 @@ As a program it settles stopped instances: `python -m kiwi_sidecar.kiwi.settling
 from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS  # isort: skip
 
 import json
-import os
 import sys
-import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,13 +39,7 @@ def settle_stopped(directory: Path, rules: CompactionRules) -> None:
         settle_vectors(database, rules)
 
 
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         for path in sys.argv[2:]:
             settle_stopped(Path(path), CompactionRules(**json.loads(sys.argv[1])))

@@ -17,6 +17,7 @@ from kiwi_sidecar.kiwi.manifests import InstanceManifest
 from kiwi_sidecar.kiwi.settings import is_off
 from kiwi_sidecar.rocks.files import list_wals
 from kiwi_sidecar.rocks.manifest import Table, read_manifest
+from kiwi_sidecar.rocks.properties import read_properties
 
 # RocksDB's defaults, which Kiwi cannot change.
 TABLE_LIFE_SECONDS = 30 * 86400  # above the last level
@@ -24,6 +25,9 @@ _LEVEL_BYTES = 256 << 20
 _LAST_LEVEL = 6
 
 _MEMTABLE_BYTES_PER_WAL_BYTE = 3  # at most
+_SHORTEST_DELETION = 24  # in a WAL
+# RocksDB counts a deletion as twice the average value. No vector has more than 65,536 floats.
+_DELETION_BYTES = 2 * 4 * 65536
 _AGE_MARGIN = 0.95
 
 
@@ -56,15 +60,24 @@ def is_at_risk(directory: Path, rules: CompactionRules) -> bool:
     families = read_manifest(directory).families.values()
     family = next(one for one in families if one.name == FAMILIES[VECTOR_DATA].name)
     wals = [wal for number, wal in list_wals(directory).items() if number >= family.log_number]
-    unflushed = _MEMTABLE_BYTES_PER_WAL_BYTE * sum(wal.stat().st_size for wal in wals)
+    wal_bytes = sum(wal.stat().st_size for wal in wals)
+    unflushed = _MEMTABLE_BYTES_PER_WAL_BYTE * wal_bytes
     recovered_tables = unflushed and 1 + unflushed // rules.memtable_bytes
     upper = [table for table in family.tables.values() if table.level < _LAST_LEVEL]
+    deletions = wal_bytes // _SHORTEST_DELETION + sum(_deletions(directory, one) for one in upper)
+    weight = sum(table.size for table in upper) + unflushed + deletions * _DELETION_BYTES
     return (
         len(upper) + recovered_tables >= rules.level_zero_trigger
-        or sum(table.size for table in upper) + unflushed >= _LEVEL_BYTES // 2
+        or weight >= _LEVEL_BYTES // 2
         or any(table.level > 0 for table in upper)
         or any(_is_old(table, rules) for table in family.tables.values())
     )
+
+
+def _deletions(directory: Path, table: Table) -> int:
+    """Those that weigh, which is as many as outnumber the table's other entries."""
+    found = read_properties(directory / table.file_name)
+    return max(0, 2 * found.deletions - found.entries) if found else table.size
 
 
 def _is_old(table: Table, rules: CompactionRules) -> bool:
