@@ -21,10 +21,11 @@ from kiwi_sidecar.kiwi.instance import open_instance
 from kiwi_sidecar.reshard.holding import Holder, hold_wals
 from kiwi_sidecar.reshard.messages import Job
 from kiwi_sidecar.reshard.mover.compiling import compile_loops
+from kiwi_sidecar.reshard.mover.copying import table_formats
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.workspace import Workspace
 from kiwi_sidecar.rocks import options
-from kiwi_sidecar.rocks.database import Mode
+from kiwi_sidecar.rocks.database import Database, Mode
 from kiwi_sidecar.rocks.library import call
 from kiwi_sidecar.rocks.snapshot import take_snapshot
 from kiwi_sidecar.topology.model import Topology
@@ -53,7 +54,9 @@ def compaction(volume: Path) -> Timing:
     """RocksDB rewriting every table, with the options that the copy writes with."""
     paths = [volume / one.path for one in read_state(volume).layout.instances]
     before = {table for path in paths for table in path.glob("*.sst")}
-    databases = [open_instance(path, Mode.READ_WRITE) for path in paths]
+    with open_instance(paths[0], Mode.READ_ONLY) as first:
+        formats = table_formats([first])
+    databases = [Database(path, formats, Mode.READ_WRITE) for path in paths]
     forced = options.configured("compactoptions", bottommost_level_compaction=_FORCE_BOTTOMMOST)
 
     def compact() -> None:
@@ -81,6 +84,7 @@ def catch_up(volume: Path, group: Group, load: Load, seconds: float) -> tuple[Ti
         mover = _mover(job)
         mover.copy()
         mover.catch_up()
+        mover.reach_cut()
         mover.verify()
         written = write_flat_out(server.address, load.commands(group), seconds)
     os.sync()  # the sidecar syncs WALs as they grow

@@ -1,4 +1,5 @@
 import random
+import re
 
 import fastcrc
 import pytest
@@ -16,10 +17,11 @@ def test_known_slots(key, slot):
     assert kiwi_slot(key) == slot
 
 
-def test_a_key_and_each_of_its_rows_hash_as_crc16_arc():
+def test_a_key_and_each_of_its_rows_hash_as_each_routing_says():
     luck = random.Random(1)
     for _ in range(2000):
-        key = bytes(luck.choices(b"\0\0\1{}a\xff" + luck.randbytes(2), k=luck.randrange(12)))
+        alphabet = luck.choice([b"\0\0\1{}a\xff", b"abc"]) + luck.randbytes(2)
+        key = bytes(luck.choices(alphabet, k=luck.choice([*range(12), 15, 16, 17, 50])))
         assert kiwi_slot(key) == fastcrc.crc16.arc(key)
         family = luck.choice(ALL_FAMILIES)
         row = rows.meta_key(key)
@@ -29,6 +31,11 @@ def test_a_key_and_each_of_its_rows_hash_as_crc16_arc():
             row += b"" if family == families.VECTOR_DATA else bytes(rows.PADDING)
             assert rows.version_of_row(family, row, len(row)) == version
         assert rows.slot_of_row(family, row, len(row), 65536) == fastcrc.crc16.arc(key)
+        tag = re.search(rb"\{(.*?)\}", key, re.DOTALL)
+        hashed = tag[1] if tag and tag[1] else key
+        assert (
+            rows.slot_of_row(family, row, len(row), 16384) == fastcrc.crc16.xmodem(hashed) % 16384
+        )
         assert rows.user_key_of(family, row) == key
 
 

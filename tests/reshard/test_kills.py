@@ -71,7 +71,8 @@ def test_a_killed_copy_keeps_its_finished_ranges(flushed_store, failpoints):
 
 def test_every_failpoint_in_the_source_is_tried():
     tried = {*moments.of_every_reshard("Redis"), *moments.OF_A_REPAIR, *moments.OF_A_SETBACK}
-    assert {name for name in named_in_source() if not name.startswith("create-")} <= tried
+    tried_elsewhere = ("create-", "backup-", "prune-", "restore-")
+    assert {name for name in named_in_source() if not name.startswith(tried_elsewhere)} <= tried
 
 
 def test_every_durable_step_has_a_failpoint():

@@ -126,6 +126,11 @@ def prepared_mover(volume, count):
     return Mover(job, Crew(1, yields=False), lambda shares: None)
 
 
+def check(mover):
+    mover.reach_cut()
+    mover.verify()
+
+
 def lose_the_last(operations, routes):
     return operations[:-1], routes
 
@@ -168,10 +173,10 @@ def test_a_wrong_replay_is_caught(fault, is_after_the_cut, flushed_store, monkey
         mover = prepared_mover(volume, 3)
         mover.copy()
         if is_after_the_cut:
-            mover.verify()
+            check(mover)
         with Workload(server.address, seed=1) as load:
             load.wait_for_writes(100)
         monkeypatch.setattr(Generation, "apply", faulty_apply)
         with pytest.raises(Refusal, match="VerificationFailed"):
-            mover.catch_up() if is_after_the_cut else mover.verify()
+            mover.catch_up() if is_after_the_cut else check(mover)
     mover._generation.close()

@@ -23,8 +23,8 @@ BEFORE_THE_PAUSE = (
     "entered-CatchingUp",
     "wals-synced",
     "wals-replayed",
-    "verified",
     "generation-flushed",
+    "verified",
     "entered-Switching",
 )
 IN_THE_PAUSE = (

@@ -20,7 +20,7 @@ from kiwi_sidecar.topology.state import Outcome, Result, StoreState
 from kiwi_sidecar.volume.store import read_state
 
 EXIT_INTERRUPTED = 130
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.025
 
 
 def _parse_moves(_: click.Context, __: click.Parameter, moves: list[str]) -> tuple[SlotRange, ...]:

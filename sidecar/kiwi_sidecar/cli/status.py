@@ -41,6 +41,7 @@ def command(volume: Path, slots: bool) -> None:
         "former_topologies": state.former_topologies,
         "reshard": stored.reshard,
         "last_reshard": state.last_reshard,
+        "backup": judged.backup,
         "refusal": judged.refusal,
         "warnings": judged.warnings,
     }

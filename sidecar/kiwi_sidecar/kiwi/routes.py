@@ -3,7 +3,7 @@
 Destinations are numbered: first the new instances, then one quarantine for each source.
 """
 
-from kiwi_sidecar.rocks.jit import bytes_at, shared  # isort: skip
+from kiwi_sidecar.rocks.jit import address_of, bytes_at, shared  # isort: skip
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -57,4 +57,4 @@ def with_incarnation(key: int, size: int, incarnation: int, scratch: Buffer) -> 
     start = prefix_end(VECTOR_DATA, bytes_at(key), size)
     for index in range(8):
         scratch[start + index] = incarnation >> 8 * (7 - index) & 0xFF
-    return int(np.int64(scratch.ctypes.data))
+    return address_of(scratch)

@@ -6,13 +6,13 @@ its collection's version. A vector key is 01, the key's length (4 bytes, big-end
 is, the instance's incarnation and the set's version (8 bytes each, big-endian), and the element.
 """
 
-from kiwi_sidecar.rocks.jit import Bytes, shared  # isort: skip
-
-import numpy as np
+from kiwi_sidecar.rocks.jit import Bytes, address_of, compiled_as, shared  # isort: skip
 
 from kiwi_sidecar.kiwi import families
+from kiwi_sidecar.kiwi.crc import continue_crc, finish_crc
 from kiwi_sidecar.rocks.compiled_log import little_endian, widen
-from kiwi_sidecar.topology.hashing import CRC16_ARC_TABLE, CRC16_XMODEM_TABLE, REDIS_SLOTS
+from kiwi_sidecar.rocks.native import memchr
+from kiwi_sidecar.topology.hashing import REDIS_SLOTS
 
 RESERVED = 8
 PADDING = 16
@@ -33,8 +33,8 @@ TYPE_NAMES = {
 TYPE_OF_FAMILY = (STRING, HASH, SET, LIST, ZSET, ZSET, VECTOR_SET)
 EMPTY_STRING_META_SIZE = 33
 COLLECTION_META_SIZE = 49
+VERSION_AT = 9
 
-_ARC_TABLE, _XMODEM_TABLE = np.array(CRC16_ARC_TABLE), np.array(CRC16_XMODEM_TABLE)
 _OPENING_BRACE, _CLOSING_BRACE = b"{}"
 
 
@@ -61,6 +61,18 @@ def user_key_of(family: int, key: bytes) -> bytes:
     return key[RESERVED : end - 2].replace(b"\0\1", b"\0")
 
 
+def _find(byte: int, data: Bytes, start: int, end: int) -> int:
+    """Where the byte first is, or else `end`."""
+    found: int = data.find(byte, start, max(start, end))
+    return end if found < 0 else found
+
+
+@compiled_as(_find)
+def _find_in_memory(byte: int, data: Bytes, start: int, end: int) -> int:
+    found = memchr(address_of(data) + start, byte, max(0, end - start))
+    return found - address_of(data) if found else end
+
+
 @shared
 def big_endian(data: Bytes, start: int, size: int) -> int:
     number = 0
@@ -74,10 +86,10 @@ def prefix_end(family: int, key: Bytes, size: int) -> int:
     """Where the user's key ends, with its terminator. `size` if a terminator is missing."""
     if family == families.VECTOR_DATA:
         return VECTOR_HEADER + big_endian(key, 1, 4)
-    for index in range(RESERVED + 1, size):
-        if key[index] == 0 and key[index - 1] == 0:
-            return index + 1
-    return size
+    zero = _find(0, key, RESERVED, size - 1)
+    while zero < size - 1 and key[zero + 1] != 0:
+        zero = _find(0, key, zero + 1, size - 1)
+    return min(zero + 2, size)
 
 
 @shared
@@ -87,25 +99,20 @@ def _user_key_span(family: int, key: Bytes, size: int) -> tuple[int, int]:
         if size < VECTOR_HEADER or key[0] != 1 or prefix_end(family, key, size) + 16 > size:
             return MALFORMED, MALFORMED
         return VECTOR_HEADER, prefix_end(family, key, size)
-    index = RESERVED
-    while index + 2 + PADDING <= size:
-        if key[index] == 0 and key[index + 1] == 0:
-            return RESERVED, index
-        if key[index] == 0 and key[index + 1] != 1:
-            break
-        index += 1
+    limit = size - PADDING - 1
+    zero = _find(0, key, RESERVED, limit)
+    while zero < limit and key[zero + 1] == 1:
+        zero = _find(0, key, zero + 2, limit)
+    if zero < limit and key[zero + 1] == 0:
+        return RESERVED, zero
     return MALFORMED, MALFORMED
 
 
 @shared
 def _hash_tag_span(key: Bytes, start: int, end: int) -> tuple[int, int]:
-    opening = end
-    for index in range(start, end):
-        if key[index] == _OPENING_BRACE and opening == end:
-            opening = index
-        elif key[index] == _CLOSING_BRACE and opening < index:
-            return (opening + 1, index) if index > opening + 1 else (start, end)
-    return start, end
+    opening = _find(_OPENING_BRACE, key, start, end)
+    closing = _find(_CLOSING_BRACE, key, opening + 1, end)
+    return (opening + 1, closing) if opening + 1 < closing < end else (start, end)
 
 
 @shared
@@ -124,13 +131,10 @@ def slot_of_row(family: int, key: Bytes, size: int, slot_count: int) -> int:
         index, end = _hash_tag_span(key, index, end)
     crc = 0
     while index < end:
-        byte = widen(key[index])
-        if is_redis:
-            crc = crc << 8 & 0xFFFF ^ _XMODEM_TABLE[(crc >> 8 ^ byte) & 0xFF]
-        else:
-            crc = crc >> 8 ^ _ARC_TABLE[(crc ^ byte) & 0xFF]
-        index += 1 if byte or family == families.VECTOR_DATA else 2
-    return crc & slot_count - 1
+        zero = end if family == families.VECTOR_DATA else _find(0, key, index, end)
+        crc = continue_crc(crc, key, index, min(zero + 1, end), is_redis)
+        index = zero + 2
+    return finish_crc(crc, is_redis) & slot_count - 1
 
 
 @shared
@@ -139,11 +143,14 @@ def incarnation_of_row(key: Bytes, size: int) -> int:
 
 
 @shared
-def version_of_row(family: int, key: Bytes, size: int) -> int:
-    end = prefix_end(family, key, size)
+def version_at(family: int, key: Bytes, end_of_prefix: int) -> int:
     if family == families.VECTOR_DATA:
-        return big_endian(key, end + 8, 8)
-    return little_endian(key, end, 8)
+        return big_endian(key, end_of_prefix + 8, 8)
+    return little_endian(key, end_of_prefix, 8)
+
+
+def version_of_row(family: int, key: bytes, size: int) -> int:
+    return version_at(family, key, prefix_end(family, key, size))
 
 
 @shared
@@ -162,7 +169,7 @@ def count_of(meta: Bytes) -> int:
 
 @shared
 def version_of(meta: Bytes) -> int:
-    return little_endian(meta, 9, 8)
+    return little_endian(meta, VERSION_AT, 8)
 
 
 @shared

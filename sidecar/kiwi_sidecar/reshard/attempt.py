@@ -3,13 +3,14 @@
 import shutil
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import loky
-
+from kiwi_sidecar.allowance import thread_count
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.reshard import messages, resources
 from kiwi_sidecar.reshard.engine import Engine
@@ -26,7 +27,6 @@ from kiwi_sidecar.topology.request import Origin
 from kiwi_sidecar.topology.state import Phase
 from kiwi_sidecar.topology.waits import wait_to_copy, wait_to_switch
 
-_MOST_THREADS = 8  # more would outgrow the memory that the plan states
 _REHEARSALS_AT_ONCE = 4
 _WAIT_SECONDS = 0.2
 _SECONDS_BETWEEN_PLANS = 10
@@ -50,7 +50,7 @@ class Attempt:
             move=move,
             hidden=state.hidden,
             serving=engine is not None,
-            threads=min(loky.cpu_count(), _MOST_THREADS),
+            threads=thread_count(),
         )
         self._rate_limit: int | None = None
 
@@ -63,6 +63,7 @@ class Attempt:
             workspace.discard()
             self._await_clearance()
             workspace.create(job.source, job.target, job.move)
+        self._began = datetime.now(UTC)
         with (
             Holder(workspace, job.source_paths) as self._holder,
             Worker(self._observe) as self._worker,
@@ -113,24 +114,31 @@ class Attempt:
         self._tracker.begin(Step.CATCHING_UP)
         self._tracker.lag(self._call("catch_up"))
         self._tracker.begin(Step.VERIFYING)
-        types = self._call("verify")
-        if self._journal.reshard.request.repair:
+        types = self._call("reach_cut")
+        is_repair = self._journal.reshard.request.repair
+        if is_repair:  # it adds rows, so it must come after the comparison and before the rehearsal
+            self._call("verify")
             self._tracker.begin(Step.REPAIRING)
             self._call("repair")
         self._call("flush")
-        if self._engine:
-            self._rehearse(self._engine, types)
+        with self._rehearsing(types):
+            if not is_repair:
+                self._call("verify")
         while True:
-            self._await_window()
+            self._await_switch()
             if self._engine:
                 self._close_the_lag()
                 self._call("flush")
                 self._close_the_lag()
-            if self._closed_window() is None:
+            if self._obstacle_to_switch() is None:
                 return
 
-    def _rehearse(self, engine: Engine, types: dict[bytes, str]) -> None:
-        self._tracker.begin(Step.REHEARSING)
+    @contextmanager
+    def _rehearsing(self, types: dict[bytes, str]) -> Iterator[None]:
+        """Beside the block, since an engine's start is mostly waiting."""
+        if (engine := self._engine) is None:
+            yield
+            return
         self._call("clone")
         job, owner_of = self._job, self._job.target.owner_lookup()
         roots = defaultdict(list)
@@ -142,20 +150,28 @@ class Attempt:
             held = {key: kind for key, kind in types.items() if owner_of(key) in roots[root]}
             engine.rehearse(root, len(roots[root]), held)
 
-        with ThreadPoolExecutor(_REHEARSALS_AT_ONCE) as pool:
-            list(pool.map(rehearse, roots))
+        pool = ThreadPoolExecutor(_REHEARSALS_AT_ONCE)
+        try:
+            rehearsals = pool.map(rehearse, roots)
+            yield
+            self._tracker.begin(Step.REHEARSING)
+            list(rehearsals)
+        finally:
+            pool.shutdown(cancel_futures=True)
         shutil.rmtree(self._workspace.rehearsal)
 
-    def _await_window(self) -> None:
-        while closed := self._closed_window():
-            self._tracker.wait_for(closed)
+    def _await_switch(self) -> None:
+        while obstacle := self._obstacle_to_switch():
+            self._tracker.wait_for(obstacle)
             self._tracker.lag(self._call("catch_up"))
             self._call("release_spent_wals")
             self._journal.leaving.wait(_WAIT_SECONDS)
         self._tracker.wait_for(None)
 
-    def _closed_window(self) -> Finding | None:
-        return wait_to_switch(self._journal.reshard, datetime.now(UTC))
+    def _obstacle_to_switch(self) -> Finding | None:
+        """The backup comes first, so that it does not use up the switch window."""
+        backup = self._engine.wait_for_backup(self._began) if self._engine else None
+        return backup or wait_to_switch(self._journal.reshard, datetime.now(UTC))
 
     def _close_the_lag(self) -> None:
         """Replays until a round is short. Each round that gains nothing lowers the bar."""

@@ -4,13 +4,13 @@ from kiwi_sidecar.reshard.mover.mover import Mover  # isort: skip
 
 import os
 import queue
-import resource
 import sys
 import threading
 import time
 import traceback
 from multiprocessing.connection import Connection
 
+from kiwi_sidecar.allowance import allow_many_files
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.reshard import messages
 from kiwi_sidecar.reshard.mover.compiling import compile_loops
@@ -75,8 +75,7 @@ class _Conversation:
 
 
 if __name__ == "__main__":
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allow_many_files()
     try:
         _Conversation(Connection(int(sys.argv[1]))).run()
     finally:

@@ -73,9 +73,10 @@ class Database:
 
     @contextmanager
     def iterator(
-        self, family: int, start: bytes = b"", end: bytes = b"", *, bulk: bool = False
+        self, family: int, start: bytes | None = b"", end: bytes = b"", *, bulk: bool = False
     ) -> Iterator[int]:
-        """A raw iterator over `start` up to `end`, where empty means no bound.
+        """A raw iterator over `start` up to `end`, where empty means no bound. With no
+        `start` it stands nowhere yet.
 
         RocksDB ends an iteration early on an error, so leaving the block raises that error.
         """
@@ -89,7 +90,7 @@ class Database:
         try:
             if start:
                 call("iter_seek", iterator, start, len(start))
-            else:
+            elif start is not None:
                 call("iter_seek_to_first", iterator)
             yield iterator
             checked("iter_get_error", iterator)

@@ -16,7 +16,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import caching, config
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic, overload, register_jitable
 
 # A `const char*` or a byte array in compiled code; `bytes` when Python calls the same function.
 Bytes = Any
@@ -70,10 +70,26 @@ def compiled(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def per_row(function: Function) -> Function:
+    """Like `compiled`, but it cannot allocate. It then counts no references to its arrays, which
+    threads that share them would wait for on every row."""
+    options: Any = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
+    return cast(Function, numba.njit(**options)(function))
+
+
 def shared(function: Function) -> Function:
     """Plain Python to Python, and compiled into any loop that calls it. It cannot allocate."""
-    # Without numba's runtime, passing an array costs no atomic reference count.
     return register_jitable(_nrt=False, error_model="numpy")(function)
+
+
+def compiled_as(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:
+    """Makes compiled loops call the decorated function wherever they name `plain`."""
+
+    def register(fast: Callable[..., Any]) -> None:
+        options: Any = {"_nrt": False}
+        overload(plain, strict=False, jit_options=options)(lambda *_: fast)
+
+    return register
 
 
 def callback(argument_count: int, function: Callable[..., Any]) -> Any:
@@ -81,9 +97,11 @@ def callback(argument_count: int, function: Callable[..., Any]) -> Any:
     return numba.cfunc(types.int64(*[types.int64] * argument_count), cache=True)(function)
 
 
-def external(symbol: str, argument_count: int, result: Any = types.int64) -> Callable[..., int]:
-    """A C function, for compiled code only."""
-    signature = result(*[types.int64] * argument_count)
+def external(
+    symbol: str, argument_count: int, result: Any = types.int64, *, floats: int = 0
+) -> Callable[..., int]:
+    """A C function, for compiled code only. Its `floats` come after the other arguments."""
+    signature = result(*[types.int64] * argument_count, *[types.float64] * floats)
     return cast(Callable[..., int], types.ExternalFunction(symbol, signature))
 
 
@@ -97,6 +115,24 @@ def _pointer_cast(element: Any, llvm_element: Any) -> Callable[[int], Any]:
     return cast(Callable[[int], Any], intrinsic(typer))
 
 
+def _address_of(typing_context: Any, data: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (pointer,) = arguments
+        if isinstance(data, types.Array):
+            pointer = context.make_array(data)(context, builder, pointer).data
+        return builder.ptrtoint(pointer, ir.IntType(64))
+
+    return types.int64(data), generate
+
+
+def _store_word(typing_context: Any, address: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
+        builder.store(arguments[1], pointer, align=1)
+
+    return types.void(types.int64, types.int64), generate
+
+
 def _unaligned_load(result: Any, llvm_type: Any) -> Callable[[int], Any]:
     def typer(typing_context: Any, address: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -108,6 +144,8 @@ def _unaligned_load(result: Any, llvm_type: Any) -> Callable[[int], Any]:
     return cast(Callable[[int], Any], intrinsic(typer))
 
 
+address_of = cast(Callable[[Bytes], int], intrinsic(_address_of))
+store_word = cast(Callable[[int, int], None], intrinsic(_store_word))
 bytes_at = _pointer_cast(types.uint8, ir.IntType(8))
 unsigned_at = _unaligned_load(types.uint64, ir.IntType(64))
 float_at = _unaligned_load(types.float64, ir.DoubleType())

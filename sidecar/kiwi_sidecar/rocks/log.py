@@ -57,7 +57,7 @@ def next_record(
 
 def widen(byte: int) -> int:
     """Compiled, a byte is unsigned, and mixing that with a signed number would give a float."""
-    return byte
+    return int(byte)
 
 
 def little_endian(data: Any, start: int, size: int) -> int:

@@ -32,6 +32,7 @@ class FamilyOptions:
     block_size: int
     compacts: bool = True
     has_dynamic_levels: bool = True
+    compresses: bool = True  # below level 0, and in tables that are written apart
 
 
 def _parse(text: str) -> int:
@@ -59,6 +60,7 @@ def database_options(mode: Mode) -> int:
     options = _parse(
         "max_open_files=64;table_cache_numshardbits=0;"
         "max_file_opening_threads=1;skip_stats_update_on_db_open=true;"
+        "advise_random_on_open=false;"  # or the kernel would not read ahead of a scan
         "info_log_level=ERROR_LEVEL;keep_log_file_num=2;allow_fallocate=false;"
         "stats_dump_period_sec=0;stats_persist_period_sec=0;"
         # The last flush is in the pause, and mostly waits for the disk.
@@ -71,8 +73,9 @@ def database_options(mode: Mode) -> int:
 
 @functools.cache
 def family_options(family: FamilyOptions) -> int:
+    codec = "kLZ4Compression" if family.compresses else "kNoCompression"
     options = _parse(
-        "compression=kLZ4Compression;"
+        f"compression_per_level=kNoCompression:{codec};"
         f"level_compaction_dynamic_level_bytes={family.has_dynamic_levels:d};"
         f"write_buffer_size={MEMTABLE_BYTES // 2};arena_block_size=65536;ttl=0;"
         # Few compactions, yet well below the 20 files at which Kiwi slows its writes.

@@ -7,13 +7,13 @@ engine removes is lost to us. That needs no write to the volume, and a kill leav
 
 from kiwi_sidecar.kiwi.instance import open_instance  # isort: skip
 
-import resource
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from kiwi_sidecar.allowance import allow_many_files
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.rocks.database import Database, Mode
@@ -57,8 +57,7 @@ def views(volume: Path, durable_sequences: Mapping[str, int]) -> Iterator[list[V
 
     Their WALs are verified, since RocksDB would silently leave out whatever follows any damage.
     """
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allow_many_files()
     with ExitStack() as held:
         scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="kiwi-store-")))
 

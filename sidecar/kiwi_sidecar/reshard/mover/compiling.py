@@ -13,13 +13,15 @@ def compile_loops() -> None:
     owners, buffer = np.frombuffer(b"\0", np.uint8), np.zeros(1, np.uint8)
     numbers, table = np.zeros(1, np.int64), np.zeros((1, 1), np.int64)
     routes = Routes(owners, owners, numbers, numbers, numbers)
-    subject = digest_loop.Subject(0, 0, 0, 0, 0, 0, owners)
-    _compile(copy_loop.copy_rows, 0, numbers, routes, numbers, 0)
+    subject = digest_loop.Subject(0, 0, 0, owners)
+    _compile(copy_loop.copy_rows, 0, numbers, routes, numbers, 0, table, buffer)
     _compile(wal_loop.decode, buffer, 0, numbers, 0, 0, 0, table)
     _compile(wal_loop.route, table, 0, routes)
     _compile(wal_loop.fill_batch, table, numbers, 0, numbers, 0)
-    _compile(digest_loop.tally_rows, subject, 0, 0, table, 0)
-    _compile(digest_loop.count_unapplied, table, subject, owners, table)
+    _compile(
+        digest_loop.tally_rows, subject, 0, 0, 0, table, 0, numbers, digest_loop.new_scratch(0)
+    )
+    _compile(digest_loop.count_unapplied, table, subject, owners, table, 0)
 
 
 def _compile(loop: Any, *examples: object) -> None:

@@ -1,16 +1,22 @@
 """The compiled loop of the copy: merges the sources' rows and deals them to table writers."""
 
-from kiwi_sidecar.rocks.jit import compiled, shared  # isort: skip
-
-import numpy as np
+from kiwi_sidecar.rocks.jit import per_row, shared  # isort: skip
 
 from kiwi_sidecar.kiwi.comparators import compare_rows
 from kiwi_sidecar.kiwi.families import VECTOR_DATA
-from kiwi_sidecar.kiwi.routes import DEAD, Numbers, Routes, destination_of, with_incarnation
+from kiwi_sidecar.kiwi.routes import (
+    DEAD,
+    Buffer,
+    Numbers,
+    Routes,
+    destination_of,
+    with_incarnation,
+)
 from kiwi_sidecar.kiwi.rows import MALFORMED
 from kiwi_sidecar.rocks import native
 
-FINISHED, PAUSED, NEEDS_WRITER, UNKNOWN_ROW, WRITE_FAILED = range(5)
+FINISHED, PAUSED, NEEDS_WRITER, NEEDS_SCRATCH, UNKNOWN_ROW, WRITE_FAILED = range(6)
+NOTE_ROWS = 5
 
 
 @shared
@@ -40,19 +46,23 @@ def _load_key(iterators: Numbers, source: int, keys: Numbers, sizes: Numbers) ->
     return True
 
 
-@compiled
+@per_row
 def copy_rows(
-    family: int, iterators: Numbers, routes: Routes, writers: Numbers, budget: int
+    family: int,
+    iterators: Numbers,
+    routes: Routes,
+    writers: Numbers,
+    budget: int,
+    notes: Numbers,
+    scratch: Buffer,
 ) -> tuple[int, int, int, int]:
     """Goes on from where the iterators stand, for about `budget` bytes.
 
-    Returns why it stopped; the destination, source or error message that this concerns; and the
-    rows and bytes that it read. A source that is not read has an iterator of 0, and a writer
-    of 0 is asked for when its first row comes.
+    Returns why it stopped; the destination, source, size or error message that this concerns; and
+    the rows and bytes that it read. A source that is not read has an iterator of 0, and a writer
+    of 0 is asked for when its first row comes. `notes` is zeros, NOTE_ROWS for each source.
     """
-    keys, sizes, heap = np.zeros_like(iterators), np.zeros_like(iterators), np.zeros_like(iterators)
-    value_size, error = np.zeros(1, np.int64), np.zeros(1, np.int64)
-    scratch = np.empty(0, np.uint8)
+    keys, sizes, heap, value_size, error = notes[0], notes[1], notes[2], notes[3], notes[4]
     count = rows = read = 0
     for source in range(len(iterators)):
         if _load_key(iterators, source, keys, sizes):
@@ -80,7 +90,7 @@ def copy_rows(
                 return NEEDS_WRITER, destination, rows, read
             if family == VECTOR_DATA:
                 if size > len(scratch):
-                    scratch = np.empty(2 * size, np.uint8)
+                    return NEEDS_SCRATCH, size, rows, read
                 incarnation = routes.destination_incarnations[destination]
                 key = with_incarnation(key, size, incarnation, scratch)
             native.table_put(writer, key, size, value, value_size[0], error.ctypes.data)

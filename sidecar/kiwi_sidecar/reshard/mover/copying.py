@@ -2,8 +2,9 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.kiwi.families import FAMILIES
 from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
-from kiwi_sidecar.kiwi.ranges import KeyRange, key_ranges
+from kiwi_sidecar.kiwi.ranges import KeyRange, key_ranges, tables_by_family
 from kiwi_sidecar.kiwi.routes import Routes
 from kiwi_sidecar.reshard.mover import copy_loop
 from kiwi_sidecar.reshard.mover.crew import Crew
@@ -21,6 +22,8 @@ from kiwi_sidecar.reshard.reasons import unknown_row
 from kiwi_sidecar.reshard.workspace import Workspace
 from kiwi_sidecar.rocks.database import Database, Mode
 from kiwi_sidecar.rocks.library import raise_error
+from kiwi_sidecar.rocks.options import FamilyOptions
+from kiwi_sidecar.rocks.properties import read_properties
 from kiwi_sidecar.rocks.table import TableWriter
 
 # A writer keeps its index and filter in memory, so one huge collection is cut into several tables.
@@ -28,6 +31,8 @@ _ROWS_PER_ROUND_OF_TABLES = 2_000_000
 _BYTES_PER_ROUND_OF_TABLES = 1 << 30
 # A table for a successor overlaps its data, so it may land in level 0, where few can wait.
 _MOST_RANGES_FOR_SUCCESSORS = 6
+# Up to this share of compressed tables, a plain copy fits in the margin of the plan.
+_MOST_COMPRESSED_SHARE = 0.02
 
 
 def copy_tables(
@@ -58,10 +63,11 @@ def copy_tables(
                 cut = key_ranges(list(sources.values()), crew.threads, most_per_family=most)
                 ranges = [one for one in cut if any(one.table_bytes)]
                 ledger.record_ranges(ranges)
-            reporting = threading.Lock()
+            reporting, formats = threading.Lock(), table_formats(sources.values())
 
             def copy(index: int) -> None:
-                with _Writers(workspace.tables, index, ranges[index].family, routes) as writers:
+                family = ranges[index].family
+                with _Writers(workspace.tables, index, family, formats[family], routes) as writers:
                     _copy_range(sources, ranges[index], routes, writers, crew)
                 ledger.record_tables(index, writers.finished)
                 with reporting:
@@ -72,6 +78,20 @@ def copy_tables(
     return [table for tables in finished.values() for table in tables]
 
 
+def table_formats(sources: Iterable[Database]) -> list[FamilyOptions]:
+    """Kiwi compresses only a family that has grown large. The copy does as its sources do."""
+    plain, compressed = [0] * len(FAMILIES), [0] * len(FAMILIES)
+    for source in sources:
+        for family, tables in enumerate(tables_by_family(source)):
+            for table in tables:
+                found = read_properties(source.path / table.file_name)
+                (plain if found and not found.is_compressed else compressed)[family] += table.size
+    return [
+        replace(options, compresses=compressed[family] > _MOST_COMPRESSED_SHARE * plain[family])
+        for family, options in enumerate(FAMILY_OPTIONS)
+    ]
+
+
 def _shares(ranges: list[KeyRange], finished: list[int]) -> tuple[float, ...]:
     sizes = np.array([key_range.table_bytes for key_range in ranges]) + 1e-9
     return tuple((sizes[finished].sum(axis=0) / sizes.sum(axis=0)).round(4).tolist())
@@ -80,7 +100,10 @@ def _shares(ranges: list[KeyRange], finished: list[int]) -> tuple[float, ...]:
 class _Writers:
     """The tables of one range."""
 
-    def __init__(self, directory: Path, range_index: int, family: int, routes: Routes) -> None:
+    def __init__(
+        self, directory: Path, range_index: int, family: int, options: FamilyOptions, routes: Routes
+    ) -> None:
+        self._options = options
         self._directory, self._range_index, self._family = directory, range_index, family
         self._open: dict[int, TableWriter] = {}
         self.handles = np.zeros_like(routes.destination_incarnations)
@@ -95,7 +118,7 @@ class _Writers:
 
     def open(self, destination: int) -> None:
         name = f"{self._range_index}-{len(self.finished) + len(self._open)}.sst"
-        writer = TableWriter(self._directory / name, FAMILY_OPTIONS[self._family])
+        writer = TableWriter(self._directory / name, self._options)
         self._open[destination] = writer
         self.handles[destination] = writer.handle
 
@@ -122,15 +145,18 @@ def _copy_range(
         for number, source in sources.items():
             opened = source.iterator(family, key_range.start, key_range.end, bulk=True)
             iterators[number] = stack.enter_context(opened)
-        status, fullness = copy_loop.PAUSED, 0.0
+        notes = np.zeros((copy_loop.NOTE_ROWS, len(iterators)), np.int64)
+        status, fullness, scratch = copy_loop.PAUSED, 0.0, np.empty(0, np.uint8)
         while status != copy_loop.FINISHED:
             status, detail, rows, size = copy_loop.copy_rows(
-                family, iterators, routes, writers.handles, crew.slice_bytes()
+                family, iterators, routes, writers.handles, crew.slice_bytes(), notes, scratch
             )
             crew.account(rows, size)
             fullness += max(rows / _ROWS_PER_ROUND_OF_TABLES, size / _BYTES_PER_ROUND_OF_TABLES)
             if status == copy_loop.NEEDS_WRITER:
                 writers.open(detail)
+            elif status == copy_loop.NEEDS_SCRATCH:
+                scratch = np.empty(2 * detail, np.uint8)
             elif status == copy_loop.UNKNOWN_ROW:
                 raise unknown_row(
                     f"a malformed key in {FAMILIES[family].name} of instance {detail}"

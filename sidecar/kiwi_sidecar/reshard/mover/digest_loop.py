@@ -1,6 +1,6 @@
 """The compiled loops that check a move. They share none of its routing, merging or rewriting."""
 
-from kiwi_sidecar.rocks.jit import bytes_at, compiled, float_at, shared  # isort: skip
+from kiwi_sidecar.rocks.jit import bytes_at, compiled, float_at, per_row, shared  # isort: skip
 
 import math
 from typing import NamedTuple
@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kiwi_sidecar.kiwi import rows
+from kiwi_sidecar.kiwi.comparators import compare_bytes
+from kiwi_sidecar.kiwi.cursors import skip_to
 from kiwi_sidecar.kiwi.families import META, VECTOR_DATA, ZSET_SCORE
 from kiwi_sidecar.kiwi.routes import Buffer, Numbers
 from kiwi_sidecar.rocks import native
 
-FINISHED, PAUSED, UNKNOWN_ROW, READ_FAILED = range(4)
+FINISHED, PAUSED, NEEDS_SCRATCH, UNKNOWN_ROW, READ_FAILED = range(5)
 
 # The rows and columns of a tally.
 OWNED, MISPLACED = range(2)
@@ -24,13 +26,15 @@ _TYPE_OF_FAMILY = np.array(rows.TYPE_OF_FAMILY)
 class Subject(NamedTuple):
     """One instance, and the standard by which its rows are judged."""
 
-    database: int
-    read_options: int
-    meta_handle: int
     number: int
     incarnation: int
     now_microseconds: int
     owners: Buffer
+
+
+def new_scratch(key_size: int) -> Buffer:
+    """For a collection's prefix, and for its meta key, in which every byte may be escaped."""
+    return np.empty((2, 2 * key_size + 32), np.uint8)
 
 
 @shared
@@ -38,60 +42,58 @@ def _write_meta_key(family: int, key: int, end: int, meta_key: Buffer) -> int:
     """Returns its length."""
     length = end
     if family == VECTOR_DATA:
-        meta_key[: rows.RESERVED] = 0
+        native.memset(meta_key.ctypes.data, 0, rows.RESERVED)
         length = rows.RESERVED
         for index in range(rows.VECTOR_HEADER, end):
             meta_key[length] = bytes_at(key)[index]
             meta_key[length + 1] = 1
             length += 1 if meta_key[length] else 2
-        meta_key[length : length + 2] = 0
+        meta_key[length] = meta_key[length + 1] = 0
         length += 2
     else:
         native.memmove(meta_key.ctypes.data, key, end)
-    meta_key[length : length + rows.PADDING] = 0
+    native.memset(meta_key.ctypes.data + length, 0, rows.PADDING)
     return length + rows.PADDING
 
 
 @shared
 def _live_version(
-    subject: Subject, family: int, meta_key: Buffer, length: int, error: Numbers, size: Numbers
+    subject: Subject, family: int, metas: int, meta_key: int, length: int, size: Numbers
 ) -> tuple[bool, int]:
-    """Whether the key is a live collection that keeps rows in `family`, and their version."""
-    pinned = native.get_pinned(
-        subject.database,
-        subject.read_options,
-        subject.meta_handle,
-        meta_key.ctypes.data,
-        length,
-        error.ctypes.data,
-    )
-    if not pinned:
+    """Whether `metas` stands at this key, and that is a live collection with rows in `family`.
+    Also gives their version."""
+    if not native.iterator_valid(metas):
         return False, 0
-    meta = bytes_at(native.pinned_value(pinned, size.ctypes.data))
+    found = native.iterator_key(metas, size.ctypes.data)
+    if compare_bytes(found, size[0], meta_key, length):
+        return False, 0
+    meta = bytes_at(native.iterator_value(metas, size.ctypes.data))
     is_live = (
         rows.is_known_meta(meta, size[0])
         and meta[0] == _TYPE_OF_FAMILY[family]
         and rows.is_live(meta, size[0], subject.now_microseconds)
     )
-    version = rows.version_of(meta) if is_live else 0
-    native.pinned_destroy(pinned)
-    return is_live, version
+    return is_live, rows.version_of(meta) if is_live else 0
 
 
-@compiled
+@per_row
 def tally_rows(
-    subject: Subject, family: int, iterator: int, tally: Numbers, budget: int
+    subject: Subject,
+    family: int,
+    iterator: int,
+    metas: int,
+    tally: Numbers,
+    budget: int,
+    notes: Numbers,
+    scratch: Buffer,
 ) -> tuple[int, int, int, int]:
     """Adds a hash of each live row to `tally`. A sum does not depend on where the rows are kept.
 
-    Returns why it stopped, any error message, and the rows and bytes that it read.
+    Returns why it stopped, any key size or error message, and the rows and bytes that it read.
+    `metas` is an iterator over the meta rows, and `notes` is three zeros.
     """
-    key_size, value_size, error = (
-        np.zeros(1, np.int64),
-        np.zeros(1, np.int64),
-        np.zeros(1, np.int64),
-    )
-    prefix, meta_key = np.empty(0, np.uint8), np.empty(0, np.uint8)
+    key_size, value_size, error = notes[0:], notes[1:], notes[2:]
+    prefix, meta_key = scratch[0], scratch[1]
     count = read = end = slot = version = 0
     is_live = collection_is_live = False
     while native.iterator_valid(iterator):
@@ -108,16 +110,21 @@ def tally_rows(
             if slot == rows.MALFORMED:
                 return UNKNOWN_ROW, 0, count, read
             if family != META:
-                end = rows.prefix_end(family, bytes_at(key), size)
-                if end > len(prefix):
-                    prefix, meta_key = np.empty(2 * end, np.uint8), np.empty(4 * end + 32, np.uint8)
+                former_end, end = end, rows.prefix_end(family, bytes_at(key), size)
+                if 2 * end + 32 > len(prefix):
+                    return NEEDS_SCRATCH, 2 * end, count, read
                 native.memmove(prefix.ctypes.data, key, end)
                 length = _write_meta_key(family, key, end, meta_key)
-                collection_is_live, version = _live_version(
-                    subject, family, meta_key, length, error, value_size
-                )
+                # Collections come in the order of their meta rows, but vector sets by length first.
+                if not former_end or (family == VECTOR_DATA and end != former_end):
+                    native.iterator_seek(metas, meta_key.ctypes.data, length)
+                skip_to(META, metas, meta_key.ctypes.data, length, value_size)
+                native.iterator_error(metas, error.ctypes.data)
                 if error[0]:
                     return READ_FAILED, error[0], count, read
+                collection_is_live, version = _live_version(
+                    subject, family, metas, meta_key.ctypes.data, length, value_size
+                )
 
         value = native.iterator_value(iterator, value_size.ctypes.data)
         if family == META:
@@ -125,9 +132,7 @@ def tally_rows(
                 return UNKNOWN_ROW, 0, count, read
             is_live = rows.is_live(bytes_at(value), value_size[0], subject.now_microseconds)
         else:
-            is_live = collection_is_live and version == rows.version_of_row(
-                family, bytes_at(key), size
-            )
+            is_live = collection_is_live and version == rows.version_at(family, bytes_at(key), end)
         if family == VECTOR_DATA:
             is_live &= rows.incarnation_of_row(bytes_at(key), size) == subject.incarnation
             key_hash = native.xxh3(key + end + 8, size - end - 8, native.xxh3(key, end, 0))
@@ -159,7 +164,7 @@ def _identity(family: int, key: int, size: int) -> int:
 
 @compiled
 def count_unapplied(
-    operations: Numbers, source: Subject, target_owners: Buffer, targets: Numbers
+    operations: Numbers, source: Subject, target_owners: Buffer, targets: Numbers, reading: int
 ) -> tuple[int, int]:
     """Reads back the last operation on each row. Returns how many differ, and any error message.
 
@@ -188,9 +193,7 @@ def count_unapplied(
                 scratch[last - byte] = bytes_at(targets[target, 1:].ctypes.data)[byte]
             key = np.int64(scratch.ctypes.data)
         database, handle = targets[target, 0], targets[target, 2 + family]
-        pinned = native.get_pinned(
-            database, source.read_options, handle, key, size, error.ctypes.data
-        )
+        pinned = native.get_pinned(database, reading, handle, key, size, error.ctypes.data)
         if error[0]:
             break
         if pinned:

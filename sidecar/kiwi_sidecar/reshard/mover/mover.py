@@ -90,6 +90,7 @@ class Mover:
                 number,
                 self._blueprints[number].manifest.storage_incarnation,
                 routes.target_owners,
+                is_shared=number in move.successors,
             )
             for number, database in self._generation.instances.items()
         ]
@@ -103,8 +104,8 @@ class Mover:
         failpoint("wals-replayed")
         return sum(reader.bytes_read for reader in self._readers.values()) - before
 
-    def verify(self) -> dict[bytes, str]:
-        """Compares all live data at one cut, and stays there. Returns keys to rehearse with.
+    def reach_cut(self) -> dict[bytes, str]:
+        """Tallies the sources' live data, and replays up to there. Returns keys to rehearse with.
 
         The sources are snapshotted again and read through RocksDB's own WAL recovery, so a mistake
         in the first snapshot or in the replay shows too.
@@ -128,18 +129,22 @@ class Mover:
         self._sync_sources()
         for number, sequence in sequences.items():
             self._replay_exactly(number, sequence)
+        self._expected, self._cut_time = expected, now
+        return dict(random.sample(list(types.items()), min(len(types), _REHEARSED_KEYS)))
+
+    def verify(self) -> None:
+        """Compares the new generation, which must still be at the cut, with the sources."""
         quarantines = [
             Instance(database, source, QUARANTINE_INCARNATION, self._routes.source_owners)
             for source, database in self._generation.hidden.items()
         ]
         verification.compare(
-            expected,
-            verification.tally(self._targets, now, self._crew),
-            verification.tally(quarantines, now, self._crew),
+            self._expected,
+            verification.tally(self._targets, self._cut_time, self._crew),
+            verification.tally(quarantines, self._cut_time, self._crew),
         )
         self._is_verified = True
         failpoint("verified")
-        return dict(random.sample(list(types.items()), min(len(types), _REHEARSED_KEYS)))
 
     def repair(self) -> None:
         earlier = [self._workspace.volume / path for path in self._job.hidden]
@@ -211,7 +216,7 @@ class Mover:
 
     def _replay(self, source: int, cut: int) -> None:
         incarnation = self._job.source.instances[source].storage_incarnation
-        subject = verification.closed_source(source, incarnation, self._routes.source_owners)
+        subject = verification.subject_of(source, incarnation, self._routes.source_owners)
         for operations in self._readers[source].read(cut):
             self._crew.note_activity()
             self._generation.apply(operations.table, source, self._routes)

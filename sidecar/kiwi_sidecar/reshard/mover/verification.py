@@ -1,14 +1,17 @@
 """Compares the live rows of two generations, by content and by placement."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
 from kiwi_sidecar.kiwi import rows
 from kiwi_sidecar.kiwi.families import FAMILIES, META
-from kiwi_sidecar.kiwi.ranges import KeyRange, key_ranges
+from kiwi_sidecar.kiwi.ranges import KeyRange, ranges_of_each, tables_by_family
 from kiwi_sidecar.kiwi.routes import Buffer, Numbers, as_signed
 from kiwi_sidecar.reshard.mover import digest_loop
 from kiwi_sidecar.reshard.mover.crew import Crew
@@ -27,21 +30,10 @@ class Instance:
     number: int
     incarnation: int
     owners: Buffer
+    is_shared: bool = True  # it has tables that an engine may be reading
 
     def owner_of(self, meta_key: bytes) -> int:
         return int(self.owners[rows.slot_of_row(META, meta_key, len(meta_key), len(self.owners))])
-
-
-def _subject(instance: Instance, now_microseconds: int) -> Subject:
-    return Subject(
-        instance.database.handle,
-        options.configured("readoptions"),
-        instance.database.family_handles[META],
-        instance.number,
-        int(as_signed([instance.incarnation])[0]),
-        now_microseconds,
-        instance.owners,
-    )
 
 
 def empty_tally() -> Numbers:
@@ -49,32 +41,55 @@ def empty_tally() -> Numbers:
     return np.zeros((len(FAMILIES), 2, 3), np.int64)
 
 
+def subject_of(number: int, incarnation: int, owners: Buffer, now_microseconds: int = 0) -> Subject:
+    return Subject(number, int(as_signed([incarnation])[0]), now_microseconds, owners)
+
+
 def tally(instances: Sequence[Instance], now_microseconds: int, crew: Crew) -> Numbers:
-    def tally_range(task: tuple[Instance, KeyRange]) -> Numbers:
-        instance, key_range = task
-        family, subject, part = (
-            key_range.family,
-            _subject(instance, now_microseconds),
-            empty_tally(),
-        )
-        database = instance.database
-        with database.iterator(family, key_range.start, key_range.end, bulk=True) as iterator:
-            status = digest_loop.PAUSED
-            while status == digest_loop.PAUSED:
-                status, error, count, size = digest_loop.tally_rows(
-                    subject, family, iterator, part[family], crew.slice_bytes()
-                )
-                raise_error(error)
-                crew.account(count, size)
-        if status == digest_loop.UNKNOWN_ROW:
-            raise unknown_row(
-                f"another row in {FAMILIES[family].name} of instance {instance.number}"
-            )
+    tables = [tables_by_family(one.database) for one in instances]
+
+    def tally_range(task: tuple[int, KeyRange]) -> Numbers:
+        index, key_range = task
+        instance = instances[index]
+        part = _tally_range(instance, key_range, now_microseconds, crew)
+        for table in tables[index][key_range.family]:
+            if not instance.is_shared and key_range.holds(table.largest_key):
+                _drop_from_cache(instance.database.path / table.file_name)
         return part
 
-    tasks = [(one, part) for one in instances for part in key_ranges([one.database], crew.threads)]
-    tasks.sort(key=lambda task: -task[1].table_bytes[0])
-    return sum(crew.map(tally_range, tasks), empty_tally())
+    cut = ranges_of_each([one.database for one in instances], crew.threads)
+    return sum(crew.map(tally_range, cut), empty_tally())
+
+
+def _drop_from_cache(table: Path) -> None:
+    """A second copy of the data would push the engine's own out of memory."""
+    with suppress(FileNotFoundError), table.open("rb") as file:  # it may have been compacted
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _tally_range(instance: Instance, key_range: KeyRange, now: int, crew: Crew) -> Numbers:
+    family, database, part = key_range.family, instance.database, empty_tally()
+    subject = subject_of(instance.number, instance.incarnation, instance.owners, now)
+    notes, scratch = np.zeros(3, np.int64), digest_loop.new_scratch(0)
+    with (
+        database.iterator(family, key_range.start, key_range.end, bulk=True) as iterator,
+        database.iterator(META, None, bulk=True) as metas,
+    ):
+        status = digest_loop.PAUSED
+        while status != digest_loop.FINISHED:
+            status, detail, count, size = digest_loop.tally_rows(
+                subject, family, iterator, metas, part[family], crew.slice_bytes(), notes, scratch
+            )
+            crew.account(count, size)
+            if status == digest_loop.NEEDS_SCRATCH:
+                scratch = digest_loop.new_scratch(detail)
+            elif status == digest_loop.READ_FAILED:
+                raise_error(detail)
+            elif status == digest_loop.UNKNOWN_ROW:
+                raise unknown_row(
+                    f"another row in {FAMILIES[family].name} of instance {instance.number}"
+                )
+    return part
 
 
 def compare(source: Numbers, target: Numbers, quarantined: Numbers) -> None:
@@ -100,19 +115,14 @@ def confirm_applied(operations: Numbers, source: Subject, targets: Sequence[Inst
     for one in targets:
         (incarnation,) = as_signed([one.incarnation])
         table[one.number] = [one.database.handle, incarnation, *one.database.family_handles]
-    wrong, error = digest_loop.count_unapplied(operations, source, targets[0].owners, table)
+    owners, reading = targets[0].owners, options.configured("readoptions")
+    wrong, error = digest_loop.count_unapplied(operations, source, owners, table, reading)
     raise_error(error)
     if wrong:
         raise mismatch(
             f"the latest writes to instance {source.number} in the new generation",
             f"{wrong} rows that differ",
         )
-
-
-def closed_source(number: int, incarnation: int, owners: Buffer) -> Subject:
-    """A source whose operations are at hand, so that it need not be open."""
-    reading = options.configured("readoptions")
-    return Subject(0, reading, 0, number, int(as_signed([incarnation])[0]), 0, owners)
 
 
 def sample_types(instance: Instance) -> dict[bytes, str]:

@@ -4,7 +4,7 @@ A WAL record is one batch: its first sequence number (8 bytes), a count (4), the
 operations, each of which uses up a sequence number.
 """
 
-from kiwi_sidecar.rocks.jit import compiled, shared  # isort: skip
+from kiwi_sidecar.rocks.jit import address_of, compiled, shared  # isort: skip
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def _decode_batch(
     batch: Buffer, start: int, end: int, families: Numbers, operations: Numbers, count: int
 ) -> int:
     """Returns the new count of operations, or -1."""
-    address = int(np.int64(batch.ctypes.data))
+    address = address_of(batch)
     at = start + _BATCH_HEADER
     for _ in range(little_endian(batch, start + 8, 4)):
         if at >= end:
