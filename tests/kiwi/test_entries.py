@@ -1,14 +1,16 @@
 import json
 import math
+import random
 import struct
 import time
 
+import fastcrc
 import pytest
 
 from kiwi_sandbox.readback import differences, read_server
 from kiwi_sidecar.kiwi import families
 from kiwi_sidecar.kiwi.creation import create_data_root
-from kiwi_sidecar.kiwi.entries import entries
+from kiwi_sidecar.kiwi.entries import entries, parse_entries
 from kiwi_sidecar.kiwi.instance import open_instance
 from kiwi_sidecar.kiwi.manifests import InstanceManifest
 from kiwi_sidecar.refusal import Refusal
@@ -27,7 +29,7 @@ def read(data, **options):
     for directory in data.glob("[0-9]"):
         incarnation = InstanceManifest.read(directory).storage_incarnation
         with open_instance(directory, Mode.READ_ONLY) as database:
-            found += entries(database, incarnation=incarnation, **options)
+            found += parse_entries(entries(database, incarnation=incarnation, **options))
     return json.loads(json.dumps(found, allow_nan=False))
 
 
@@ -77,15 +79,15 @@ def test_the_entries_are_what_kiwi_was_sent(unpacked, name):
     assert differences(read_expected(fixture / "expected.jsonl"), read(fixture / "data")) == []
 
 
-def test_only_keys_that_are_kept_and_have_not_expired_are_given(unpacked):
+def test_only_keys_that_are_owned_and_have_not_expired_are_given(unpacked):
     fixture = unpacked("kiwi-1-killed")
     wanted = [
         entry
         for key, entry in read_expected(fixture / "expected.jsonl").items()
-        if "\0" in key and entry.get("expire_at") != FAR_EXPIRY
+        if fastcrc.crc16.arc(key.encode("latin-1")) % 2 and entry.get("expire_at") != FAR_EXPIRY
     ]
     later = (FAR_EXPIRY + 1) * 10**6
-    found = read(fixture / "data", now_microseconds=later, keep=lambda key: b"\0" in key)
+    found = read(fixture / "data", now_microseconds=later, owners=b"\0\1" * 32768, number=1)
     assert found
     assert differences(wanted, found) == []
 
@@ -95,6 +97,41 @@ def test_rare_values_are_decoded(tmp_path, name):
     make_rows, value = RARE_VALUES[name]
     (entry,) = read(store(tmp_path, make_rows))
     assert differences([entry | {"value": value}], [entry]) == []
+
+
+def test_any_bytes_and_scores_come_out_as_they_went_in(tmp_path):
+    """Some values, and the collections, are longer than the pieces in which the text comes."""
+    luck = random.Random(1)
+    names = sorted({luck.randbytes(luck.randrange(40)) for _ in range(20_000)})
+    scores = [struct.unpack("<d", luck.randbytes(8))[0] for _ in names]
+    scores = [-0.0, 1.0, 1e5, 1e22, 0.1, *(one for one in scores[5:] if math.isfinite(one))]
+    ranking = sorted(zip(scores, names, strict=False))
+    strings = {b"\0\0": bytes(range(256)), b"": b"", b"s\0\1\0": luck.randbytes(3 << 20)}
+    fields = {name: name[::-1] for name in names} | {b"long": luck.randbytes(5 << 20)}
+
+    def make_rows(_):
+        def prefix(key):
+            return bytes(8) + key.replace(b"\0", b"\0\1") + b"\0\0"
+
+        for key, value in strings.items():
+            yield families.META, prefix(key) + Z, b"\0" + value + Z + bytes(16)
+        for key, kind in (b"h", 1), (b"z", 4):
+            yield families.META, prefix(key) + Z, struct.pack("<BQQ", kind, 1, 5) + Z + bytes(16)
+        for version in 4, 5, 6:
+            for name, value in fields.items() if version == 5 else [(b"stale", b"")]:
+                key = prefix(b"h") + struct.pack("<Q", version) + name + Z
+                yield families.HASH_DATA, key, value + Z + bytes(8)
+        for score, name in ranking:
+            key = prefix(b"z") + struct.pack("<Qd", 5, score) + name + Z
+            yield families.ZSET_SCORE, key, Z + bytes(8)
+
+    def text(raw):
+        return raw.decode("latin-1")
+
+    found = {entry["key"]: entry["value"] for entry in read(store(tmp_path, make_rows))}
+    assert repr(found.pop("z")) == repr([[text(name), score] for score, name in ranking])
+    assert found.pop("h") == {text(name): text(value) for name, value in fields.items()}
+    assert found == {text(key): text(value) for key, value in strings.items()}
 
 
 @real_kiwi

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kiwi_sandbox.readback import differences, parse_lines
+from kiwi_sidecar.kiwi.entries import parse_entries
 from kiwi_sidecar.volume.adoption import adopt
 from kiwi_sidecar.volume.dump import dump
 from kiwi_sidecar.volume.store import read_state
@@ -50,7 +51,7 @@ def dumped(volume, *, command=False):
     """The lines of `dump`, parsed. With `command`, from a `kiwi-store` process, which is slower."""
     if command:
         return parse_lines(kiwi_store("dump", volume).stdout)
-    return list(dump(volume, read_state(volume)))
+    return list(parse_entries(dump(volume, read_state(volume))))
 
 
 def assert_holds(volume, expected, *, command=False):

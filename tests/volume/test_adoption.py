@@ -8,6 +8,7 @@ import pytest
 from fastcrc import crc16
 
 from kiwi_sandbox.readback import differences, read_server
+from kiwi_sidecar.kiwi.entries import parse_entries
 from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.kiwi.manifests import InstanceManifest
 from kiwi_sidecar.kiwi.rows import meta_key
@@ -234,7 +235,8 @@ def test_a_legacy_count_that_was_cut_must_be_stated_and_its_leftovers_are_quaran
 
     new = [{"key": k.decode(), "type": "string", "expire_at": None, "value": "new"} for k in later]
     assert differences(written_to(0) + new, dumped(volume)) == []
-    assert differences(written_to(1), list(dump_quarantine(volume, adoption.state.hidden))) == []
+    hidden = parse_entries(dump_quarantine(volume, adoption.state.hidden))
+    assert differences(written_to(1), list(hidden)) == []
     assert any(one["type"] == "vectorset" for one in written_to(1))
     assert adoption.audit.quarantined_keys == len(written_to(1))
 

@@ -6,6 +6,7 @@ import pytest
 from fastcrc import crc16
 
 from kiwi_sandbox.readback import differences, parse_lines, read_server
+from kiwi_sidecar.kiwi.entries import parse_entries
 from kiwi_sidecar.kiwi.instance import open_instance
 from kiwi_sidecar.kiwi.ranges import key_ranges
 from kiwi_sidecar.kiwi.rows import meta_key
@@ -98,7 +99,7 @@ def test_a_repair_serves_the_hidden_keys_and_exports_the_superseded_values(mispl
     if not online:
         harm.remove(volume / "meta")
         state = adopt(volume.with_name("rescued"), volume).state
-        kept = dump_quarantine(volume.with_name("rescued"), state.superseded)
+        kept = parse_entries(dump_quarantine(volume.with_name("rescued"), state.superseded))
         assert (differences(lines_of(misplaced, "superseded"), list(kept)), state.hidden) == (
             [],
             (),
@@ -167,7 +168,7 @@ def test_the_deep_check_sees_damage_inside_a_wal_and_accept_keeps_what_follows(
 
 
 def test_a_dump_outlives_the_files_that_it_reads(volume, lived_in):
-    entries = dump(volume, read_state(volume))
+    entries = parse_entries(dump(volume, read_state(volume)))
     first = next(entries)
     harm.remove(volume / "generations")
     assert differences(lived_in.expected, [first, *entries]) == []

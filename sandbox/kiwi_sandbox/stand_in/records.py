@@ -1,6 +1,6 @@
 """One key as one command sees it: its meta row, and the rows that the command will write."""
 
-from kiwi_sidecar.kiwi import rows, values  # isort: skip
+from kiwi_sidecar.kiwi import rows  # isort: skip
 
 import struct
 import time
@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kiwi_sandbox.stand_in.storage import Instance
+from kiwi_sandbox.stand_in.stored import Stored, element_of, require_known_meta, string_of
 from kiwi_sidecar.kiwi import families
 from kiwi_sidecar.rocks.database import Change
 
@@ -56,7 +57,7 @@ class Key:
         self._row = rows.meta_key(name)
         raw = instance.database.get(families.META, self._row)
         if raw is not None:
-            values.require_known_meta(name, raw)
+            require_known_meta(name, raw)
         # The meta value, if the key can be seen.
         self.live = raw if raw and rows.is_live(raw, len(raw), now_microseconds()) else None
 
@@ -71,7 +72,7 @@ class Key:
 
     def string(self) -> bytes | None:
         meta = self.live_as(rows.STRING)
-        return values.string_of(meta) if meta else None
+        return string_of(meta) if meta else None
 
     def meta_change(self, meta: bytes | None) -> Change:
         return families.META, self._row, meta
@@ -116,11 +117,11 @@ class Draft:
         self._changes: dict[tuple[int, bytes], bytes | None] = {}
 
     @property
-    def stored(self) -> values.Collection:
+    def stored(self) -> Stored:
         """The committed rows of the current version."""
         instance = self.key.instance
         incarnation = instance.manifest.storage_incarnation
-        return values.Collection(instance.database, self.key.name, self.meta.encode(), incarnation)
+        return Stored(instance.database, self.key.name, self.meta.encode(), incarnation)
 
     def row(self, family: int, name: bytes) -> bytes | None:
         row = (family, self.stored.row_key(family, name))
@@ -128,7 +129,7 @@ class Draft:
 
     def element(self, family: int, name: bytes) -> bytes | None:
         value = self.row(family, name)
-        return None if value is None else values.element_of(value)
+        return None if value is None else element_of(value)
 
     def set_row(self, family: int, name: bytes, value: bytes | None) -> None:
         """Leaves the count alone. None deletes the row."""

@@ -1,7 +1,6 @@
-from kiwi_sidecar.volume.dump import Entries, dump  # isort: skip
+from kiwi_sidecar.kiwi.entries import Text  # isort: skip
 
 import itertools
-import json
 import sys
 from pathlib import Path
 
@@ -9,15 +8,12 @@ import click
 
 from kiwi_sidecar.cli import options
 from kiwi_sidecar.volume.current import on_sound_store
+from kiwi_sidecar.volume.dump import dump
 
 
-def started(entries: Entries) -> Entries:
+def started(text: Text) -> Text:
     """Takes the snapshots now, while a refusal can still be tried again with nothing printed."""
-    return itertools.chain(list(itertools.islice(entries, 1)), entries)
-
-
-def print_lines(entries: Entries) -> None:
-    sys.stdout.writelines(f"{json.dumps(entry)}\n" for entry in entries)
+    return itertools.chain(list(itertools.islice(text, 1)), text)
 
 
 @click.command()
@@ -27,4 +23,4 @@ def command(volume: Path) -> None:
 
     Each character of a string stands for one byte (Latin-1). It is safe while the store is serving.
     """
-    print_lines(on_sound_store(volume, lambda state: started(dump(volume, state))))
+    sys.stdout.buffer.writelines(on_sound_store(volume, lambda state: started(dump(volume, state))))

@@ -1,14 +1,16 @@
-from kiwi_sidecar.volume.dump import Entries, dump_quarantine  # isort: skip
+from kiwi_sidecar.kiwi.entries import Text, parse_entries  # isort: skip
 
 import json
+import sys
 from pathlib import Path
 
 import click
 
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.cli.dump import print_lines, started
+from kiwi_sidecar.cli.dump import started
 from kiwi_sidecar.topology.state import StoreState
 from kiwi_sidecar.volume.current import on_current_state
+from kiwi_sidecar.volume.dump import dump_quarantine
 
 STATUSES = ("hidden", "superseded")
 
@@ -24,20 +26,20 @@ def command(action: str, volume: Path, only: str | None) -> None:
     brings it back. A superseded key is a hidden copy that lost to a reachable one in a repair.
     """
 
-    def take(state: StoreState) -> dict[str, Entries]:
+    def take(state: StoreState) -> dict[str, Text]:
         paths = dict(zip(STATUSES, (state.hidden, state.superseded), strict=True))
         wanted = [only] if only else STATUSES
         return {status: started(dump_quarantine(volume, paths[status])) for status in wanted}
 
     quarantine = on_current_state(volume, take)
     if action == "export":
-        for entries in quarantine.values():
-            print_lines(entries)
+        for text in quarantine.values():
+            sys.stdout.buffer.writelines(text)
         return
     keys = [
         {"status": status, "type": entry["type"], "key": entry["key"]}
-        for status, entries in quarantine.items()
-        for entry in entries
+        for status, text in quarantine.items()
+        for entry in parse_entries(text)
     ]
     lines = [f"{one['status']:<11}{one['type']:<10}{json.dumps(one['key'])}" for one in keys]
     output.emit({"keys": keys}, "\n".join(lines) or "The quarantine holds no such key.")

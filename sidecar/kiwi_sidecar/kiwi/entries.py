@@ -4,15 +4,25 @@ A line has `key`, `type`, `expire_at` (Unix seconds or null) and `value`. Each c
 stands for one byte. JSON has no infinity, so such a score is the string "inf" or "-inf".
 """
 
-from kiwi_sidecar.kiwi import rows, values  # isort: skip
+from kiwi_sidecar.kiwi import entry_loop, rows, values  # isort: skip
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import closing
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
 from typing import Any
 
-from kiwi_sidecar.kiwi import families
+import numpy as np
+
+from kiwi_sidecar.kiwi.families import FAMILIES, META, VECTOR_DATA
 from kiwi_sidecar.rocks.database import Database
+from kiwi_sidecar.rocks.library import call, raise_error, sized_bytes
+from kiwi_sidecar.topology.hashing import KIWI_SLOTS
+from kiwi_sidecar.topology.reasons import unknown_format
+
+Text = Iterator[bytes]  # in pieces, which need not end with a line
+
+_PIECE_BYTES = 1 << 20
+_ALL_OF_NUMBER_ZERO = bytes(KIWI_SLOTS)
 
 
 def entries(
@@ -20,46 +30,53 @@ def entries(
     *,
     incarnation: int,
     now_microseconds: int,
-    keep: Callable[[bytes], bool] | None = None,
-) -> Iterator[dict[str, Any]]:
-    """Those whose key `keep` accepts. Exhaust or close it before closing the database."""
-    # A refusal's traceback would keep RocksDB's iterator open until after the database has closed.
-    with closing(database.rows(families.META)) as metas:
-        for row_key, meta in metas:
-            if not rows.is_well_formed(families.META, row_key, len(row_key)):
-                raise values.unknown_format(f"the row key {row_key!r} in {database.path}")
-            user_key = rows.user_key_of(families.META, row_key)
-            if keep and not keep(user_key):
-                continue
-            values.require_known_meta(user_key, meta)
-            if rows.is_live(meta, len(meta), now_microseconds):
-                expiry = rows.expiry_of(meta, len(meta))
-                yield {
-                    "key": _text(user_key),
-                    "type": rows.TYPE_NAMES[meta[0]],
-                    "expire_at": expiry // 1_000_000 if expiry else None,
-                    "value": _value(values.Collection(database, user_key, meta, incarnation)),
-                }
+    owners: bytes = _ALL_OF_NUMBER_ZERO,
+    number: int = 0,
+) -> Text:
+    """Of the keys whose slots `number` owns. Exhaust or close it before closing the database."""
+    with ExitStack() as stack:
+        iterators = [
+            stack.enter_context(database.iterator(family, bulk=True))
+            for family in range(len(FAMILIES))
+        ]
+        metas = iterators[META]
+        slot_map = np.frombuffer(owners, np.uint8)
+        reading = entry_loop.Reading(np.array(iterators), slot_map, number, now_microseconds)
+        notes, text = np.zeros(entry_loop.NOTES, np.int64), np.empty(_PIECE_BYTES, np.uint8)
+        status = entry_loop.FULL
+        while status != entry_loop.FINISHED:
+            assert database.handle, "the database has been closed"
+            status, length, error = entry_loop.write_entries(reading, notes, text)
+            raise_error(error)
+            if status == entry_loop.UNKNOWN_ROW:
+                key = sized_bytes("iter_key", metas)
+                raise unknown_format(f"an unknown row at the key {key!r} in {database.path}")
+            if length:
+                yield text[:length].tobytes()
+            elif status == entry_loop.FULL:
+                text = np.empty(2 * len(text), np.uint8)
+            if status == entry_loop.AT_VECTORS:
+                user_key = rows.user_key_of(META, sized_bytes("iter_key", metas))
+                meta = sized_bytes("iter_value", metas)
+                call("iter_next", metas)
+                yield from _vectors(values.Collection(database, user_key, meta, incarnation))
 
 
-def _text(raw: bytes) -> str:
-    return raw.decode("latin-1")
+def _vectors(stored: values.Collection) -> Text:
+    """The rest of a line."""
+    yield b"{"
+    with closing(stored.named_rows(VECTOR_DATA)) as members:
+        for index, (name, value) in enumerate(members):
+            member = json.dumps({name.decode("latin-1"): values.vector_of(value)})[1:-1]
+            yield f"{', ' if index else ''}{member}".encode()
+    yield b"}}\n"
 
 
-def _value(stored: values.Collection) -> object:
-    match stored.meta[0]:
-        case rows.STRING:
-            return _text(values.string_of(stored.meta))
-        case rows.HASH:
-            return {_text(field): _text(value) for field, value in stored.fields().items()}
-        case rows.SET:
-            return sorted(map(_text, stored.members()))
-        case rows.LIST:
-            return list(map(_text, stored.elements()))
-        case rows.ZSET:
-            return [
-                [_text(member), score if math.isfinite(score) else str(score)]
-                for member, score in stored.ranking()
-            ]
-        case _:
-            return {_text(element): vector for element, vector in stored.vectors().items()}
+def parse_entries(text: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    line = bytearray()
+    for piece in text:
+        for part in piece.splitlines(keepends=True):
+            line += part
+            if part.endswith(b"\n"):
+                yield json.loads(line)
+                line.clear()

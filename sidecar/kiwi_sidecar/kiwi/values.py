@@ -1,23 +1,24 @@
 """What Kiwi's rows hold: strings, the members of collections, and vectors."""
 
-from kiwi_sidecar.kiwi import rows  # isort: skip
+from kiwi_sidecar.rocks.jit import Bytes, shared  # isort: skip
 
 import struct
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kiwi_sidecar.kiwi import families
-from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.kiwi import families, rows
+from kiwi_sidecar.rocks.compiled_log import little_endian
 from kiwi_sidecar.rocks.database import Database
-from kiwi_sidecar.topology.reasons import TopologyReason
+from kiwi_sidecar.topology.reasons import unknown_format
 
 ELEMENT_TRAILER = rows.PADDING + 8  # then the creation time
 META_TRAILER = ELEMENT_TRAILER + 8  # then the expiry
 LIST_META_SIZE = rows.COLLECTION_META_SIZE + 16
-INDEX, SCORE = struct.Struct("<Q"), struct.Struct("<d")
+_LOW_BITS = (1 << 62) - 1
 
 VECTOR_MAGIC = b"\x56\x01"
 # The magic, the quantisation, flags, the dimension, the vector's length and the payload's size.
@@ -25,33 +26,22 @@ VECTOR_HEAD = struct.Struct("<2sBBIfI")
 FLOATS, BITS, BYTES = range(3)
 
 
-def unknown_format(found: str) -> Refusal:
-    return Refusal(
-        TopologyReason.FORMAT_UNKNOWN,
-        expected="rows in the formats of Kiwi 0.1",
-        found=found,
-        next_step="Use a release that knows the Kiwi that wrote this data.",
-    )
+@shared
+def is_whole(meta: Bytes, size: int) -> bool:
+    """Whether a meta value is known, and has all that its members are read by."""
+    return rows.is_known_meta(meta, size) and (meta[0] != rows.LIST or size >= LIST_META_SIZE)
 
 
-def require_known_meta(user_key: bytes, meta: bytes) -> None:
-    size = len(meta)
-    if not rows.is_known_meta(meta, size) or (meta[0] == rows.LIST and size < LIST_META_SIZE):
-        raise unknown_format(f"type 0x{meta[:1].hex()} in {size} bytes for the key {user_key!r}")
+@shared
+def index_before(list_meta: Bytes) -> int:
+    return little_endian(list_meta, 17, 8)
 
 
-def string_of(meta: bytes) -> bytes:
-    return meta[1:-META_TRAILER]
-
-
-def element_of(value: bytes) -> bytes:
-    """A hash field's value, a list's element, or a score as text."""
-    return value[:-ELEMENT_TRAILER]
-
-
-def list_indexes(meta: bytes) -> range:
-    left: int = INDEX.unpack_from(meta, 17)[0]
-    return range(left + 1, left + 1 + rows.count_of(meta))
+@shared
+def is_in_list(list_meta: Bytes, index: int) -> bool:
+    """Indexes lie around 2**63, where compiled arithmetic overflows, so it uses their low bits."""
+    distance = (index & _LOW_BITS) - (index_before(list_meta) & _LOW_BITS)
+    return 0 < distance & _LOW_BITS <= rows.count_of(list_meta)
 
 
 def vector_of(value: bytes) -> list[float]:
@@ -62,7 +52,8 @@ def vector_of(value: bytes) -> list[float]:
         payload = value[VECTOR_HEAD.size :]
         if magic == VECTOR_MAGIC and not flags and len(payload) == sizes.get(quantisation):
             direction = _direction(quantisation, dimension, payload)
-            return [float(component) * length for component in direction]
+            vector: list[float] = (direction.astype(np.float64) * length).tolist()
+            return vector
     raise unknown_format(f"a vector of {len(value)} bytes that begins {value[:4].hex()}")
 
 
@@ -95,34 +86,12 @@ class Collection:
     def row_key(self, family: int, name: bytes) -> bytes:
         return self.prefix(family) + name + _padding(family)
 
-    def named_rows(self, family: int) -> list[tuple[bytes, bytes]]:
+    def named_rows(self, family: int) -> Generator[tuple[bytes, bytes], None, None]:
         """Each row's value, after the part of its key that is its own."""
         prefix, padding = self.prefix(family), len(_padding(family))
         with closing(self.database.rows(family, prefix=prefix)) as found:
-            return [(key[len(prefix) : len(key) - padding], value) for key, value in found]
-
-    def fields(self) -> dict[bytes, bytes]:
-        return {name: element_of(value) for name, value in self.named_rows(families.HASH_DATA)}
-
-    def members(self) -> list[bytes]:
-        return [name for name, _ in self.named_rows(families.SET_DATA)]
-
-    def elements(self) -> list[bytes]:
-        indexes = list_indexes(self.meta)
-        return [
-            element_of(value)
-            for name, value in self.named_rows(families.LIST_DATA)
-            if INDEX.unpack(name)[0] in indexes
-        ]
-
-    def ranking(self) -> list[tuple[bytes, float]]:
-        return [
-            (name[SCORE.size :], SCORE.unpack_from(name)[0])
-            for name, _ in self.named_rows(families.ZSET_SCORE)
-        ]
-
-    def vectors(self) -> dict[bytes, list[float]]:
-        return {name: vector_of(value) for name, value in self.named_rows(families.VECTOR_DATA)}
+            for key, value in found:
+                yield key[len(prefix) : len(key) - padding], value
 
 
 def _padding(family: int) -> bytes:

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from kiwi_sidecar.refusal import Refusal
+
 
 class TopologyReason(StrEnum):
     AWAITING_APPROVAL = "AwaitingApproval"
@@ -15,3 +17,12 @@ class TopologyReason(StrEnum):
     SLOT_MAP_CHECKSUM_MISMATCH = "SlotMapChecksumMismatch"
     SLOT_MAP_CORRUPT = "SlotMapCorrupt"
     SLOT_MAP_MISSING = "SlotMapMissing"
+
+
+def unknown_format(found: str) -> Refusal:
+    return Refusal(
+        TopologyReason.FORMAT_UNKNOWN,
+        expected="a format that this release knows",
+        found=found,
+        next_step="Use the newer release that wrote it, or one that supports that Kiwi.",
+    )

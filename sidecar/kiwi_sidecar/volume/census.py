@@ -1,27 +1,25 @@
 """Counts one database's keys by slot, in a compiled loop over each range of its meta rows."""
 
-from kiwi_sidecar.rocks.jit import Bytes, bytes_at, compiled, shared  # isort: skip
+from kiwi_sidecar.rocks.jit import Bytes, bytes_at, per_row, shared  # isort: skip
 
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-import loky
 import numpy as np
 from numpy.typing import NDArray
 
+from kiwi_sidecar.allowance import thread_count
 from kiwi_sidecar.kiwi import families, rows
 from kiwi_sidecar.kiwi.ranges import KeyRange, key_ranges
 from kiwi_sidecar.rocks import native
 from kiwi_sidecar.rocks.compiled_log import little_endian
 from kiwi_sidecar.rocks.database import Database
 from kiwi_sidecar.topology.hashing import KIWI_SLOTS
-from kiwi_sidecar.volume import errors
+from kiwi_sidecar.topology.reasons import unknown_format
 
 Numbers = NDArray[np.int64]
-
-_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Census:
 
 def take_census(database: Database, slots: int = KIWI_SLOTS) -> Census:
     """By the routing that has this many slots."""
-    threads, now = min(loky.cpu_count(), _MOST_THREADS), time.time_ns() // 1000
+    threads, now = thread_count(), time.time_ns() // 1000
     ranges = [one for one in key_ranges([database], threads) if one.family == families.META]
     total = _empty_census(slots)
     with ThreadPoolExecutor(threads) as pool:
@@ -51,7 +49,7 @@ def _count_range(database: Database, slots: int, now: int, key_range: KeyRange) 
     census = _empty_census(slots)
     with database.iterator(families.META, key_range.start, key_range.end, bulk=True) as iterator:
         if not _count(iterator, now, np.zeros(2, np.int64), census.keys, census.newest):
-            raise errors.unknown_format("a row that no known Kiwi writes")
+            raise unknown_format("a row that no known Kiwi writes")
     return census
 
 
@@ -63,7 +61,7 @@ def _written_at(meta: Bytes, size: int) -> int:
     return created
 
 
-@compiled
+@per_row
 def _count(iterator: int, now: int, sizes: Numbers, keys: Numbers, newest: Numbers) -> bool:
     """False at a row that no known Kiwi writes."""
     while native.iterator_valid(iterator):

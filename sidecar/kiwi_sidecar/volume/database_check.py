@@ -24,8 +24,9 @@ from kiwi_sidecar.rocks.manifest import (
     current_manifest,
     read_manifest,
 )
+from kiwi_sidecar.topology.reasons import unknown_format
 from kiwi_sidecar.volume import errors, wals
-from kiwi_sidecar.volume.errors import RESTORE_OR_ACCEPT, some_of, unknown_format
+from kiwi_sidecar.volume.errors import RESTORE_OR_ACCEPT, some_of
 from kiwi_sidecar.volume.reasons import VolumeReason
 
 

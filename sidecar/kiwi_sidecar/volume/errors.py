@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.reasons import TopologyReason
 from kiwi_sidecar.volume import layout
 from kiwi_sidecar.volume.reasons import VolumeReason
 
@@ -44,15 +43,6 @@ def in_use(volume: Path, found: str) -> Refusal:
         expected=f"no other process to be serving or changing {volume}",
         found=found,
         next_step="Stop that process, or wait for it to end.",
-    )
-
-
-def unknown_format(found: str) -> Refusal:
-    return Refusal(
-        TopologyReason.FORMAT_UNKNOWN,
-        expected="a format that this release knows",
-        found=found,
-        next_step="Use the newer release that wrote it, or one that supports that Kiwi.",
     )
 
 

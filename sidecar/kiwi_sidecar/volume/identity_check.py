@@ -13,9 +13,9 @@ from kiwi_sidecar.kiwi.manifests import (
 )
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.topology.model import Routing
-from kiwi_sidecar.topology.reasons import TopologyReason
+from kiwi_sidecar.topology.reasons import TopologyReason, unknown_format
 from kiwi_sidecar.topology.state import InstanceRecord, Layout, StoreState
-from kiwi_sidecar.volume.errors import RESTORE_OR_ACCEPT, some_of, unknown_format
+from kiwi_sidecar.volume.errors import RESTORE_OR_ACCEPT, some_of
 from kiwi_sidecar.volume.layout import epoch_of, generations, number_of
 from kiwi_sidecar.volume.reasons import VolumeReason
 

@@ -5,6 +5,7 @@ from kiwi_sidecar.kiwi.instance import open_instance  # isort: skip
 import tempfile
 from pathlib import Path
 
+from kiwi_sidecar.kiwi.entries import entries
 from kiwi_sidecar.kiwi.families import HASH_DATA
 from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.volume.census import take_census
@@ -18,4 +19,5 @@ def compile_volume_loops() -> None:
     ):
         database.write([(HASH_DATA, b"something for the WAL", None)])
         take_census(database)
+        list(entries(database, incarnation=0, now_microseconds=0))
         check_wal_records(database.path, durable_sequence=0)

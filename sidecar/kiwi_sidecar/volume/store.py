@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from kiwi_sidecar import metadata
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.topology.reasons import unknown_format
 from kiwi_sidecar.topology.state import FORMAT_VERSION, StoreState
 from kiwi_sidecar.volume import errors, fence, layout
 from kiwi_sidecar.volume.reasons import VolumeReason
@@ -152,7 +153,7 @@ def _decode(volume: Path, content: bytes) -> StoreState:
         found = f"{'.'.join(map(str, problem['loc'])) or 'its content'}: {problem['msg']}"
     with suppress(ValueError, LookupError, TypeError):
         if (version := json.loads(content)["format_version"]) != FORMAT_VERSION:
-            raise errors.unknown_format(f"volume format {version}, not {FORMAT_VERSION}")
+            raise unknown_format(f"volume format {version}, not {FORMAT_VERSION}")
     raise errors.metadata_damaged(volume, found)
 
 
@@ -168,7 +169,7 @@ def _opening(volume: Path) -> Iterator[None]:
         except metadata.LockedError:
             raise errors.in_use(volume, "another process writing its metadata") from None
         except metadata.UnknownFormatError as error:
-            raise errors.unknown_format(str(error).rstrip(".")) from None
+            raise unknown_format(str(error).rstrip(".")) from None
         except (metadata.DamagedError, metadata.ScanLimitError) as error:
             raise errors.metadata_damaged(volume, str(error).rstrip(".")) from None
 

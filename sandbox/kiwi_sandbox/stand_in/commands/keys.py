@@ -1,6 +1,6 @@
 """Commands for keys of any type: deleting, expiring and listing them."""
 
-from kiwi_sidecar.kiwi import rows, values  # isort: skip
+from kiwi_sidecar.kiwi import rows  # isort: skip
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -10,6 +10,7 @@ from kiwi_sandbox.stand_in.commands.table import command
 from kiwi_sandbox.stand_in.records import Key, now_microseconds
 from kiwi_sandbox.stand_in.resp import CommandError
 from kiwi_sandbox.stand_in.session import Position, Session
+from kiwi_sandbox.stand_in.stored import require_known_meta
 from kiwi_sidecar.kiwi import families
 
 SECOND, MILLISECOND = 1_000_000, 1000
@@ -111,7 +112,7 @@ def _names(
     matches, now = glob(pattern), now_microseconds()
     for (_, row), meta in metas:
         name = rows.user_key_of(families.META, row)
-        values.require_known_meta(name, meta)
+        require_known_meta(name, meta)
         is_of_kind = kind is None or kind.lower() == rows.TYPE_NAMES[meta[0]].encode()
         if is_of_kind and rows.is_live(meta, len(meta), now) and matches(name):
             yield name

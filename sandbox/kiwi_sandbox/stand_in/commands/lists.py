@@ -1,6 +1,6 @@
 """Lists. The elements are at consecutive indexes, which begin just after the meta's left one."""
 
-from kiwi_sidecar.kiwi import rows, values  # isort: skip
+from kiwi_sidecar.kiwi import rows  # isort: skip
 
 from collections.abc import Sequence
 
@@ -9,8 +9,8 @@ from kiwi_sandbox.stand_in.commands.table import command
 from kiwi_sandbox.stand_in.records import PADDING, Draft
 from kiwi_sandbox.stand_in.resp import CommandError
 from kiwi_sandbox.stand_in.session import Session
+from kiwi_sandbox.stand_in.stored import INDEX, list_indexes
 from kiwi_sidecar.kiwi.families import LIST_DATA
-from kiwi_sidecar.kiwi.values import INDEX
 
 FIRST_INDEX = 2**63
 
@@ -24,7 +24,7 @@ class List(Draft):
         super().__init__(
             session.key(name), rows.LIST, middle=_ends(range(FIRST_INDEX, FIRST_INDEX))
         )
-        self.indexes = values.list_indexes(self.meta.encode())
+        self.indexes = list_indexes(self.meta.encode())
 
     def read(self, indexes: range) -> list[bytes | None]:
         return [self.element(LIST_DATA, INDEX.pack(index)) for index in indexes]

@@ -9,8 +9,8 @@ from kiwi_sandbox.stand_in.commands.table import command
 from kiwi_sandbox.stand_in.records import Draft
 from kiwi_sandbox.stand_in.resp import CommandError, number_text
 from kiwi_sandbox.stand_in.session import Session
+from kiwi_sandbox.stand_in.stored import SCORE
 from kiwi_sidecar.kiwi.families import ZSET_DATA, ZSET_SCORE
-from kiwi_sidecar.kiwi.values import SCORE
 
 
 class SortedSet(Draft):
