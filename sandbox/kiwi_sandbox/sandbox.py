@@ -1,10 +1,10 @@
 """The whole local cluster: control plane, node, CRD, admission policy and operator."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kiwi_operator.manifests import cluster_objects, operator_rules
+from kiwi_operator.manifests import cluster_objects, lease_rules, operator_rules
 from kiwi_sandbox.control_plane import ControlPlane, control_plane
 from kiwi_sandbox.engine import Engine, find_engine, stand_in_engine
 from kiwi_sandbox.kubectl import Object
@@ -19,29 +19,38 @@ from kiwi_sidecar.refusal import Refusal
 OPERATOR = "kiwi-operator"
 PLUGIN = "kubectl-kiwi"
 OPERATOR_NAMESPACE = "kiwi-system"
+# Not the default: a lone operator needs none, and would lose it when the machine sleeps.
+LEASE_OPTION = f"--lease={OPERATOR_NAMESPACE}/{OPERATOR}"
 
 
 class Sandbox:
-    def __init__(self, plane: ControlPlane, engine: Engine) -> None:
+    def __init__(
+        self, plane: ControlPlane, engine: Engine, operator_options: Sequence[str]
+    ) -> None:
         self.plane = plane
         self.engine = engine
         self.kubectl = plane.kubectl
         self.kubeconfig = plane.directory / "kubeconfig"  # there only while the sandbox is ready
+        self.metrics_urls: dict[str, str] = {}  # by the operator's name
+        self._operator_options = operator_options
         self.operator = self.start_operator()
 
-    def start_operator(self, name: str = OPERATOR) -> Daemon:
-        """With no rights but those of the chart's ClusterRole."""
+    def start_operator(self, name: str = OPERATOR, *options: str) -> Daemon:
+        """With no rights but those that the chart gives."""
         token = self.kubectl(
             "create", "token", OPERATOR, "-n", OPERATOR_NAMESPACE, "--duration=8760h"
         )
         kubeconfig = self.plane.private / f"{name}-kubeconfig"
         self.plane.write_kubeconfig(kubeconfig, token=token.strip())
-        command = (scripts_directory() / OPERATOR, "run")
+        node = self.plane.network.node
+        self.metrics_urls[name] = f"http://{node}:{usable_port(node)}/metrics"
+        options = (f"--metrics-url={self.metrics_urls[name]}", *self._operator_options, *options)
+        command = [str(scripts_directory() / OPERATOR), "run", *options]
         return self.plane.start(name, command, {"KUBECONFIG": str(kubeconfig)})
 
 
 @contextlib.contextmanager
-def sandbox(directory: Path) -> Iterator[Sandbox]:
+def sandbox(directory: Path, *, operator_options: Sequence[str] = ()) -> Iterator[Sandbox]:
     """Nothing is started unless `directory` is new or empty."""
     engine = find_engine()
     _take_over(directory)
@@ -54,7 +63,7 @@ def sandbox(directory: Path) -> Iterator[Sandbox]:
         (programs / "kubectl").symlink_to(plane.kubectl.program)
         (programs / PLUGIN).symlink_to(scripts_directory() / PLUGIN)
         start_node(plane, programs=[programs, scripts_directory()])
-        running = Sandbox(plane, engine)
+        running = Sandbox(plane, engine, operator_options)
         plane.wait_for_controller_manager()
         plane.write_kubeconfig(running.kubeconfig)
         try:
@@ -100,15 +109,21 @@ def _check_sidecar_port(address: str) -> None:
 def _operator_identity() -> list[Object]:
     rbac = "rbac.authorization.k8s.io"
     account = {"name": OPERATOR, "namespace": OPERATOR_NAMESPACE}
-    named = {"apiVersion": f"{rbac}/v1", "metadata": {"name": OPERATOR}}
+
+    def grant(kind: str, metadata: Object, rules: list[Object]) -> list[Object]:
+        named = {"apiVersion": f"{rbac}/v1", "metadata": metadata}
+        binding = {
+            "roleRef": {"apiGroup": rbac, "kind": kind, "name": OPERATOR},
+            "subjects": [{"kind": "ServiceAccount", **account}],
+        }
+        return [
+            {**named, "kind": kind, "rules": rules},
+            {**named, "kind": f"{kind}Binding", **binding},
+        ]
+
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": OPERATOR_NAMESPACE}},
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account},
-        {**named, "kind": "ClusterRole", "rules": operator_rules()},
-        {
-            **named,
-            "kind": "ClusterRoleBinding",
-            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": OPERATOR},
-            "subjects": [{"kind": "ServiceAccount", **account}],
-        },
+        *grant("ClusterRole", {"name": OPERATOR}, operator_rules()),
+        *grant("Role", account, lease_rules()),
     ]

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from kiwi_sandbox.network import ADDRESS_ANNOTATION
-from kiwi_sandbox.sandbox import Sandbox, sandbox
+from kiwi_sandbox.sandbox import OPERATOR, Sandbox, sandbox
 from kiwi_sandbox.screen import download_tools, heading, say, show_command
 from kiwi_sidecar.protocol import ENGINE_PORT
 
@@ -26,6 +26,7 @@ def explain(running: Sandbox) -> None:
     heading("The sandbox is ready. Ctrl-C stops it.")
     say(f"Engine: {running.engine.description}.")
     say(f"Logs are in {running.plane.logs}, and claims in {directory / 'claims'}.")
+    say(f"The operator's metrics are at {running.metrics_urls[OPERATOR]}.")
     heading("In another terminal:")
     show_command(f'export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"')
     show_command("kubectl kiwi status")

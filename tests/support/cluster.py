@@ -12,9 +12,12 @@ def test_something(plane):
 """
 
 import dataclasses
+import json
 import secrets
+import subprocess
 
 from kiwi_sandbox.control_plane import control_plane
+from kiwi_sandbox.processes import python_environment
 
 
 def api_server(directory, objects=()):
@@ -31,3 +34,33 @@ def new_namespace(plane):
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}},
     )
     return kubectl
+
+
+class Plugin:
+    """`kubectl kiwi`, as a user of a sandbox types it, in the namespace of `kubectl`."""
+
+    def __init__(self, running, kubectl):
+        self.namespace = kubectl.namespace
+        self.environment = {
+            **python_environment(),
+            "PATH": str(running.plane.directory / "bin"),
+            "KUBECONFIG": str(running.kubeconfig),
+            "HOME": str(running.plane.private),
+        }
+
+    def command(self, *arguments):
+        return ["kubectl", "kiwi", "-n", self.namespace, *arguments]
+
+    def __call__(self, *arguments, status=0, stdin=subprocess.DEVNULL):
+        result = subprocess.run(
+            self.command(*arguments),
+            env=self.environment,
+            stdin=stdin,
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
+
+    def json(self, *arguments, status=0):
+        return json.loads(self(*arguments, "-o", "json", status=status).stdout)

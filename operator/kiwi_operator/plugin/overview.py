@@ -129,7 +129,7 @@ def _recorded_parts(snapshot: Snapshot) -> Iterator[str]:
         if snapshot.is_live:
             return
     unexplained = ["Stalled", "Reconciling"] + ["Resharding"] * (not snapshot.is_live)
-    rows = {
+    rows: Json = {
         one["type"]: f"{one['status']} ({one['reason']})"
         + f": {one['message']}" * (one["status"] == "True" and one["type"] in unexplained)
         for one in recorded["conditions"]

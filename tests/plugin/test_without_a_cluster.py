@@ -1,0 +1,135 @@
+"""Bad input, a cluster that is not there, the pictures, and what a start has to import."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from kiwi_operator.plugin import blocks, editing
+from kiwi_operator.plugin.cli import kiwi as command_line
+from kiwi_operator.plugin.goals import Goal, Pin, Shape
+from kiwi_operator.plugin.picture import SlotMap
+from kiwi_operator.plugin.snapshot import Snapshot
+
+
+@pytest.fixture
+def run(tmp_path):
+    """With no kubectl to be found, so nothing can be reached."""
+    return lambda line: CliRunner(env={"PATH": str(tmp_path)}).invoke(command_line, line)
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("reshard orders", "Give a target"),
+        ("reshard orders --to 0", "1<=x<=256"),
+        ("reshard orders --to 4 --rate-limit 50", "with a unit"),
+        ("reshard orders --to 4 --switch-window 25:00-02:00", "daily span"),
+        ("reshard orders --to 4 --switch-window 1:00-2:00 --time-zone Mars", "time zone"),
+        ("reshard orders --to 4 --time-zone UTC", "needs a --switch-window"),
+        ("reshard orders --to 4 --fold --print-patch", "nothing to wait for"),
+        ("reshard orders --to 4 --timeout 5", "needs --watch"),
+        ("plan orders --move 5", "SLOTS:INSTANCE"),
+        ("plan orders --move 9-5:1", "rising range"),
+        ("plan orders --move 16384:1", "0-16383"),
+        ("plan orders --move 1:256", "255"),
+        ("approve orders 1234", "16 hex digits"),
+        ("status -- --all", "not a store's name"),
+        ("status orders -A", "either a NAME"),
+        ("status orders --context ''", "empty"),
+        ("restart", "either a NAME"),
+        ("restart orders --outdated", "either a NAME"),
+    ],
+)
+def test_bad_input_is_named_before_anything_is_called(run, line, complaint):
+    result = run(line)
+    assert result.exit_code == 2
+    assert complaint in result.stderr
+
+
+def test_a_missing_kubectl_is_named(run):
+    result = run("-o json status kiwistore/orders")
+    assert (result.exit_code, json.loads(result.stdout)["reason"]) == (1, "KubectlMissing")
+
+
+def test_the_command_line_loads_no_large_library():
+    script = "import sys, kiwi_operator.plugin.cli; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "click" in loaded
+    assert not loaded & {"pydantic", "kubernetes", "kopf", "aiohttp", "rich", "yaml"}
+
+
+def redis_map(*ranges):
+    live = {"db_instance_num": len(ranges), "routing": "Redis", "slot_count": 16384}
+    return SlotMap.of(live | {"instances": [{"ranges": own} for own in ranges]})
+
+
+def test_a_single_slot_shows_in_the_picture():
+    before, after = (
+        redis_map(["0-8191"], ["8192-16383"]),
+        redis_map(["1-8191"], ["0", "8192-16383"]),
+    )
+    assert after.rows() == [":" + "#" * 31 + "." * 32, ":" + "." * 31 + "#" * 32]
+    assert [row[:2] for row in before.rows(after, "-")] == ["-#", ".."]
+    assert [row[:2] for row in after.rows(before, "+")] == [":#", "+."]
+
+
+def test_slots_that_the_sidecar_left_out_are_not_guessed():
+    assert redis_map(["0-255"], ["256-511"]).rows() == ["#." + "?" * 62, ".#" + "?" * 62]
+
+
+def test_a_change_of_routing_marks_no_slot_since_the_hash_changes():
+    kiwi_map = SlotMap.of({"db_instance_num": 2, "routing": "Kiwi", "slot_count": 65536})
+    assert kiwi_map.rows(redis_map(["0-16383"]), "+") == ["#." * 32, ".#" * 32]
+
+
+def snapshot(top, reshard, disk, pinned=()):
+    spec = {"dbInstanceNum": top, "routing": "Redis"} | ({"reshard": reshard} if reshard else {})
+    live = {"db_instance_num": disk, "routing": "Redis", "pinned": pinned, "reshard": None}
+    return Snapshot({"spec": spec}, live)
+
+
+def test_another_target_keeps_the_terms_but_not_the_approval_or_the_pins():
+    terms = {"approval": "Manual", "rateLimit": "1Mi"}
+    block = {"dbInstanceNum": 4, "approvedPlan": "a" * 16, "slots": [{"first": 1, "instance": 3}]}
+    seen = snapshot(3, block | terms, 3)
+    assert blocks.choose_goal(seen, None, None, ()) == Goal(Shape(4, "Redis"), (Pin(1, 1, 3),))
+    other = blocks.block_for(seen, blocks.choose_goal(seen, 2, None, ()), {})
+    assert other == {"dbInstanceNum": 2, "routing": "Redis"} | terms
+
+
+@pytest.mark.parametrize(
+    ("slots", "is_pending"),
+    [({"first": 5, "instance": 1}, False), ({"first": 5}, True), ({"first": 10}, False)],
+)
+def test_chosen_slots_are_pending_until_the_volume_has_them(slots, is_pending):
+    seen = snapshot(3, {"slots": [slots]}, 3, [{"first": 0, "last": 9, "instance": 1}])
+    assert (seen.pending is not None) == is_pending
+
+
+@pytest.mark.parametrize(
+    ("metadata", "tool"),
+    [
+        ({"labels": {"app.kubernetes.io/instance": "shop"}}, None),
+        ({"annotations": {"meta.helm.sh/release-name": "shop"}}, "Helm"),
+        ({"annotations": {"argocd.argoproj.io/tracking-id": "shop"}}, "Argo CD"),
+        ({"managedFields": [{"manager": "argocd-controller"}]}, "Argo CD"),
+        (
+            {
+                "labels": {"helm.toolkit.fluxcd.io/name": "shop"},
+                "annotations": {"meta.helm.sh/release-name": "shop"},
+            },
+            "Flux",
+        ),
+    ],
+)
+def test_the_tool_that_would_revert_an_edit_is_recognised(metadata, tool):
+    assert editing.manager_of({"metadata": metadata}) == tool
+
+
+def test_a_printed_digest_is_never_a_number():
+    text = editing._as_yaml({"approvedPlan": "12e4567890123456"})
+    assert yaml.compose(text).value[0][1].style == '"'
