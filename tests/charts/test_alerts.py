@@ -118,6 +118,12 @@ STORIES = {
         {"kiwistore_backup_due_timestamp_seconds": f"0x60 86400x{MINUTES}"},
         {},
     ),
+    "backups put off by a stop": (
+        DOWN
+        | {"kiwistore_stopped": 1, "kiwistore_backup_consecutive_failures": 1}
+        | {"kiwistore_backup_due_timestamp_seconds": 0},
+        {},
+    ),
     "no backups declared": ({name: None for name in HEALTHY if "backup" in name}, {}),
     "a retry that works": ({"kiwistore_backup_consecutive_failures": f"1x10 0x{MINUTES}"}, {}),
     "failing backups": ({"kiwistore_backup_consecutive_failures": 2}, {"KiwiBackupFailing": 30}),

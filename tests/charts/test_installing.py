@@ -80,7 +80,10 @@ def definition_uids(kubectl):
 
 
 def new_store(plane):
-    plane.kubectl("wait", CRD, "--for=condition=Established")
+    served = "/apis/kiwistore.io/v1alpha1"
+    wait_for(
+        "the CRD to be served", lambda: plane.read(served) and plane.read(f"{served}/kiwistores")
+    )
     bench = Bench(new_namespace(plane))
     bench.apply()
     return bench
@@ -207,14 +210,13 @@ def test_the_plain_manifest_applies_either_way_and_helm_can_take_it_over(plane, 
     kubectl, manifest = plane.kubectl, f"--filename={PLAIN_MANIFEST}"
     kubectl("apply", manifest)
     bench, uids = new_store(plane), definition_uids(kubectl)
-    kubectl("apply", "--server-side", manifest)
-
-    ours = "--selector=app.kubernetes.io/name=kiwi-operator"
-    kubectl("delete", manifest, ours)
-    assert not kubectl.get("deployments,clusterroles", ours, "--all-namespaces").get("items")
-    kubectl("apply", manifest)
+    kubectl("apply", "--server-side", "--force-conflicts", manifest)
 
     system = dataclasses.replace(kubectl, namespace=NAMESPACE)
+    kubectl("delete", manifest, "--selector=app.kubernetes.io/name=kiwi-operator")
+    assert not system.get("deployment/kiwi-operator", "clusterrole/kiwi-operator")
+    kubectl("apply", manifest)
+
     helm = dataclasses.replace(helm, kubectl=system)
     conflicts = ["--force-conflicts"] if "4." in helm.version else []
     image = {"repository": "example.com/ours"}

@@ -73,7 +73,7 @@ def test_a_rollback_withdraws_a_reshard_but_cannot_undo_a_fold(helm):
 
     assert "from 4 to 3" in helm.refusal("rollback", "orders")
     assert the_store(helm) == folded
-    helm(*upgrade("image=kiwi:2"))
+    helm("upgrade", "orders", STORE_CHART, **VALUES | {"dbInstanceNum": 4, "image": "kiwi:2"})
     assert the_store(helm)["spec"] == folded["spec"] | {"image": "kiwi:2"}
 
 

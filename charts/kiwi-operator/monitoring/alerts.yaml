@@ -136,11 +136,14 @@ groups:
         annotations:
           summary: "The reshard of {{ $labels.namespace }}/{{ $labels.store }} makes no progress."
 
+  # A stopped store does not change, and takes no scheduled backups.
   - name: kiwi-backups
     rules:
       # Counted from when a backup was due, so that one rule fits every schedule.
       - alert: KiwiBackupTooOld
-        expr: time() - max by (namespace, store) (kiwistore_backup_due_timestamp_seconds) > 2 * 3600
+        expr: |-
+          time() - max by (namespace, store) (kiwistore_backup_due_timestamp_seconds) > 2 * 3600
+          unless on (namespace, store) kiwistore_stopped == 1
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -149,7 +152,9 @@ groups:
             {{ $value | humanizeDuration }} overdue.
 
       - alert: KiwiBackupFailing
-        expr: max by (namespace, store) (kiwistore_backup_consecutive_failures) > 0
+        expr: |-
+          max by (namespace, store) (kiwistore_backup_consecutive_failures) > 0
+          unless on (namespace, store) kiwistore_stopped == 1
         for: 30m
         labels: {severity: warning}
         annotations:
