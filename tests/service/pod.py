@@ -72,7 +72,7 @@ def scrape(port):
 def await_metrics(port, condition):
     def look():
         time.sleep(0.2)
-        return condition(found := scrape(port)) and found
+        return is_listening((HOST, port)) and condition(found := scrape(port)) and found
 
     return wait_until(look, lambda: f"other metrics than {scrape(port)}")
 

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
+from kiwi_sidecar.launcher import launcher_script
 from kiwi_sidecar.rocks.database import Database, Mode
 from kiwi_sidecar.rocks.library import call
 from kiwi_sidecar.service import metrics
@@ -74,6 +75,21 @@ def test_run_serves_them_on_request_with_the_routers(routed):
         assert (found["engines"], found["engines_serving"]) == (3, 3)
         assert found["memory_bytes router"] > MEBIBYTE
         assert found["memory_bytes workers"] == 0
+
+
+def test_a_pod_of_the_first_release_serves_without_them(pod, kiwi_3, monkeypatch):
+    """It names no port, and its launcher knows no order for an engine's figures."""
+    script = launcher_script().replace("stat)", "unknown)")
+    monkeypatch.setattr("tests.service.pod.launcher_script", lambda: script)
+    del pod.env["KIWISTORE_METRICS_PORT"]
+    pod.start_with_store(kiwi_3.volume)
+    pod.await_serving()
+    listening = [one for one in pod.control_process.net_connections() if one.status == "LISTEN"]
+    assert [one.laddr.port for one in listening] == [pod.api_port]
+
+    pod.kill_sidecar_container()
+    pod.start_sidecar(f"--metrics-port={pod.metrics_port}")
+    assert "memory_bytes engine" not in pod.await_metrics(lambda found: found["serving"])
 
 
 def test_level_zero_is_counted_as_rocksdb_counts_it(volume):

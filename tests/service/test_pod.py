@@ -240,6 +240,10 @@ def test_a_reshard_finishes_whatever_is_declared_meanwhile(pod, kiwi_3, failpoin
     pod.declare(config={"memory": "9MB"})
     pod.await_warning("RestartPending")
     assert pod.run.engine_pid == engine
+    for password in ("clients have it already", PASSWORD):
+        pod.mount("password", password)
+        engine = pod.await_serving(other_than=engine)
+        assert pod.ask("GET", "absent", password=password) is None
 
     failpoints.arm("engine-stopped")
     pod.put("intent", intent(1, 4, approval="Manual", approved_plan=digest))

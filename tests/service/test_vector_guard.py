@@ -1,5 +1,6 @@
 """No engine starts with a compaction of its vector sets due. Kiwi's own log is the witness."""
 
+import random
 import time
 
 import pytest
@@ -12,7 +13,7 @@ from kiwi_sidecar.rocks.library import call
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import real_kiwi, serve
 from tests.support.resharding import reshard
-from tests.support.serving import serving
+from tests.support.serving import serving, wait_until
 from tests.support.volumes import adopted, assert_holds, data_dir
 
 pytestmark = real_kiwi
@@ -62,6 +63,21 @@ def test_the_sidecar_compacts_them_before_the_start(added, settings, tmp_path):
         assert vector_compactions(instance) == 0
         service.stop()
     assert_holds(store.volume, store.expected)
+
+
+def test_a_small_table_of_many_deletions_is_a_risk(tmp_path):
+    """RocksDB weighs each deletion by the size of the values, here of 4,096 dimensions."""
+    _, instance = with_vector_tables(tmp_path, 0)
+    with Database(instance, UNCOMPACTED_FAMILY_OPTIONS, Mode.READ_WRITE) as database:
+        key, noise = next(database.rows(VECTOR_DATA))[0], random.Random(1).randbytes
+        database.write([(VECTOR_DATA, key + b"%05d" % n, noise(16_384)) for n in range(400)])
+        call("compact_range_cf", database.handle, database.family_handles[VECTOR_DATA], 0, 0, 0, 0)
+        database.write([(VECTOR_DATA, key + b"%05d" % n, None) for n in range(40_000)])
+        database.flush()
+    judgement = is_at_risk(instance, CompactionRules())
+    with serve(instance.parent):
+        wait_until(lambda: vector_compactions(instance), "Kiwi's own compaction", 10)
+    assert judgement
 
 
 def test_an_old_table_is_a_risk(tmp_path):

@@ -12,7 +12,7 @@ from kiwi_sidecar.service.fleet import Fleet
 from kiwi_sidecar.service.orders import Endpoint
 from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.topology.model import Routing
-from kiwi_sidecar.topology.state import StoreState
+from kiwi_sidecar.topology.state import Phase, StoreState
 
 _RESTART_PENDING = Finding(
     reason=ServiceReason.RESTART_PENDING,
@@ -55,8 +55,10 @@ def choose(
         password = former.entrance.password
         warnings.append(refusal.finding)
     if state.reshard and former:
-        is_routed = state.topology.routing is Routing.REDIS  # then a password restarts nothing
-        kept = (former.settings, password if is_routed else former.entrance.password)
+        # Clients are given the mounted password, so it waits only for a switch that is under way.
+        is_routed = state.topology.routing is Routing.REDIS  # then it restarts nothing
+        is_free = is_routed or state.phase not in (Phase.SWITCHING, Phase.CLEANING)
+        kept = (former.settings, password if is_free else former.entrance.password)
         if (settings, password) != kept:
             settings, password = kept
             warnings.append(_RESTART_PENDING)
