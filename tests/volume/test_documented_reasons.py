@@ -7,7 +7,8 @@ PROJECT = Path(__file__).parents[2]
 
 
 def reasons_in_the_code():
-    for path in PROJECT.glob("[!.]*/kiwi_*/**/reasons.py"):
+    """The operator's are in docs/kubernetes.md, and the plugin's in docs/plugin.md."""
+    for path in PROJECT.glob("s*/kiwi_*/**/reasons.py"):
         module = importlib.import_module(
             ".".join(path.relative_to(PROJECT).with_suffix("").parts[1:])
         )

@@ -1,5 +1,6 @@
 """Objects in an S3 bucket. Only the plainest requests are used, which every server has."""
 
+import hashlib
 import os
 import textwrap
 import weakref
@@ -30,18 +31,25 @@ _NO_IDENTITY = (
 )
 
 
-class _CutShortError(exceptions.BotoCoreError):
-    """botocore repeats a request, but not the reading of its reply."""
+class _SpoiledError(exceptions.BotoCoreError):
+    """A fault on the way, for which botocore does not repeat a request."""
 
-    fmt = "The reply broke off: {error}"
+    fmt = "The transfer was spoiled: {cause}"
+
+
+_again_if_spoiled = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(_SpoiledError),
+    stop=tenacity.stop_after_attempt(_ATTEMPTS),
+    wait=tenacity.wait_random_exponential(0.1),
+    reraise=True,
+)
 
 
 class S3Objects:
     def __init__(self, location: Location, credentials: Credentials, timeout: float) -> None:
         self.location = location
         self._prefix = f"{location.path}/" if location.path else ""
-        # The server checks each upload against the SHA-256 in its signature.
-        s3: Any = {"payload_signing_enabled": True}
+        s3: Any = {"payload_signing_enabled": False}  # it would hash each piece once more
         if credentials.addressing_style:
             s3["addressing_style"] = credentials.addressing_style.lower()
         retries: Any = {"mode": "standard"}
@@ -92,9 +100,7 @@ class S3Objects:
 
     def put(self, key: str, content: bytes) -> None:
         with self._refusing():
-            self._client.put_object(
-                Bucket=self.location.bucket, Key=self._prefix + key, Body=content
-            )
+            self._write(self._prefix + key, content)
 
     def delete(self, key: str) -> None:
         with self._refusing():
@@ -107,12 +113,20 @@ class S3Objects:
         paginator = self._client.get_paginator("list_objects_v2")
         return iter(paginator.paginate(Bucket=self.location.bucket, Prefix=prefix, Delimiter="/"))
 
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(_CutShortError),
-        stop=tenacity.stop_after_attempt(_ATTEMPTS),
-        wait=tenacity.wait_random_exponential(0.1),
-        reraise=True,
-    )
+    @_again_if_spoiled
+    def _write(self, key: str, content: bytes) -> None:
+        """TLS guards the bytes on their way. Without it only the ETag shows what arrived, since
+        some servers store whatever they get, whichever checksum came with it."""
+        reply = self._client.put_object(Bucket=self.location.bucket, Key=key, Body=content)
+        if self._client.meta.endpoint_url.lower().startswith("https:"):
+            return
+        tag = reply.get("ETag", "").strip('"').lower()
+        is_md5 = len(tag) == 32 and reply.get("ServerSideEncryption", "AES256") == "AES256"
+        if is_md5 and tag != hashlib.md5(content, usedforsecurity=False).hexdigest():
+            self._client.delete_object(Bucket=self.location.bucket, Key=key)
+            raise _SpoiledError(cause=f"the server stored other bytes as {key}")
+
+    @_again_if_spoiled
     def _read(self, key: str, most_bytes: int) -> bytes:
         reply = self._client.get_object(Bucket=self.location.bucket, Key=key)
         is_short = reply.get("ContentLength", most_bytes + 1) <= most_bytes
@@ -121,7 +135,7 @@ class S3Objects:
                 # Only a read with no limit notices that the reply was cut short.
                 return body.read(None if is_short else most_bytes + 1)
             except exceptions.BotoCoreError as error:
-                raise _CutShortError(error=error) from error
+                raise _SpoiledError(cause=error) from error
 
     def _as_file(self, text: str) -> str:
         descriptor = os.memfd_create("certificates")

@@ -12,7 +12,7 @@ import psutil
 from kiwi_sidecar.backup_models.summary import Transfer
 
 THREADS = 6  # each holds one piece in memory
-_NICENESS = 19
+_NICENESS = 10  # at 19 it would hardly move beside a busy engine, and hold its files all the while
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")

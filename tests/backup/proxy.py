@@ -1,0 +1,90 @@
+"""Stands before the tests' S3 server, and spoils the requests that a test chooses."""
+
+import contextlib
+import http.client
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.backup.places import flipped
+
+_ERRORS = {"fail": (500, "InternalError"), "deny": (403, "AccessDenied")}
+
+
+class Proxy:
+    def __init__(self, endpoint, tls=None):
+        self.requests = []
+        self.upstream = endpoint.removeprefix("http://")
+        self.stalling, self._mended = threading.Event(), threading.Event()
+        self._rule, self._mutex = None, threading.Lock()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.proxy = self
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.mend()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def spoil(self, fault, method, part, *, after=0, times=10**6):
+        """`fault` is fail, deny, stall, cut (the reply's second half) or flip (a bit sent)."""
+        self._mended.clear()
+        self._rule = (method, part, iter([None] * after + [fault] * times))
+
+    def mend(self):
+        self._rule = None
+        self._mended.set()
+
+    def fault_for(self, method, path):
+        with self._mutex:
+            self.requests.append((method, path))
+            rule = self._rule
+            return next(rule[2], None) if rule and method == rule[0] and rule[1] in path else None
+
+    def stall(self):
+        self.stalling.set()
+        self._mended.wait()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def forward(self):
+        proxy = self.server.proxy
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        fault = proxy.fault_for(self.command, self.path)
+        if fault == "stall":
+            proxy.stall()
+            self.close_connection = True
+        elif fault in _ERRORS:
+            status, code = _ERRORS[fault]
+            self._reply(status, [], f"<Error><Code>{code}</Code></Error>".encode())
+        else:
+            headers = {name: value for name, value in self.headers.items() if name != "Expect"}
+            with contextlib.closing(http.client.HTTPConnection(proxy.upstream)) as server:
+                body = flipped(body) if fault == "flip" else body
+                server.request(self.command, self.path, body, headers)
+                reply = server.getresponse()
+                self._reply(reply.status, reply.getheaders(), reply.read(), fault == "cut")
+
+    do_GET = do_PUT = do_DELETE = forward
+
+    def _reply(self, status, headers, body, is_cut=False):
+        self.close_connection |= is_cut
+        with contextlib.suppress(OSError):
+            self.send_response_only(status)
+            for name, value in headers:
+                if name not in ("Content-Length", "Transfer-Encoding"):
+                    self.send_header(name, value)
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            self.wfile.write(body[: len(body) // 2] if is_cut else body)
+
+    def log_message(self, *_):
+        pass
