@@ -75,8 +75,18 @@ class Checks:
         """For a spec that is paused or has a fault: it is reported, and takes nothing down."""
         eventually(self._check_verdict)
 
+    def await_stop(self):
+        def check():
+            self.on_disk()
+            assert self._store.pod().get("status", {}).get("podIP")
+            assert 6379 not in self._store.listeners()
+            status = self.status()
+            assert (status["Reconciling"][0], status["Ready"][0] == "True") == ("False", False)
+
+        eventually(check)
+
     def await_rest(self):
-        """For a sound spec. Returns the status."""
+        """For a sound spec that is neither paused nor stopped. Returns the status."""
         model = self._model
         state, status = eventually(self._check_rest)
         assert model.may_reshard or state.epoch == self._last.epoch, "a reshard was not asked for"
@@ -107,6 +117,7 @@ class Checks:
         is_waiting = model.must_wait(layout)
         self._check_mirror(state, status)
         if is_waiting:
+            assert state.reshard
             assert status["Resharding"] == ("True", "AwaitingApproval"), status["Resharding"]
             assert topology_of(status["reshard"]["plan"]["target"]) == model.target
             self._check_pins(state.reshard.target, model.wanted_from(layout))
@@ -149,10 +160,6 @@ class Checks:
 
     def _check_engine(self, status, *, has_latest_terms):
         model = self._model
-        if model.spec.get("stopped"):
-            assert status["Ready"][0] != "True"
-            assert 6379 not in self._store.listeners()
-            return
         assert status["Ready"] == ("True", "Serving"), status["Ready"]
         with self._store.client() as client:
             assert self._finds(client, 1)

@@ -48,10 +48,8 @@ class Walk:
                 self.make(move, random.Random(seed))
                 if rests:
                     self.rest()
-                    self._start()
                     load.wait_for_writes(5)
             self.rest()
-            self._start()
             load.wait_for_writes(20)
         assert load.differences(self.store.read()) == []
         self.say(f"{load.acknowledged} acknowledged writes are there")
@@ -97,7 +95,7 @@ class Walk:
             self.store.put_secret("mine", {"password": f"{password}\n"})
 
     def mend(self):
-        """Ends a pause and takes each fault out of the spec, once it has been reported."""
+        """Takes a pause, each fault and a stop out of the spec, once each has had its effect."""
         if self.model.spec.get("paused"):
             self.checks.await_verdict()
             self.apply(paused=None)
@@ -109,18 +107,15 @@ class Walk:
                 self.apply(reshard=None)
             if "SettingInvalid" in faults:
                 self.apply(config=None)
+        if self.model.spec.get("stopped"):
+            self.checks.await_stop()
+            self.apply(stopped=None)
 
     def rest(self):
         self.mend()
         status = self.checks.await_rest()
         self.say(f"at rest: {status['Reconciling'][1]}")
         return status
-
-    def _start(self):
-        if self.model.spec.get("stopped"):
-            self.model.may_be_down = True
-            self.apply(stopped=None)
-            self.rest()
 
     def _await_phase(self, phase):
         """If a reshard is due. It only aims the next move, so it may give up."""
