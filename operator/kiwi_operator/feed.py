@@ -6,6 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from http import HTTPStatus
+from itertools import product
 
 from kiwi_operator import metrics
 from kiwi_operator.kube import kinds
@@ -29,7 +30,7 @@ class Feed:
         self.scopes: Sequence[str | None] = namespaces or [None]
         self._wake = wake
         self._newest_watched: dict[Kind, int] = defaultdict(int)
-        self._newest_listed: dict[Kind, int] = defaultdict(int)
+        self._newest_listed: dict[tuple[Kind, str | None], int] = {}
         self._listed_at: dict[tuple[Kind, str | None], int] = {}
         # Kinds whose watch has not delivered what the list before last showed.
         self.silent: list[Kind] = []
@@ -46,10 +47,10 @@ class Feed:
     async def resync(self) -> None:
         self.silent = [
             kind
-            for kind, listed in self._newest_listed.items()
+            for (kind, _), listed in self._newest_listed.items()
             if self._newest_watched[kind] < listed
         ]
-        await self._refresh(kinds.WATCHED)
+        await self._refresh(product(kinds.WATCHED, self.scopes))
 
     async def resync_forever(self, seconds: float) -> None:
         while True:
@@ -63,7 +64,7 @@ class Feed:
         while True:
             with _retrying(f"The watch of {kind.plural}", source="api"):
                 if version is None:
-                    await self._refresh([kind])
+                    await self._refresh([(kind, scope)])
                     version = self._start_of_watch(kind, scope)
                 events = self._cluster.api.watch(kind, scope, kinds.WATCHED[kind], after=version)
                 try:
@@ -78,32 +79,31 @@ class Feed:
             await asyncio.sleep(REWATCH_SECONDS)
 
     def _start_of_watch(self, kind: Kind, scope: str | None) -> int:
-        self._note_watched(kind, self._newest_listed[kind])
+        self._note_watched(kind, self._listed_at[kind, scope])
         return self._listed_at[kind, scope]
 
     def _note_watched(self, kind: Kind, version: int) -> None:
         self._newest_watched[kind] = max(self._newest_watched[kind], version)
 
-    async def _refresh(self, listed: Iterable[Kind]) -> None:
+    async def _refresh(self, lists: Iterable[tuple[Kind, str | None]]) -> None:
         """Wakes stores last, so that the first pass over each finds its objects in the cache."""
         changed = set()
         try:
-            for kind in listed:
-                async for body in self._cluster.cache.refresh(kind, self._list(kind)):
+            for kind, scope in lists:
+                async for body in self._cluster.cache.refresh(kind, self._list(kind, scope), scope):
                     changed.add(_store_key(kind, body))
         finally:
             for key in filter(None, changed):
                 self._wake(key, Rank.CHANGED)
 
-    async def _list(self, kind: Kind) -> AsyncIterator[Json]:
+    async def _list(self, kind: Kind, scope: str | None) -> AsyncIterator[Json]:
         newest = 0
-        for scope in self.scopes:
-            async for page in self._cluster.api.pages(kind, scope, kinds.WATCHED[kind]):
-                self._listed_at[kind, scope] = version_of(page)
-                for body in page["items"]:
-                    newest = max(newest, version_of(body))
-                    yield body
-        self._newest_listed[kind] = newest
+        async for page in self._cluster.api.pages(kind, scope, kinds.WATCHED[kind]):
+            self._listed_at[kind, scope] = version_of(page)
+            for body in page["items"]:
+                newest = max(newest, version_of(body))
+                yield body
+        self._newest_listed[kind, scope] = newest
 
     def _wake_store_of(self, kind: Kind, body: Json) -> None:
         if key := _store_key(kind, body):

@@ -1,7 +1,7 @@
 """Runs the operator on kopf.
 
 Only an `on.event` handler is used. Every other kind either adds a finalizer or keeps its progress
-in annotations. A store's nine objects are watched by the feed, not by kopf: it would list them
+in annotations. A store's objects are watched by the feed, not by kopf: it would list them
 again, and hold them all parsed at once, which takes 400 KiB for each store.
 """
 

@@ -110,6 +110,20 @@ def test_late_news_neither_rolls_an_object_back_nor_revives_it():
     assert cache.get(kinds.POD, OTHER) is None
 
 
+def test_a_list_of_one_namespace_removes_nothing_from_another():
+    cache = Cache()
+    cache.note(kinds.POD, version(10))
+
+    async def nothing():
+        for body in ():
+            yield body
+
+    async def gone(namespace):
+        return len([body async for body in cache.refresh(kinds.POD, nothing(), namespace)])
+
+    assert [asyncio.run(gone(namespace)) for namespace in ("another", "shop")] == [0, 1]
+
+
 def test_a_list_does_not_undo_what_was_noted_while_it_was_read():
     cache = Cache()
 

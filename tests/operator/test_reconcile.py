@@ -250,6 +250,29 @@ def test_a_refused_request_stalls_and_an_abort_gets_past_a_bad_setting(bench):
     assert bench.sidecar.declarations[-1].config == {}
 
 
+def test_a_faulty_spec_steers_the_reshard_that_it_names_and_aborts_any_other(bench):
+    bench.serve()
+    sidecar, to_four, bad = bench.sidecar, {"dbInstanceNum": 4}, {"memory": "lots"}
+    sidecar.set(phase=Phase.COPYING, reshard=running(request(4)))
+    abort, manual = None, request(4, approval="Manual")
+    for edit, expected in (
+        ({"reshard": to_four | {"approval": "Manual"}, "config": bad}, manual),
+        ({"reshard": {"dbInstanceNum": 3}, "config": bad}, abort),
+        ({"reshard": to_four | {"slots": [{"first": 7}]}}, abort),
+        ({"reshard": to_four, "backup": {"url": "local:///backups"}, "config": bad}, abort),
+    ):
+        bench.apply(**edit)
+        assert bench.until("the edit to be seen", bench.status)["conditions"][2]["status"] == "True"
+        sidecar.intents.clear()
+        assert bench.until("an intent", lambda: sidecar.intents)[-1].request == expected
+
+
+def test_bad_slots_stall_a_store_even_if_they_would_move_nothing(bench):
+    bench.serve()
+    bench.apply(reshard={"slots": [{"first": 7}]})
+    bench.until_condition("Stalled", "SlotChoiceInvalid")
+
+
 def test_drift_is_undone_and_a_removed_field_goes_but_others_fields_stay(bench):
     bench.apply(service={"annotations": {"old": "1"}}, nodeSelector={"disk": "ssd"})
     bench.until_condition("Reconciling", "WaitingForPod")

@@ -68,14 +68,16 @@ class Cache:
         self._entries[kind][key] = _Entry(version, None) if deleted else _Entry.of(body)
         return True
 
-    async def refresh(self, kind: Kind, listing: AsyncIterator[Json]) -> AsyncIterator[Json]:
-        """Takes in a full list, and yields each object that was new, changed or gone.
+    async def refresh(
+        self, kind: Kind, listing: AsyncIterator[Json], namespace: str | None = None
+    ) -> AsyncIterator[Json]:
+        """Takes in a list of one namespace or of all, and yields what was new, changed or gone.
 
         A watch that has to start over does not report what was deleted meanwhile. Whatever is
         noted while the list is being read is newer than the list, or is soon put right.
         """
         entries = self._entries[kind]
-        unlisted = dict(entries)
+        unlisted = {key: one for key, one in entries.items() if namespace in (None, key.namespace)}
         async for body in listing:
             key = key_of(body)
             before = unlisted.pop(key, None)

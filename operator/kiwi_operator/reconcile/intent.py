@@ -7,12 +7,13 @@ from pydantic import ValidationError
 
 from kiwi_operator.kube.quantity import byte_count
 from kiwi_operator.reasons import Problem
-from kiwi_operator.resource.spec import Backup, Spec
+from kiwi_operator.resource.spec import Backup, Reshard, Spec
 from kiwi_sidecar.backup_models.retention import Retention
 from kiwi_sidecar.kiwi.settings import check_settings
 from kiwi_sidecar.protocol import BackupSettings, Declaration, Intent, Report, RestoreSource
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.topology.balancing import as_pins
+from kiwi_sidecar.topology.plans import _check_choices
 from kiwi_sidecar.topology.request import Origin, ReshardRequest, SlotRange, SwitchWindow
 from kiwi_sidecar.topology.state import Phase
 
@@ -58,18 +59,34 @@ def request_of(spec: Spec) -> ReshardRequest | None:
                 found=repr(wanted.time_zone),
                 next_step="Correct spec.reshard.switchWindow.timeZone.",
             ) from None
-    return ReshardRequest(
+    request = ReshardRequest(
         target=target,
         origin=Origin.SPEC,
-        slots=tuple(
-            SlotRange(first=one.first, last=one.last or one.first, instance=one.instance)
-            for one in reshard.slots
-        ),
+        slots=_slots_of(reshard),
         approval=reshard.approval,
         approved_plan=reshard.approved_plan,
         switch_window=window,
         rate_limit_bytes=byte_count(reshard.rate_limit) if reshard.rate_limit else None,
     )
+    _check_choices(request)  # the sidecar never hears of slots that would move nothing
+    return request
+
+
+def _slots_of(reshard: Reshard) -> tuple[SlotRange, ...]:
+    return tuple(
+        SlotRange(first=one.first, last=one.last or one.first, instance=one.instance)
+        for one in reshard.slots
+    )
+
+
+def may_go_on(spec: Spec, report: Report) -> bool:
+    """Whether a reshard is running that would end as the spec says, with the backup it asks for."""
+    if report.reshard is None or spec.reshard is None:
+        return False
+    running = report.reshard.request
+    if (running.target, running.slots) != (spec.reshard_topology, _slots_of(spec.reshard)):
+        return False
+    return spec.backup is None or bool(report.declaration and report.declaration.backup)
 
 
 def is_accepted(report: Report) -> bool:

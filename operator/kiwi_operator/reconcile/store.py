@@ -131,12 +131,12 @@ class _Pass:
         declaration = request = None
         with noting_problems(facts):
             facts.warnings.extend(filter(None, [backups.disk_warning(spec)]))
+        if not spec.paused:
+            with noting_problems(facts):
+                request = intent.request_of(spec)
         if may_write:
             with noting_problems(facts):
-                declaration, request = (
-                    intent.declaration_of(spec, facts.store_id),
-                    intent.request_of(spec),
-                )
+                declaration = intent.declaration_of(spec, facts.store_id)
             declaration = await self._children.converge(declaration, roll)
 
         if sidecar and facts.report and not spec.paused:
@@ -156,12 +156,17 @@ class _Pass:
             if declaration:
                 report = await self._declare(sidecar, declaration, report)
                 is_declared = True
+        may_go_on = intent.may_go_on(self._spec, report)
         with noting_problems(self._facts):
             if backups.lacks_support(self._spec, report):
-                await self._call_off(sidecar, report)
-            # An abort goes through whatever else is wrong with the spec.
-            elif is_declared or self._spec.reshard is None:
-                await self._submit(sidecar, request, report)
+                return await self._call_off(sidecar, report)
+            if self._spec.reshard is None or (request and (is_declared or may_go_on)):
+                return await self._submit(sidecar, request, report)
+        # The spec's own reshard cannot be asked for. That must not let another one commit.
+        if report.reshard and not may_go_on:
+            with noting_problems(self._facts):
+                await self._submit(sidecar, None, report)
+        return None
 
     async def _declare(self, sidecar: Sidecar, declaration: Declaration, report: Report) -> Report:
         facts = self._facts
