@@ -13,7 +13,7 @@ from kiwi_sidecar.kiwi.settings import check_settings
 from kiwi_sidecar.protocol import BackupSettings, Declaration, Intent, Report, RestoreSource
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.topology.balancing import as_pins
-from kiwi_sidecar.topology.plans import _check_choices
+from kiwi_sidecar.topology.plans import check_choices
 from kiwi_sidecar.topology.request import Origin, ReshardRequest, SlotRange, SwitchWindow
 from kiwi_sidecar.topology.state import Phase
 
@@ -68,7 +68,7 @@ def request_of(spec: Spec) -> ReshardRequest | None:
         switch_window=window,
         rate_limit_bytes=byte_count(reshard.rate_limit) if reshard.rate_limit else None,
     )
-    _check_choices(request)  # the sidecar never hears of slots that would move nothing
+    check_choices(request)  # the sidecar never hears of slots that would move nothing
     return request
 
 

@@ -18,7 +18,7 @@ def target_placement(state: StoreState, request: ReshardRequest) -> Placement:
     """The store's own placement if the request asks for nothing new."""
     source, count = state.layout.placement, request.target.db_instance_num
     version = source.manifest.slot_map_version + 1
-    _check_choices(request)
+    check_choices(request)
     if request.target.routing is Routing.KIWI:
         is_same = request.target == source.topology
         return source if is_same else Placement.generate(request.target, slot_map_version=version)
@@ -34,7 +34,7 @@ def target_placement(state: StoreState, request: ReshardRequest) -> Placement:
     return Placement.of(request.target, owners, slot_map_version=version, pinned=as_ranges(pins))
 
 
-def _check_choices(request: ReshardRequest) -> None:
+def check_choices(request: ReshardRequest) -> None:
     def refuse(expected: str, found: str, next_step: str) -> Refusal:
         reason = TopologyReason.SLOT_CHOICE_INVALID
         return Refusal(reason, expected=expected, found=found, next_step=next_step)
