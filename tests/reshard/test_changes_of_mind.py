@@ -8,9 +8,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.reshard.resharder import Resharder
 from kiwi_sidecar.service.client import SidecarAway
 from kiwi_sidecar.topology.request import Approval, Origin, SwitchWindow
+from kiwi_sidecar.volume.store import Store
 from tests.support import moments
+from tests.support.resharding import request_for
 from tests.support.serving import wait_until
 from tests.support.trial import Trial
 
@@ -99,6 +102,14 @@ def waiting_for(trial, reason):
         return finding and finding.reason == reason
 
     return trial.await_report(is_waiting, reason).reshard
+
+
+def test_a_new_reshard_never_shows_what_the_last_one_waited_for(flushed_store):
+    with Store.open(flushed_store.volume) as store, Resharder(store, None) as resharder:
+        resharder.submit(request_for(3, Origin.SPEC, approval=Approval.MANUAL))
+        wait_until(lambda: resharder.progress.waiting_for, "the wait for approval")
+        resharder.submit(request_for(4, Origin.SPEC))
+        assert resharder.progress.waiting_for is None
 
 
 def test_a_reshard_waits_for_approval_and_then_for_its_window(trial):

@@ -42,7 +42,7 @@ class Resharder:
 
     def __init__(self, store: Store, engine: Engine | None) -> None:
         self._store, self._engine = store, engine
-        self._tracker = Tracker()
+        self._tracking: tuple[datetime | None, Tracker] = (None, Tracker())
         self._leaving, self._asked = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="resharder", daemon=True)
         self._last_failure = "the sidecar ended abruptly"
@@ -58,7 +58,9 @@ class Resharder:
 
     @property
     def progress(self) -> Progress:
-        return self._tracker.progress
+        """Never that of an earlier reshard, whose attempt may still be winding down."""
+        reshard, (tracked, tracker) = self._store.state.reshard, self._tracking
+        return tracker.progress if reshard and reshard.started_at == tracked else Tracker().progress
 
     def submit(self, request: ReshardRequest) -> None:
         plan = partial(make_plan, self._store.volume)
@@ -111,18 +113,21 @@ class Resharder:
                 return
 
     def _advance(self, journal: Journal) -> None:
+        started_at = journal.reshard.started_at
         if journal.reshard.is_committed:
-            self._tracker.begin(Step.CLEANING)
+            tracked, tracker = self._tracking
+            tracker = tracker if tracked == started_at else Tracker()
+            tracker.begin(Step.CLEANING)
+            self._tracking = (started_at, tracker)
             Switch(journal, self._engine).conclude()
-            self._tracker = Tracker()
             return
         attempts = journal.reshard.attempts
         if attempts >= MOST_ATTEMPTS:
             self._give_up(journal, self._too_many_attempts())
             return
-        self._tracker = Tracker()
+        self._tracking = (started_at, tracker := Tracker())
         try:
-            Attempt(journal, self._engine, self._tracker).run()
+            Attempt(journal, self._engine, tracker).run()
         except Superseded:
             raise
         except Interrupted:
