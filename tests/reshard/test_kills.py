@@ -88,7 +88,10 @@ def test_every_durable_step_has_a_failpoint():
                     lacking.add(f"{path.stem}.{function.name}")
     assert lacking == {
         "copying._copy_range",  # `_Writers.finish`
+        "copying.copy",  # the same
+        "copying.copy_tables",  # in `copy`
         "mover.copy",  # `Generation.ingest`
         "mover.flush",  # `Generation.flush`
+        "mover.reach_cut",  # the same
         "switching.conclude",  # `Journal.record`
     }

@@ -1,10 +1,12 @@
 """A mistake in the move is caught before the commit, and the store stays as it was."""
 
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from kiwi_sandbox.readback import Client
 from kiwi_sidecar.kiwi import families, rows
 from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.refusal import Refusal
@@ -179,4 +181,19 @@ def test_a_wrong_replay_is_caught(fault, is_after_the_cut, flushed_store, monkey
         monkeypatch.setattr(Generation, "apply", faulty_apply)
         with pytest.raises(Refusal, match="VerificationFailed"):
             mover.catch_up() if is_after_the_cut else check(mover)
+    mover._generation.close()
+
+
+def test_a_replay_that_reorders_the_writes_to_one_row_is_caught(flushed_store, monkeypatch):
+    volume = flushed_store.volume
+    with Server(data_dir(volume), instances=2) as server:
+        mover = prepared_mover(volume, 3)
+        mover.copy()
+        check(mover)
+        with closing(Client(server.address)) as client:
+            client.ask("SET", "twice", "first")
+            client.ask("SET", "twice", "other")
+        monkeypatch.setattr(wal_loop, "nearly_sorted", lambda operations: operations[::-1].copy())
+        with pytest.raises(Refusal, match="VerificationFailed"):
+            mover.catch_up()
     mover._generation.close()

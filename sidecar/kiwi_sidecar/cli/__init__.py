@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from kiwi_sidecar.allowance import prepare_for_imports
 from kiwi_sidecar.cli import output
 
 COMMANDS = {
@@ -35,6 +36,7 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.commands and cmd_name in (*COMMANDS, *HIDDEN_COMMANDS):
+            prepare_for_imports()
             module = importlib.import_module(f"{__name__}.{cmd_name}")
             self.add_command(output.with_json_option(module.command), cmd_name)
         return self.commands.get(cmd_name)

@@ -120,7 +120,7 @@ class Attempt:
             self._call("verify")
             self._tracker.begin(Step.REPAIRING)
             self._call("repair")
-        self._call("flush")
+            self._call("flush")
         with self._rehearsing(types):
             if not is_repair:
                 self._call("verify")

@@ -18,6 +18,8 @@ from kiwi_sidecar.topology.state import Plan, StoreState
 _MEBIBYTE = 1 << 20
 _MOVER_BYTES = 400 * _MEBIBYTE
 _MOVER_BYTES_PER_INSTANCE = _MEBIBYTE // 2
+_OPEN_TABLE_BYTES = 1024 * _MEBIBYTE  # of one instance, at most
+_INDEX_RATIO = 100  # bytes of table for each byte of its index
 _WAL_ALLOCATION = 1.1  # memtables, which RocksDB allocates ahead for each instance
 _GROWTH = 1.2  # for writes during the move
 _TYPICAL_BYTES_PER_SECOND = 100 * _MEBIBYTE
@@ -54,6 +56,7 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
     added = max(0, len(move.targets) - len(move.sources))
     memtable = max((size.memtable for size in sizes.values()), default=0)
     overhead = len(move.targets) * OPEN_INSTANCE_BYTES + added * memtable * _WAL_ALLOCATION
+    indexes = sum(min(size.tables, _OPEN_TABLE_BYTES) for size in sizes.values()) // _INDEX_RATIO
     return Plan(
         source=source.topology,
         target=target.topology,
@@ -66,7 +69,7 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
         + floor_bytes(volume),
         memory_bytes_needed=_MOVER_BYTES
         + (len(move.sources) + len(move.targets)) * _MOVER_BYTES_PER_INSTANCE
-        + max((size.unflushed for size in sizes.values()), default=0),
+        + max(indexes, *(size.unflushed for size in sizes.values()), 0),
         estimated_seconds=round(_FIXED_SECONDS + read / rate),
         behaviour_changes=plans.behaviour_changes(source.topology, target.topology),
     )

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
+from kiwi_sidecar.allowance import thread_count
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.reshard import messages
 from kiwi_sidecar.reshard.reasons import StartOver
@@ -29,8 +30,8 @@ class Worker:
             self._process = subprocess.Popen(
                 [sys.executable, "-Pm", f"{__package__}.worker_main", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env=os.environ
-                | {"OPENBLAS_NUM_THREADS": "1"},  # numpy would start one for each CPU
+                # With a heap for each of its many threads, freed memory would pile up.
+                env=os.environ | {"MALLOC_ARENA_MAX": str(thread_count())},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 process_group=0,  # Ctrl-C is for the control process to act on

@@ -22,18 +22,20 @@ Change = tuple[int, bytes, bytes | None]
 class Database:
     def __init__(self, path: Path, families: Sequence[options.FamilyOptions], mode: Mode) -> None:
         handles = address_array([0] * len(families))
+        is_read_only = mode is Mode.READ_ONLY
+        each = [options.family_options(family, only_scans=is_read_only) for family in families]
         arguments = (
             options.database_options(mode),
             os.fsencode(path),
             len(families),
             string_array([family.name.encode() for family in families]),
-            address_array([options.family_options(family) for family in families]),
+            address_array(each),
             handles,
         )
         self.path = path
         self.handle = (
             checked("open_for_read_only_column_families", *arguments, False)
-            if mode is Mode.READ_ONLY
+            if is_read_only
             else checked("open_column_families", *arguments)
         )
         self.family_handles: list[int] = list(handles)

@@ -14,7 +14,6 @@ table_put = external("rocksdb_sstfilewriter_put", 6, types.void)
 table_delete = external("rocksdb_sstfilewriter_delete", 4, types.void)
 batch_put = external("rocksdb_writebatch_put_cf", 6, types.void)
 batch_delete = external("rocksdb_writebatch_delete_cf", 4, types.void)
-get_pinned = external("rocksdb_get_pinned_cf", 6)
 pinned_value = external("rocksdb_pinnableslice_value", 2)
 pinned_destroy = external("rocksdb_pinnableslice_destroy", 1, types.void)
 

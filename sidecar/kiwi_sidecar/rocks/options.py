@@ -10,7 +10,7 @@ from kiwi_sidecar.rocks.library import call, checked
 MEBIBYTE = 1 << 20
 # Both are shared by every database in the process, so memory does not grow with their number.
 BLOCK_CACHE_BYTES = 32 * MEBIBYTE
-MEMTABLE_BYTES = 64 * MEBIBYTE
+MEMTABLE_BYTES = 48 * MEBIBYTE
 
 
 class Mode(Enum):
@@ -21,7 +21,8 @@ class Mode(Enum):
     FORGET_IDENTITY = "write_dbid_to_manifest=false"
     # Weighs deletions by the tables' statistics, so the same compactions are due as in Kiwi.
     AS_KIWI = "skip_stats_update_on_db_open=false"
-    READ_ONLY = "create_if_missing=false"
+    # For scans. It has no block cache, so each open table holds its own index.
+    READ_ONLY = "max_open_files=20"
 
 
 @dataclass(frozen=True)
@@ -72,21 +73,25 @@ def database_options(mode: Mode) -> int:
 
 
 @functools.cache
-def family_options(family: FamilyOptions) -> int:
+def family_options(family: FamilyOptions, *, only_scans: bool = False) -> int:
     codec = "kLZ4Compression" if family.compresses else "kNoCompression"
     options = _parse(
         f"compression_per_level=kNoCompression:{codec};"
         f"level_compaction_dynamic_level_bytes={family.has_dynamic_levels:d};"
         f"write_buffer_size={MEMTABLE_BYTES // 2};arena_block_size=65536;ttl=0;"
+        "memtable_batch_lookup_optimization=true;"
         # Few compactions, yet well below the 20 files at which Kiwi slows its writes.
         f"level0_file_num_compaction_trigger=8;disable_auto_compactions={not family.compacts:d}"
     )
     table = call("block_based_options_create")
     call("block_based_options_set_format_version", table, 7)
     call("block_based_options_set_block_size", table, family.block_size)
-    call("block_based_options_set_block_cache", table, _block_cache())
-    call("block_based_options_set_cache_index_and_filter_blocks", table, True)
-    if family.bloom_filter:
+    if only_scans:  # asking a cache for each block would make them a third slower
+        call("block_based_options_set_no_block_cache", table, True)
+    else:
+        call("block_based_options_set_block_cache", table, _block_cache())
+        call("block_based_options_set_cache_index_and_filter_blocks", table, True)
+    if family.bloom_filter and not only_scans:
         bloom = call("filterpolicy_create_bloom_full", c_double(10))
         call("block_based_options_set_filter_policy", table, bloom)
     call("options_set_block_based_table_factory", options, table)
@@ -109,4 +114,5 @@ def configured(kind: str, **settings: int) -> int:
 def write_options(*, wal: bool) -> int:
     options = call("writeoptions_create")
     call("writeoptions_disable_WAL", options, not wal)
+    call("writeoptions_set_memtable_insert_hint_per_batch", options, True)
     return options

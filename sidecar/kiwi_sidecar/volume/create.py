@@ -5,7 +5,7 @@ metadata last, which is the commit. Until then the volume counts as empty, and t
 clears it.
 """
 
-from kiwi_sidecar.kiwi.creation import create_data_root  # isort: skip
+import kiwi_sidecar.rocks.library  # noqa: F401  # isort: skip
 
 import fcntl
 import os
@@ -34,6 +34,8 @@ FIRST_EPOCH = 1
 
 def init(volume: Path, topology: Topology, former: tuple[Topology, ...] = ()) -> StoreState:
     """A store that is created with its reshard's target counts as having left `former`."""
+    from kiwi_sidecar.kiwi.creation import create_data_root  # numba, which a restore does without
+
     _refuse_inside_kiwi_data(volume.absolute())
     placement = Placement.generate(topology, slot_map_version=1)
     with creating(volume) as staging:

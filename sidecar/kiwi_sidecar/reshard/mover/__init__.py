@@ -5,3 +5,6 @@ from them afresh, so a generation that a kill left half made is never continued.
 """
 
 import kiwi_sidecar.rocks.library  # noqa: F401  # before numba and rocksdict
+from kiwi_sidecar.allowance import prepare_for_imports
+
+prepare_for_imports()

@@ -69,10 +69,12 @@ def copy_tables(
                 family = ranges[index].family
                 with _Writers(workspace.tables, index, family, formats[family], routes) as writers:
                     _copy_range(sources, ranges[index], routes, writers, crew)
-                ledger.record_tables(index, writers.finished)
-                with reporting:
-                    finished[index] = writers.finished
-                    report_shares(_shares(ranges, list(finished)))
+                    with crew.waiting():
+                        writers.finish()
+                        ledger.record_tables(index, writers.finished)
+                        with reporting:
+                            finished[index] = writers.finished
+                            report_shares(_shares(ranges, list(finished)))
 
             crew.map(copy, [index for index in range(len(ranges)) if index not in finished])
     return [table for tables in finished.values() for table in tables]
@@ -164,6 +166,6 @@ def _copy_range(
             elif status == copy_loop.WRITE_FAILED:
                 raise_error(detail)
             elif fullness >= 1:
-                writers.finish()
+                with crew.waiting():
+                    writers.finish()
                 fullness = 0.0
-    writers.finish()

@@ -3,8 +3,9 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import TypeVar
 
 import psutil
@@ -36,7 +37,9 @@ def run_all(
 class Crew:
     def __init__(self, threads: int, *, yields: bool) -> None:
         self.threads = threads
-        self._pool = ThreadPoolExecutor(threads, initializer=_yield if yields else None)
+        # Twice as many, so that one can take the turn of each that waits for the disk.
+        self._pool = ThreadPoolExecutor(2 * threads, initializer=_yield if yields else None)
+        self._turns = threading.Semaphore(threads)
         self._changed = threading.Condition()
         self._rate_limit: int | None = None
         self._paid_until = time.monotonic()
@@ -44,7 +47,20 @@ class Crew:
         self.rows_read = self.bytes_read = self.activity = 0
 
     def map(self, work: Callable[[Task], Outcome], tasks: Iterable[Task]) -> list[Outcome]:
-        return run_all(self._pool, work, tasks, on_failure=self._call_off)
+        def in_turn(task: Task) -> Outcome:
+            with self._turns:
+                return work(task)
+
+        return run_all(self._pool, in_turn, tasks, on_failure=self._call_off)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """For a task of `map`, while it needs no processor."""
+        self._turns.release()
+        try:
+            yield
+        finally:
+            self._turns.acquire()
 
     def _call_off(self) -> None:
         with self._changed:

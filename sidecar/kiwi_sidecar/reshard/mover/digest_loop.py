@@ -1,8 +1,7 @@
-"""The compiled loops that check a move. They share none of its routing, merging or rewriting."""
+"""The compiled loop that checks a copy. It shares none of its routing, merging or rewriting."""
 
-from kiwi_sidecar.rocks.jit import bytes_at, compiled, float_at, per_row, shared  # isort: skip
+from kiwi_sidecar.rocks.jit import bytes_at, per_row, shared  # isort: skip
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from kiwi_sidecar.kiwi import rows
 from kiwi_sidecar.kiwi.comparators import compare_bytes
 from kiwi_sidecar.kiwi.cursors import skip_to
-from kiwi_sidecar.kiwi.families import META, VECTOR_DATA, ZSET_SCORE
+from kiwi_sidecar.kiwi.families import META, VECTOR_DATA
 from kiwi_sidecar.kiwi.routes import Buffer, Numbers
 from kiwi_sidecar.rocks import native
 
@@ -148,59 +147,3 @@ def tally_rows(
         read += size + value_size[0]
         native.iterator_next(iterator)
     return FINISHED, 0, count, read
-
-
-@shared
-def _identity(family: int, key: int, size: int) -> int:
-    """A hash that is equal for keys that RocksDB takes as equal: 0 and -0 are one score."""
-    score_at = rows.prefix_end(family, bytes_at(key), size) + 8
-    if family == ZSET_SCORE:
-        score = float_at(key + score_at)
-        if score == 0 or math.isnan(score):
-            before = native.xxh3(key, score_at, -1 if score == 0 else -2)
-            return native.xxh3(key + score_at + 8, size - score_at - 8, before)
-    return native.xxh3(key, size, family)
-
-
-@compiled
-def count_unapplied(
-    operations: Numbers, source: Subject, target_owners: Buffer, targets: Numbers, reading: int
-) -> tuple[int, int]:
-    """Reads back the last operation on each row. Returns how many differ, and any error message.
-
-    Each row of `targets` has a database, its incarnation, and its family handles.
-    """
-    size_found, error = np.zeros(1, np.int64), np.zeros(1, np.int64)
-    scratch = np.empty(0, np.uint8)
-    seen = {0}
-    wrong = 0
-    for index in range(len(operations) - 1, -1, -1):
-        family, key, size, value, value_size = operations[index]
-        slot = rows.slot_of_row(family, bytes_at(key), size, len(source.owners))
-        identity = _identity(family, key, size)
-        if source.owners[slot] != source.number or identity in seen:
-            continue
-        seen.add(identity)
-        target = target_owners[rows.slot_of_row(family, bytes_at(key), size, len(target_owners))]
-        if family == VECTOR_DATA:
-            if rows.incarnation_of_row(bytes_at(key), size) != source.incarnation:
-                continue
-            if size > len(scratch):
-                scratch = np.empty(2 * size, np.uint8)
-            native.memmove(scratch.ctypes.data, key, size)
-            last = rows.prefix_end(family, bytes_at(key), size) + 7
-            for byte in range(8):
-                scratch[last - byte] = bytes_at(targets[target, 1:].ctypes.data)[byte]
-            key = np.int64(scratch.ctypes.data)
-        database, handle = targets[target, 0], targets[target, 2 + family]
-        pinned = native.get_pinned(database, reading, handle, key, size, error.ctypes.data)
-        if error[0]:
-            break
-        if pinned:
-            found = native.pinned_value(pinned, size_found.ctypes.data)
-            if not value or size_found[0] != value_size or native.memcmp(found, value, value_size):
-                wrong += 1
-            native.pinned_destroy(pinned)
-        elif value:
-            wrong += 1
-    return wrong, error[0]

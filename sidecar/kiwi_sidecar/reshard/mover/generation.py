@@ -112,15 +112,13 @@ class Generation:
         databases = {number: self.destination(number) for number in numbers}
 
         def write(number: int) -> None:
+            own = wal_loop.nearly_sorted(operations[destinations == number])
+            handles = databases[number].family_handles
+            scratch = np.empty(own[:, wal_loop.KEY_SIZE].max(), np.uint8)
+            incarnation = routes.destination_incarnations[number]
             batch = call("writebatch_create")
             try:
-                wal_loop.fill_batch(
-                    operations,
-                    np.flatnonzero(destinations == number),
-                    batch,
-                    np.array(databases[number].family_handles),
-                    routes.destination_incarnations[number],
-                )
+                wal_loop.fill_batch(own, batch, np.array(handles), incarnation, scratch)
                 databases[number].write_batch(batch, wal=False)
             finally:
                 call("writebatch_destroy", batch)

@@ -3,22 +3,26 @@
 import os
 import random
 import shutil
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.kiwi.instance import open_instance
 from kiwi_sidecar.kiwi.manifests import InstanceManifest
-from kiwi_sidecar.kiwi.routes import Routes, as_signed
+from kiwi_sidecar.kiwi.routes import Numbers, Routes, as_signed
 from kiwi_sidecar.reshard.holding import hold_wals
 from kiwi_sidecar.reshard.messages import Job, Sealed
 from kiwi_sidecar.reshard.mover import verification
 from kiwi_sidecar.reshard.mover.copying import copy_tables
 from kiwi_sidecar.reshard.mover.crew import Crew, run_all
 from kiwi_sidecar.reshard.mover.generation import Generation
+from kiwi_sidecar.reshard.mover.readback import confirm_applied
 from kiwi_sidecar.reshard.mover.repair import Repair
 from kiwi_sidecar.reshard.mover.verification import Instance
 from kiwi_sidecar.reshard.mover.wal_reader import NO_CUT, WalReader
@@ -31,7 +35,8 @@ from kiwi_sidecar.topology.state import QUARANTINE_INCARNATION
 from kiwi_sidecar.volume.records import last_sequence
 
 _REHEARSED_KEYS = 24
-_SYNCS_AT_ONCE = 32
+_THREADS = 32  # for syncs, which only wait
+_MOST_REPLAYS_AT_ONCE = 4  # each holds several copies of its latest writes
 _SPENT_WAL_BYTES_KEPT = 256 << 20
 _SPARE_VECTOR_GENERATIONS = 1 << 32
 
@@ -66,7 +71,10 @@ class Mover:
             )
             for number in self._sources
         }
-        self._syncers = ThreadPoolExecutor(_SYNCS_AT_ONCE)
+        self._pool = ThreadPoolExecutor(_THREADS)
+        # No two sources own the same key. They only meet in a repair's sets of superseded keys.
+        self._replayers = ThreadPoolExecutor(min(crew.threads, _MOST_REPLAYS_AT_ONCE))
+        self._superseding = threading.Lock()
         self._is_verified = False
         self._repair: Repair | None = None
 
@@ -99,8 +107,7 @@ class Mover:
         """Replays what the sources have written so far. Returns its bytes."""
         before = sum(reader.bytes_read for reader in self._readers.values())
         self._sync_sources()
-        for source in self._sources:
-            self._replay(source, NO_CUT)
+        run_all(self._replayers, lambda source: self._replay(source, NO_CUT), self._sources)
         failpoint("wals-replayed")
         return sum(reader.bytes_read for reader in self._readers.values()) - before
 
@@ -127,22 +134,19 @@ class Mover:
                 sequences[number] = database.latest_sequence
             shutil.rmtree(cut)
         self._sync_sources()
-        for number, sequence in sequences.items():
-            self._replay_exactly(number, sequence)
+        run_all(self._replayers, lambda one: self._replay_exactly(one, sequences[one]), sequences)
+        self.flush()
         self._expected, self._cut_time = expected, now
         return dict(random.sample(list(types.items()), min(len(types), _REHEARSED_KEYS)))
 
     def verify(self) -> None:
-        """Compares the new generation, which must still be at the cut, with the sources."""
+        """Compares the new generation's files, which must still be at the cut, with the sources."""
         quarantines = [
             Instance(database, source, QUARANTINE_INCARNATION, self._routes.source_owners)
             for source, database in self._generation.hidden.items()
         ]
-        verification.compare(
-            self._expected,
-            verification.tally(self._targets, self._cut_time, self._crew),
-            verification.tally(quarantines, self._cut_time, self._crew),
-        )
+        found, quarantined = self._tally_files(self._targets), self._tally_files(quarantines)
+        verification.compare(self._expected, found, quarantined)
         self._is_verified = True
         failpoint("verified")
 
@@ -181,13 +185,7 @@ class Mover:
         """With the sources stopped and locked: drains them, and makes the generation durable."""
         assert self._is_verified
         self._sync_sources()
-        for number, source in self._sources.items():
-            # An engine's recovery removes any hole that a power cut left. Without one, look for it.
-            record = self._job.source.instances[number]
-            certain = None if self._job.serving else record.durable_sequence
-            self._replay_exactly(
-                number, last_sequence(source, durable_sequence=certain), drain=True
-            )
+        run_all(self._replayers, self._drain, self._sources)
         failpoint("drained")
         self._generation.flush(self._next_vector_generation())
         self._generation.close()
@@ -198,6 +196,24 @@ class Mover:
             for sets in (self._generation.hidden, self._generation.superseded)
         )
         return Sealed(hidden=hidden, superseded=superseded)
+
+    def _tally_files(self, instances: list[Instance]) -> Numbers:
+        """Opens them anew, as Kiwi will, so that nothing is taken from our own memory."""
+        with ExitStack() as stack:
+            reopened = []
+            for one in instances:
+                cut = self._workspace.cut(one.number)
+                take_snapshot(one.database.path, cut, place_wal=None)
+                stack.callback(shutil.rmtree, cut)
+                database = stack.enter_context(open_instance(cut, Mode.READ_ONLY))
+                reopened.append(replace(one, database=database))
+            return verification.tally(reopened, self._cut_time, self._crew)
+
+    def _drain(self, source: int) -> None:
+        # An engine's recovery removes any hole that a power cut left. Without one, look for it.
+        certain = None if self._job.serving else self._job.source.instances[source].durable_sequence
+        last = last_sequence(self._sources[source], durable_sequence=certain)
+        self._replay_exactly(source, last, drain=True)
 
     def _replay_exactly(self, source: int, sequence: int, *, drain: bool = False) -> None:
         self._replay(source, NO_CUT if drain else sequence)
@@ -212,18 +228,19 @@ class Mover:
             self._readers[source].sync()
             failpoint("wals-synced")
 
-        run_all(self._syncers, sync, self._sources)
+        run_all(self._pool, sync, self._sources)
 
     def _replay(self, source: int, cut: int) -> None:
         incarnation = self._job.source.instances[source].storage_incarnation
-        subject = verification.subject_of(source, incarnation, self._routes.source_owners)
+        origin = (source, incarnation, self._routes.source_owners)
         for operations in self._readers[source].read(cut):
             self._crew.note_activity()
             self._generation.apply(operations.table, source, self._routes)
             if self._is_verified:
-                verification.confirm_applied(operations.table, subject, self._targets)
+                confirm_applied(operations.table, *origin, self._targets, self._pool)
             if self._repair:
-                self._repair.supersede_overwritten(operations.table)
+                with self._superseding:
+                    self._repair.supersede_overwritten(operations.table)
 
     def _next_vector_generation(self) -> int:
         """Kiwi advances it outside the WAL, so it is read from the sources' manifests."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,7 +16,6 @@ from kiwi_sidecar.reshard.mover import digest_loop
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.digest_loop import ALL_ROWS, LIVE_ROWS, MISPLACED, OWNED, Subject
 from kiwi_sidecar.reshard.reasons import mismatch, unknown_row
-from kiwi_sidecar.rocks import options
 from kiwi_sidecar.rocks.database import Database
 from kiwi_sidecar.rocks.library import raise_error
 
@@ -41,10 +39,6 @@ def empty_tally() -> Numbers:
     return np.zeros((len(FAMILIES), 2, 3), np.int64)
 
 
-def subject_of(number: int, incarnation: int, owners: Buffer, now_microseconds: int = 0) -> Subject:
-    return Subject(number, int(as_signed([incarnation])[0]), now_microseconds, owners)
-
-
 def tally(instances: Sequence[Instance], now_microseconds: int, crew: Crew) -> Numbers:
     tables = [tables_by_family(one.database) for one in instances]
 
@@ -63,13 +57,13 @@ def tally(instances: Sequence[Instance], now_microseconds: int, crew: Crew) -> N
 
 def _drop_from_cache(table: Path) -> None:
     """A second copy of the data would push the engine's own out of memory."""
-    with suppress(FileNotFoundError), table.open("rb") as file:  # it may have been compacted
+    with table.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _tally_range(instance: Instance, key_range: KeyRange, now: int, crew: Crew) -> Numbers:
     family, database, part = key_range.family, instance.database, empty_tally()
-    subject = subject_of(instance.number, instance.incarnation, instance.owners, now)
+    subject = Subject(instance.number, as_signed([instance.incarnation])[0], now, instance.owners)
     notes, scratch = np.zeros(3, np.int64), digest_loop.new_scratch(0)
     with (
         database.iterator(family, key_range.start, key_range.end, bulk=True) as iterator,
@@ -107,22 +101,6 @@ def compare(source: Numbers, target: Numbers, quarantined: Numbers) -> None:
                     f"a copy of the {expected[LIVE_ROWS]} {kind} rows of {family.name}",
                     f"{found[LIVE_ROWS]} rows whose content differs",
                 )
-
-
-def confirm_applied(operations: Numbers, source: Subject, targets: Sequence[Instance]) -> None:
-    """For writes after the cut, which the full comparison has not seen."""
-    table = np.zeros((max(one.number for one in targets) + 1, 2 + len(FAMILIES)), np.int64)
-    for one in targets:
-        (incarnation,) = as_signed([one.incarnation])
-        table[one.number] = [one.database.handle, incarnation, *one.database.family_handles]
-    owners, reading = targets[0].owners, options.configured("readoptions")
-    wrong, error = digest_loop.count_unapplied(operations, source, owners, table, reading)
-    raise_error(error)
-    if wrong:
-        raise mismatch(
-            f"the latest writes to instance {source.number} in the new generation",
-            f"{wrong} rows that differ",
-        )
 
 
 def sample_types(instance: Instance) -> dict[bytes, str]:

@@ -4,11 +4,11 @@ A WAL record is one batch: its first sequence number (8 bytes), a count (4), the
 operations, each of which uses up a sequence number.
 """
 
-from kiwi_sidecar.rocks.jit import address_of, compiled, shared  # isort: skip
+from kiwi_sidecar.rocks.jit import address_of, bytes_at, compiled, per_row, shared  # isort: skip
 
 import numpy as np
 
-from kiwi_sidecar.kiwi.families import VECTOR_DATA
+from kiwi_sidecar.kiwi.families import LIST_DATA, VECTOR_DATA, ZSET_SCORE
 from kiwi_sidecar.kiwi.routes import (
     Buffer,
     Numbers,
@@ -16,6 +16,7 @@ from kiwi_sidecar.kiwi.routes import (
     destination_of,
     with_incarnation,
 )
+from kiwi_sidecar.kiwi.rows import RESERVED, prefix_end
 from kiwi_sidecar.rocks import native
 from kiwi_sidecar.rocks.compiled_log import little_endian, next_record, varint, widen
 
@@ -28,6 +29,7 @@ FAMILY, KEY, KEY_SIZE, VALUE, VALUE_SIZE, COLUMNS = range(6)
 SHORTEST_KEY = 21
 
 _BATCH_HEADER = 12
+_SORT_KEY_BYTES = 64
 _DELETE, _PUT, _FAMILY_DELETE, _FAMILY_PUT = 0, 1, 4, 5
 
 
@@ -112,15 +114,35 @@ def route(operations: Numbers, source: int, routes: Routes) -> Numbers:
 
 
 @compiled
+def sort_keys(operations: Numbers) -> Buffer:
+    """The beginning of each row's key, in so far as its family's order is bytewise. Keys that
+    RocksDB takes as equal, such as those of the scores 0 and -0, give the same bytes."""
+    keys = np.zeros((len(operations), _SORT_KEY_BYTES), np.uint8)
+    for index in range(len(operations)):
+        family, key, size, _, _ = operations[index]
+        if family in (LIST_DATA, ZSET_SCORE):
+            size = prefix_end(family, bytes_at(key), size)
+        start = 0 if family == VECTOR_DATA else RESERVED
+        keys[index, 0] = family
+        at = address_of(keys) + index * _SORT_KEY_BYTES + 1
+        native.memmove(at, key + start, min(size - start, _SORT_KEY_BYTES - 1))
+    return keys
+
+
+def nearly_sorted(operations: Numbers) -> Numbers:
+    """RocksDB takes a row sooner near the one before. Operations on one row keep their order."""
+    keys = sort_keys(operations).view(f"S{_SORT_KEY_BYTES}").ravel()
+    return operations[keys.argsort(kind="stable")]
+
+
+@per_row
 def fill_batch(
-    operations: Numbers, chosen: Numbers, batch: int, family_handles: Numbers, incarnation: int
+    operations: Numbers, batch: int, family_handles: Numbers, incarnation: int, scratch: Buffer
 ) -> None:
-    scratch = np.empty(0, np.uint8)
-    for index in chosen:
+    """`scratch` must be as long as any key."""
+    for index in range(len(operations)):
         family, key, size, value, value_size = operations[index]
         if family == VECTOR_DATA:
-            if size > len(scratch):
-                scratch = np.empty(2 * size, np.uint8)
             key = with_incarnation(key, size, incarnation, scratch)
         if value:
             native.batch_put(batch, family_handles[family], key, size, value, value_size)
