@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shlex
 import shutil
 import subprocess
@@ -66,17 +67,17 @@ class Cluster:
         manifest = {"apiVersion": "v1", "kind": kind, "metadata": metadata} | content
         self.kubectl("apply", "--filename=-", stdin=json.dumps(manifest))
 
-    @contextmanager
-    def restricted_namespace(self, purpose):
-        metadata = {"generateName": f"e2e-{purpose}-", "labels": RESTRICTED}
-        manifest = json.dumps({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
-        name = self.kubectl(
-            "create", "--filename=-", "-o=jsonpath={.metadata.name}", stdin=manifest
-        )
+    def restricted_namespace(self, name):
+        self.apply("Namespace", name, metadata={"labels": RESTRICTED})
         scoped = replace(self, namespace=name)
+        eventually(lambda: scoped.kubectl("get", "serviceaccount", "default"))
+        return scoped
+
+    @contextmanager
+    def temporary_namespace(self, purpose):
+        name = f"e2e-{purpose}-{secrets.token_hex(3)}"
         try:
-            eventually(lambda: scoped.kubectl("get", "serviceaccount", "default"))
-            yield scoped
+            yield self.restricted_namespace(name)
         finally:
             self.kubectl("delete", "namespace", name, "--wait=false")
 

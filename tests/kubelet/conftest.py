@@ -40,10 +40,10 @@ def cluster(request, tmp_path_factory, previous_source):
 
 @pytest.fixture(scope="session")
 def release(cluster):
-    with cluster.restricted_namespace("operator") as namespace:
-        release = Release(namespace)
-        yield release
-        release.uninstall()
+    # Always the same namespace: the CRD outlives a run, and Helm takes it back only from there.
+    release = Release(cluster.restricted_namespace("e2e-operator"))
+    yield release
+    release.uninstall()
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def operator(release):
 def new_store(cluster):
     """Gives stores that are yet to be created, each in a namespace of its own."""
     with ExitStack() as stack:
-        yield lambda purpose: Store(stack.enter_context(cluster.restricted_namespace(purpose)))
+        yield lambda purpose: Store(stack.enter_context(cluster.temporary_namespace(purpose)))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Builds the images with buildah, which needs no daemon, on a base that needs no registry."""
 
 import ast
+import fcntl
 import os
 import shutil
 import ssl
@@ -37,7 +38,14 @@ CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 def build_all(source, previous_source, directory):
     """Returns one OCI archive of all the images."""
     require(buildah="buildah")
-    builder = Builder(directory)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another run would move the same tags
+        _build(Builder(directory), source, previous_source)
+        return _export([OPERATOR, PREVIOUS, WITH_FAILPOINTS, KIWI, S3], directory)
+
+
+def _build(builder, source, previous_source):
     # With no tag, their layers would be pruned.
     for stage in SLOW_STAGES:
         builder.build(f"{REPOSITORY}:stage-{stage}", source, f"--target={stage}")
@@ -53,7 +61,6 @@ def build_all(source, previous_source, directory):
         builder.derive(KIWI, OPERATOR, "USER 0", "RUN ln -s $(which kiwi-stand-in) /usr/bin/kiwi")
     builder.wrap(S3, tools.install(SEAWEEDFS) / "weed")
     buildah("rmi", "--prune")
-    return _export([OPERATOR, PREVIOUS, WITH_FAILPOINTS, KIWI, S3], directory)
 
 
 def buildah(*arguments):

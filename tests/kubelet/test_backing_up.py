@@ -33,7 +33,7 @@ s3.put_object(Bucket="backups", Key="ready", Body=b"ready")
 def credentials(cluster):
     keys = {"accessKey": "tests", "secretKey": secrets.token_hex(16)}
     identity = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "Write"]}
-    with cluster.restricted_namespace("s3") as namespace:
+    with cluster.temporary_namespace("s3") as namespace:
         files = {"s3.json": json.dumps({"identities": [identity]})}
         namespace.start_pod("s3", images.S3, SERVER.split(), files=files)
         namespace.apply(
