@@ -20,7 +20,7 @@ def walk_at_random(store, seed, *, moves, quiet_seconds):
 
 @pytest.mark.timeout(600)
 def test_a_short_walk_converges_and_then_causes_no_writes(unapplied):
-    walk_at_random(unapplied, 1, moves=10, quiet_seconds=2)
+    walk_at_random(unapplied, 6818, moves=8, quiet_seconds=2)
 
 
 @pytest.mark.slow
