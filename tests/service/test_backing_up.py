@@ -68,6 +68,7 @@ def test_with_no_operator_it_backs_up_at_once_and_makes_up_for_missed_runs(pod, 
     new_year = datetime(first.started_at.year + 1, 1, 1, tzinfo=UTC)
     found = pod.await_metrics(lambda found: found.get("backup_last_size_bytes"))
     assert found["backup_due_timestamp_seconds"] == new_year.timestamp()
+    assert f"last at {first.started_at:%F %T}" in kiwi_store("status", pod.volume).stdout
 
     kill(pod.control_process.pid)
     backup = await_backup(pod, lambda backup: True)

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.protocol import InstanceReport, Report, ReshardReport, report_of
+from kiwi_sidecar.protocol import BackupReport, InstanceReport, Report, ReshardReport, report_of
 from kiwi_sidecar.service.client import ControlClient, SidecarAway
 from kiwi_sidecar.service.sizes import measure
 from kiwi_sidecar.topology.slots import SlotRecord, slot_records
@@ -54,6 +54,8 @@ def command(volume: Path, slots: bool) -> None:
         rows["reshard"] = _describe_reshard(stored.reshard, is_driven=live is not None)
     if state.last_reshard:
         rows["last_reshard"] = _describe_outcome(state.last_reshard)
+    if judged.backup:
+        rows["backup"] = _describe_backups(judged.backup)
     lines = [output.table(rows), *_instance_lines(stored.instances)]
     if judged.refusal:
         lines.append(output.describe("Refused", judged.refusal))
@@ -84,6 +86,14 @@ def _describe_reshard(reshard: ReshardReport, *, is_driven: bool) -> str:
 def _describe_outcome(outcome: Outcome) -> str:
     text = f"to {outcome.plan.target}: {outcome.result} at {outcome.ended_at:%F %T %Z}"
     return f"{text}; {outcome.cause}" if outcome.cause else text
+
+
+def _describe_backups(backups: BackupReport) -> str:
+    success, failure = backups.last_success, backups.last_failure
+    text = f"to {backups.url}, " + (
+        f"last at {success.started_at:%F %T %Z}" if success else "none yet"
+    )
+    return f"{text}; {failure.cause}" if failure and backups.is_failing else text
 
 
 def _instance_lines(instances: Sequence[InstanceReport]) -> list[str]:
