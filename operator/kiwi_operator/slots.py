@@ -8,6 +8,7 @@ from enum import IntEnum
 from kiwi_operator.kube.cache import Key
 
 MOST_AT_ONCE = 16
+_NAPS, _NAP_SECONDS = 20, 0.003
 
 
 class Rank(IntEnum):
@@ -39,15 +40,23 @@ class Slots:
 
     @contextlib.asynccontextmanager
     async def lent(self, key: Key) -> AsyncIterator[None]:
-        """For the time of a call to a sidecar, so that those that hang hold no other store up."""
+        """Frees the slot while a sidecar is slow, so that those that hang hold up no other."""
         was_held = key in self._holders
-        self._give_up(key)
+        lending = asyncio.create_task(self._give_up_soon(key))
         try:
             yield
         finally:
+            lending.cancel()
             task = asyncio.current_task()
-            if was_held and task and not task.cancelling():
+            if was_held and key not in self._holders and task and not task.cancelling():
                 await self._take(key, Rank.RESUMED)
+
+    async def _give_up_soon(self, key: Key) -> None:
+        """In many naps, which stretch when the operator is short of CPU. Every sidecar seems slow
+        then, and letting more passes in would starve the renewal of the Lease."""
+        for _ in range(_NAPS):
+            await asyncio.sleep(_NAP_SECONDS)
+        self._give_up(key)
 
     def promote(self, key: Key, rank: Rank) -> None:
         for other, line in self._lines.items():

@@ -1,6 +1,7 @@
 """The work queue and the cache that feeds it."""
 
 import asyncio
+import time
 
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Cache, Key
@@ -95,6 +96,28 @@ def test_sidecars_that_hang_use_up_no_slot_and_a_closed_queue_does_nothing():
         queue.open()
         queue.wake(OTHER)
         assert await passes.get() == OTHER
+
+    asyncio.run(scenario())
+
+
+def test_sidecars_that_only_seem_slow_let_no_more_passes_in():
+    async def scenario():
+        slots, in_flight, most = Slots(2), set(), []
+
+        async def reconcile(key):
+            async with slots.lent(key):
+                in_flight.add(key)
+                for _ in range(5):
+                    time.sleep(0.02)  # as if the process had little CPU
+                    await asyncio.sleep(0)
+                most.append(len(in_flight))
+                in_flight.remove(key)
+
+        queue = WorkQueue(reconcile, slots)
+        for number in range(4):
+            queue.wake(Key("shop", str(number)))
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+        assert (len(most), max(most)) == (4, 2)
 
     asyncio.run(scenario())
 

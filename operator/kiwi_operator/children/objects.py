@@ -35,6 +35,10 @@ def secret_value(secret: Json | None, key: str) -> bytes:
     return secret_values(secret).get(key, b"")
 
 
+def token_of(secret: Json | None) -> str:
+    return secret_value(secret, keys.TOKEN_KEY).decode(errors="replace").strip()
+
+
 def is_rolling(stateful_set: Json) -> bool:
     return ROLLING_LABEL in stateful_set["metadata"]["labels"]
 

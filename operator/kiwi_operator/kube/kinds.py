@@ -42,3 +42,12 @@ def store_of(child: base.Json) -> str | None:
     """The name of the store that an object was made for, or None if it is not ours."""
     labels: dict[str, str] = child["metadata"].get("labels", {})
     return labels.get(base.STORE_LABEL) if labels.get(base.MANAGER_LABEL) == base.MANAGER else None
+
+
+def controller_uid(child: base.Json) -> str | None:
+    owners = child["metadata"].get("ownerReferences", ())
+    return next((owner["uid"] for owner in owners if owner.get("controller")), None)
+
+
+def controls(owner: base.Json | None, child: base.Json | None) -> bool:
+    return bool(owner and child and controller_uid(child) == owner["metadata"]["uid"])

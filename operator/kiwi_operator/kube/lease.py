@@ -35,18 +35,20 @@ class Lease:
         self._tenure_seconds = seconds * 2 / 3
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._ours_until = 0.0
+        self._written: Json | None = None  # so that a renewal is one request
         self._seen_version, self._seen_at = 0, 0.0
 
     async def claim(self) -> bool | None:
         """Takes or renews it. False if another holds it, and None if it changed meanwhile."""
         began = _clock()
-        live = await self._api.get(LEASE, *self.key)
+        live, self._written = self._written, None
+        live = live or await self._api.get(LEASE, *self.key)
         if live and not self._is_ours(live) and not self._is_free(live):
             return False
         spec = self._renewed(live)
         try:
             if live:
-                await self._api.set_field(LEASE, live, "/spec", spec)
+                self._written = await self._api.set_field(LEASE, live, "/spec", spec)
             else:
                 await self._api.create(
                     LEASE, LEASE.header | {"metadata": self.key._asdict(), "spec": spec}

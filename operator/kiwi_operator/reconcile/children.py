@@ -8,7 +8,7 @@ from uuid import UUID
 from pydantic import ValidationError
 
 from kiwi_operator.children import names as keys
-from kiwi_operator.children.objects import Blueprint, secret_value
+from kiwi_operator.children.objects import Blueprint, secret_value, token_of
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.api import Rejected
 from kiwi_operator.kube.cache import Key
@@ -42,11 +42,6 @@ def noting_problems(facts: Facts) -> Iterator[None]:
         facts.problems.append(finding)
 
 
-def _controller_uid(child: Json) -> str | None:
-    owners = child["metadata"].get("ownerReferences", ())
-    return next((owner["uid"] for owner in owners if owner.get("controller")), None)
-
-
 class Children:
     def __init__(self, cluster: Cluster, blueprint: Blueprint, facts: Facts) -> None:
         self._cluster = cluster
@@ -57,8 +52,7 @@ class Children:
 
     @property
     def token(self) -> str:
-        secret = self._live.get((kinds.SECRET, self._names.token))
-        return secret_value(secret, keys.TOKEN_KEY).decode(errors="replace").strip()
+        return token_of(self._live.get((kinds.SECRET, self._names.token)))
 
     @property
     def _connection_password(self) -> bytes:
@@ -94,9 +88,7 @@ class Children:
         with noting_problems(facts):
             claim.check_is_free(self._cluster, self._blueprint, facts.stateful_set)
         pod = self._cluster.cached(kinds.POD, Key(names.namespace, names.pod))
-        if pod and facts.stateful_set:
-            is_ours = _controller_uid(pod) == facts.stateful_set["metadata"]["uid"]
-            facts.pod = pod if is_ours else None
+        facts.pod = pod if kinds.controls(facts.stateful_set, pod) else None
         return not facts.problems and not facts.waits
 
     async def converge(self, declaration: Declaration | None, roll: Roll) -> Declaration | None:
@@ -230,7 +222,7 @@ class Children:
                 next_step=way_out,
             )
         is_deleted = "deletionTimestamp" in live["metadata"]
-        is_left_over = _controller_uid(live) not in (None, self._blueprint.store_uid)
+        is_left_over = kinds.controller_uid(live) not in (None, self._blueprint.store_uid)
         if kind is not kinds.CLAIM and (is_deleted or is_left_over):
             message = f"Waiting for Kubernetes to remove the earlier {kind.name} {name}."
             self._facts.waits.append(Note(Wait.WAITING_FOR_DELETION, message))

@@ -1,9 +1,8 @@
 """Spares a settled store a whole pass for as long as nothing that the last one read has changed."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from kiwi_operator.kube.cluster import Cluster, Versions
-from kiwi_operator.reconcile.sidecar import Sidecar, Unreachable
 from kiwi_sidecar.protocol import Report
 
 
@@ -11,19 +10,10 @@ def digest_of(report: Report | None) -> int:
     return hash(report and report.model_dump_json())
 
 
-@dataclass(frozen=True)
-class Rest:
+class Rest(NamedTuple):
     versions: Versions
-    sidecar: Sidecar | None
     report_digest: int
     is_outdated: bool
 
-    async def lasts(self, cluster: Cluster) -> bool:
-        if not await cluster.still_has(self.versions):
-            return False
-        try:
-            return (
-                self.sidecar is None or digest_of(await self.sidecar.report()) == self.report_digest
-            )
-        except Unreachable:
-            return False
+    async def lasts(self, cluster: Cluster, report: Report | None) -> bool:
+        return digest_of(report) == self.report_digest and await cluster.still_has(self.versions)

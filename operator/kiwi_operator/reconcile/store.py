@@ -7,14 +7,13 @@ operators may overlap.
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 
 import aiohttp
 from pydantic import ValidationError
-from yarl import URL
 
 from kiwi_operator import metrics
 from kiwi_operator.children.names import Names
@@ -26,11 +25,12 @@ from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.queue import Pace
 from kiwi_operator.reasons import Problem, Wait
 from kiwi_operator.reconcile import backups, events, intent, pod_state
+from kiwi_operator.reconcile.answer import Address, Answer, Connect, ask
 from kiwi_operator.reconcile.children import Children, noting_problems
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.reconcile.rest import Rest, digest_of
 from kiwi_operator.reconcile.roll import Roll
-from kiwi_operator.reconcile.sidecar import Sidecar, Unreachable, control_url
+from kiwi_operator.reconcile.sidecar import Sidecar, Unreachable
 from kiwi_operator.reconcile.status import describe
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import Spec
@@ -54,30 +54,31 @@ class Reconciler:
 
     async def __call__(self, key: Key) -> Pace | None:
         """Says how soon to look again, or None if the store is gone."""
+        connect = partial(Sidecar, self.session, standing_aside=partial(self.slots.lent, key))
+        answer = await ask(connect, Address.in_cache(self.cluster.cache, Names(*key)))
         rest = self._rests.pop(key, None)
         may_roll = rest and rest.is_outdated and self.roll.has_room(self.cluster.cache)
-        if rest and not may_roll and await rest.lasts(self.cluster):
+        if rest and not may_roll and await rest.lasts(self.cluster, answer.report):
             self._rests[key] = rest
             return Pace.SETTLED
         store = self.cluster.cache.get(kinds.STORE, key)
         if store is None or "deletionTimestamp" in store["metadata"]:
             metrics.STORES.forget(key)
             return None
-        return await self._reconcile(key, store)
+        return await self._reconcile(key, store, connect, answer)
 
     def forget_all(self) -> None:
         self._rests.clear()
         metrics.STORES.forget_all()
 
-    async def _reconcile(self, key: Key, store: Json) -> Pace:
+    async def _reconcile(self, key: Key, store: Json, connect: Connect, answer: Answer) -> Pace:
         names, facts, cluster = Names(*key), Facts(), self.cluster.acting_for(store)
-        spec = sidecar = None
+        spec = None
         with noting_problems(facts):
             spec = _read_spec(store)
         if spec:
             blueprint = Blueprint(names, store["metadata"]["uid"], spec, self.defaults)
-            connect = partial(Sidecar, self.session, standing_aside=partial(self.slots.lent, key))
-            sidecar = await _Pass(cluster, blueprint, facts).run(connect, self.roll)
+            await _Pass(cluster, blueprint, facts).run(connect, answer, self.roll)
         if facts.problems and await self._is_being_deleted(names.namespace):
             # Its objects go in no particular order, and none can be made again.
             message = "The namespace is being deleted, and the store with it."
@@ -87,7 +88,7 @@ class Reconciler:
         pace = _pace(status, facts)
         if pace is Pace.SETTLED:
             digest = digest_of(facts.report)
-            self._rests[key] = Rest(cluster.versions_read, sidecar, digest, facts.is_outdated)
+            self._rests[key] = Rest(cluster.versions_read, digest, facts.is_outdated)
         return pace
 
     async def _report(self, store: Json, spec: Spec | None, facts: Facts) -> Status:
@@ -118,15 +119,17 @@ class _Pass:
         self._spec = blueprint.spec
         self._facts = facts
 
-    async def run(self, connect: Callable[[URL, str], Sidecar], roll: Roll) -> Sidecar | None:
+    async def run(self, connect: Connect, answer: Answer, roll: Roll) -> None:
         spec, facts = self._spec, self._facts
         may_write = await self._children.survey() and not spec.paused
-        url = control_url(facts.pod) if facts.pod else None
-        sidecar = connect(url, self._children.token) if url else None
-        if sidecar:
-            # First, since a reshard in progress holds some edits back.
-            with _noting_silence(sidecar, facts):
-                facts.report = await sidecar.report()
+        address = Address.of(facts.pod, self._children.token)
+        if address != answer.address:
+            answer = await ask(connect, address)
+        # Before any write, since a reshard in progress holds some edits back.
+        facts.report = answer.report
+        sidecar = connect(address.url, address.token) if address else None
+        if sidecar and answer.silence:
+            facts.waits.append(_silence(sidecar, answer.silence))
 
         declaration = request = None
         with noting_problems(facts):
@@ -142,7 +145,6 @@ class _Pass:
         if sidecar and facts.report and not spec.paused:
             with _noting_silence(sidecar, facts):
                 await self._tell(sidecar, declaration, request, facts.report)
-        return sidecar
 
     async def _tell(
         self,
@@ -219,8 +221,11 @@ def _noting_silence(sidecar: Sidecar, facts: Facts) -> Iterator[None]:
     try:
         yield
     except Unreachable as error:
-        message = f"The sidecar at {sidecar.url.raw_authority} {error}."
-        facts.waits.append(Note(Wait.SIDECAR_UNREACHABLE, message))
+        facts.waits.append(_silence(sidecar, str(error)))
+
+
+def _silence(sidecar: Sidecar, cause: str) -> Note:
+    return Note(Wait.SIDECAR_UNREACHABLE, f"The sidecar at {sidecar.url.raw_authority} {cause}.")
 
 
 async def _submit_unless_stale(sidecar: Sidecar, wanted: Intent) -> Report:
