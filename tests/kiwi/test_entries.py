@@ -104,7 +104,8 @@ def test_any_bytes_and_scores_come_out_as_they_went_in(tmp_path):
     luck = random.Random(1)
     names = sorted({luck.randbytes(luck.randrange(40)) for _ in range(20_000)})
     scores = [struct.unpack("<d", luck.randbytes(8))[0] for _ in names]
-    scores = [-0.0, 1.0, 1e5, 1e22, 0.1, *(one for one in scores[5:] if math.isfinite(one))]
+    round_ones = [-0.0, 1.0, 1e5, 1.7e9, 1e15, 1e16, 1e22, 0.1, 1e-4, 9e-5, -1.2345678901234567e-4]
+    scores = [*round_ones, *(one for one in scores[20:] if math.isfinite(one))]
     ranking = sorted(zip(scores, names, strict=False))
     strings = {b"\0\0": bytes(range(256)), b"": b"", b"s\0\1\0": luck.randbytes(3 << 20)}
     fields = {name: name[::-1] for name in names} | {b"long": luck.randbytes(5 << 20)}
@@ -129,9 +130,19 @@ def test_any_bytes_and_scores_come_out_as_they_went_in(tmp_path):
         return raw.decode("latin-1")
 
     found = {entry["key"]: entry["value"] for entry in read(store(tmp_path, make_rows))}
-    assert repr(found.pop("z")) == repr([[text(name), score] for score, name in ranking])
+    spelt = json.dumps([[text(name), score] for score, name in ranking])
+    with open_instance(tmp_path / "0", Mode.READ_ONLY) as database:
+        assert spelt.encode() in b"".join(entries(database, incarnation=0, now_microseconds=0))
+    del found["z"]
     assert found.pop("h") == {text(name): text(value) for name, value in fields.items()}
     assert found == {text(key): text(value) for key, value in strings.items()}
+
+
+@pytest.mark.parametrize("microseconds", [2**63 - 1, 2**63, 9999999999999 * 10**6, 2**64 - 1])
+def test_the_latest_expiries_are_given_whole(tmp_path, microseconds):
+    meta = b"\0v" + Z + struct.pack("<QQ", 0, microseconds)
+    (entry,) = read(store(tmp_path, lambda _: [(families.META, PREFIX + Z, meta)]))
+    assert entry["expire_at"] == microseconds // 10**6
 
 
 @real_kiwi

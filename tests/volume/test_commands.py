@@ -1,11 +1,21 @@
+import os
+import resource
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from tests.support.engines import serve
 from tests.support.fixtures import read_expected, unpack
-from tests.support.volumes import assert_holds, data_dir, fingerprint, kiwi_store, kiwi_store_json
+from tests.support.volumes import (
+    KIWI_STORE,
+    assert_holds,
+    data_dir,
+    fingerprint,
+    kiwi_store,
+    kiwi_store_json,
+)
 from tests.volume import harm
 
 
@@ -56,3 +66,17 @@ def test_the_gate_and_the_store_need_no_rocksdb():
         "print({'numba', 'numpy', 'rocksdict', 'kiwi_sidecar.rocks.library'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_dump_that_does_not_fit_fails(volume, tmp_path):
+    whole = len(kiwi_store("dump", volume).stdout)
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (whole - 10, whole - 10))
+    with (tmp_path / "dump").open("wb") as file:
+        ended = subprocess.run(
+            [*KIWI_STORE, "dump", volume],
+            stdout=file,
+            env=os.environ | {"PYTHONUNBUFFERED": "1"},
+            preexec_fn=limit,
+        )
+    assert (tmp_path / "dump").stat().st_size == whole - 10
+    assert ended.returncode != 0

@@ -16,6 +16,12 @@ def started(text: Text) -> Text:
     return itertools.chain(list(itertools.islice(text, 1)), text)
 
 
+def print_text(text: Text) -> None:
+    """With PYTHONUNBUFFERED, `sys.stdout.buffer` would pass over a short write to a full disk."""
+    with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+        stream.writelines(text)
+
+
 @click.command()
 @options.volume_argument
 def command(volume: Path) -> None:
@@ -23,4 +29,4 @@ def command(volume: Path) -> None:
 
     Each character of a string stands for one byte (Latin-1). It is safe while the store is serving.
     """
-    sys.stdout.buffer.writelines(on_sound_store(volume, lambda state: started(dump(volume, state))))
+    print_text(on_sound_store(volume, lambda state: started(dump(volume, state))))

@@ -1,13 +1,12 @@
 from kiwi_sidecar.kiwi.entries import Text, parse_entries  # isort: skip
 
 import json
-import sys
 from pathlib import Path
 
 import click
 
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.cli.dump import started
+from kiwi_sidecar.cli.dump import print_text, started
 from kiwi_sidecar.topology.state import StoreState
 from kiwi_sidecar.volume.current import on_current_state
 from kiwi_sidecar.volume.dump import dump_quarantine
@@ -34,7 +33,7 @@ def command(action: str, volume: Path, only: str | None) -> None:
     quarantine = on_current_state(volume, take)
     if action == "export":
         for text in quarantine.values():
-            sys.stdout.buffer.writelines(text)
+            print_text(text)
         return
     keys = [
         {"status": status, "type": entry["type"], "key": entry["key"]}

@@ -22,7 +22,7 @@ from kiwi_sidecar.topology.reasons import unknown_format
 Text = Iterator[bytes]  # in pieces, which need not end with a line
 
 _PIECE_BYTES = 1 << 20
-_ALL_OF_NUMBER_ZERO = bytes(KIWI_SLOTS)
+ALL_OF_NUMBER_ZERO = bytes(KIWI_SLOTS)
 
 
 def entries(
@@ -30,7 +30,7 @@ def entries(
     *,
     incarnation: int,
     now_microseconds: int,
-    owners: bytes = _ALL_OF_NUMBER_ZERO,
+    owners: bytes = ALL_OF_NUMBER_ZERO,
     number: int = 0,
 ) -> Text:
     """Of the keys whose slots `number` owns. Exhaust or close it before closing the database."""

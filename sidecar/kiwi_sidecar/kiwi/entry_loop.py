@@ -29,6 +29,7 @@ NOTES = 4
 # The notes. The last is 0 between lines, and within one is 1 more than the members written.
 _KEY_SIZE, _VALUE_SIZE, _ERROR, _PLACE = range(NOTES)
 _SLACK = 128  # for the punctuation and numbers around a row's text
+_ALL_BUT_THE_SIGN = (1 << 63) - 1
 _FAMILY_OF_TYPE = np.array([META, HASH_DATA, SET_DATA, LIST_DATA, ZSET_SCORE])
 _KEY, _EXPIRY, _VALUE = map(literal, ('{"key": "', '", "expire_at": ', ', "value": '))
 _TYPE, _NULL, _COMMA, _COLON, _END = map(literal, ('", "type": "', "null", ", ", ": ", "}\n"))
@@ -53,7 +54,8 @@ def _put_head(at: int, key: int, end: int, meta: int, meta_size: int) -> int:
     kind = bytes_at(meta)[0]
     at = put(put(at, _TYPE), _NAME_TEXT[_NAME_STARTS[kind] : _NAME_STARTS[kind + 1]])
     at, expiry = put(at, _EXPIRY), rows.expiry_of(bytes_at(meta), meta_size)
-    return put(put_natural(at, expiry // 1_000_000) if expiry else put(at, _NULL), _VALUE)
+    seconds = (expiry >> 1 & _ALL_BUT_THE_SIGN) // 500_000  # it is unsigned, and can pass 2**63
+    return put(put_natural(at, seconds) if expiry else put(at, _NULL), _VALUE)
 
 
 @shared

@@ -13,7 +13,8 @@ from kiwi_sidecar.rocks import native
 
 MOST_BYTES_PER_BYTE = 6
 _LONGEST_FLOAT = 32
-_QUOTE, _POINT, _ZERO, _EXPONENT = b'".0e'
+_SCIENTIFIC, _FIXED = 1, 2
+_QUOTE, _POINT, _ZERO = b'".0'
 
 
 def literal(text: str) -> Buffer:
@@ -67,12 +68,12 @@ def put_natural(at: int, number: int) -> int:
 
 @shared
 def put_float(at: int, number: float) -> int:
-    """JSON has no infinity, so that is a string."""
+    """As Python spells it. JSON has no infinity, so that is a string."""
     if math.isnan(number):
         return put(at, _NOT_A_NUMBER)
     if math.isinf(number):
         return put(at, _INFINITY) if number > 0 else put(at, _MINUS_INFINITY)
-    end = native.shortest_decimal(at, at + _LONGEST_FLOAT, number)
-    if native.memchr(at, _POINT, end - at) or native.memchr(at, _EXPONENT, end - at):
-        return end
-    return put_byte(put_byte(end, _POINT), _ZERO)
+    if number and not 1e-4 <= abs(number) < 1e16:
+        return native.shortest_decimal(at, at + _LONGEST_FLOAT, _SCIENTIFIC, number)
+    end = native.shortest_decimal(at, at + _LONGEST_FLOAT, _FIXED, number)
+    return end if native.memchr(at, _POINT, end - at) else put_byte(put_byte(end, _POINT), _ZERO)

@@ -20,7 +20,7 @@ pinned_destroy = external("rocksdb_pinnableslice_destroy", 1, types.void)
 # Not part of the C API, but exported by the one build that we bundle.
 crc32c_extend = external("_ZN7rocksdb6crc32c6ExtendEjPKcm", 3, types.uint32)
 xxh3 = external("ROCKSDB_XXH3_64bits_withSeed", 3)
-shortest_decimal = external("_ZSt8to_charsPcS_d", 2, floats=1)  # std::to_chars
+shortest_decimal = external("_ZSt8to_charsPcS_dSt12chars_format", 3, floats=1)  # std::to_chars
 
 memchr = external("memchr", 3)
 memcmp = external("memcmp", 3, types.int32)
