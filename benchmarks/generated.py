@@ -34,7 +34,9 @@ from kiwi_sidecar.volume.store import read_state
 _ROW_OVERHEAD_BYTES = 64
 
 
-def write_store(volume: Path, dataset: Dataset, topology: Topology) -> None:
+def write_store(
+    volume: Path, dataset: Dataset, topology: Topology, *, always_compressed: bool = False
+) -> None:
     init(volume, topology)
     layout = read_state(volume).layout
     slot_map = np.frombuffer(layout.placement.slot_map(), np.uint8)
@@ -42,16 +44,10 @@ def write_store(volume: Path, dataset: Dataset, topology: Topology) -> None:
 
     def fill(index: int) -> None:
         owned = {group: np.flatnonzero(owner == index) for group, owner in owners.items()}
-        _fill(volume / layout.instances[index].path, owned)
+        _fill(volume / layout.instances[index].path, owned, always_compressed)
 
     with ThreadPoolExecutor(min(len(layout.instances), 2 * len(os.sched_getaffinity(0)))) as pool:
         list(pool.map(fill, range(len(layout.instances))))
-
-
-def create_store(volume: Path, *, instances: int, keys: int, value_bytes: int, seed: int) -> None:
-    """Strings under keys of 16 bytes."""
-    strings = Group(b"key:", rows.STRING, value_bytes, keys=keys, seed=seed)
-    write_store(volume, Dataset((strings,)), Topology(db_instance_num=instances))
 
 
 def clone(volume: Path, destination: Path) -> Path:
@@ -63,12 +59,16 @@ def clone(volume: Path, destination: Path) -> Path:
     return Path(shutil.copytree(volume, destination, copy_function=link_tables))
 
 
-def _fill(path: Path, owned: dict[Group, np.ndarray]) -> None:
+def _fill(path: Path, owned: dict[Group, np.ndarray], always_compressed: bool) -> None:
     manifest, now = InstanceManifest.read(path), time.time_ns() // 1000
-    is_compressed = max(
-        len(numbers) * group.members * (group.member_bytes + _ROW_OVERHEAD_BYTES)
-        for group, numbers in owned.items()
-    ) >= kiwi_tables.COMPRESSED_FROM_BYTES
+    is_compressed = (
+        always_compressed
+        or max(
+            len(numbers) * group.members * (group.member_bytes + _ROW_OVERHEAD_BYTES)
+            for group, numbers in owned.items()
+        )
+        >= kiwi_tables.COMPRESSED_FROM_BYTES
+    )
 
     def changes(layer: int, fate: Fate | None = None) -> Iterator[Rows]:
         for group, numbers in owned.items():

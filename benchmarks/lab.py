@@ -28,6 +28,7 @@ class Source(NamedTuple):
     instances: int = 3
     routing: Routing = Routing.KIWI
     scales: bool = True
+    is_compressed: bool = False  # as Kiwi would have it if it were larger
 
 
 def _once(measure: Callable) -> Callable:
@@ -124,7 +125,9 @@ class Lab:
             self._kept = None
             shutil.rmtree(kept, ignore_errors=True)
             topology = Topology(db_instance_num=source.instances, routing=source.routing)
-            write_store(kept, self.dataset(source), topology)
+            write_store(
+                kept, self.dataset(source), topology, always_compressed=source.is_compressed
+            )
             self._kept, self._table_bytes[source] = source, online.table_bytes(kept)
         with self._directory() as directory:
             if shares_tables:

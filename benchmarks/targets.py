@@ -76,6 +76,12 @@ def counts(like: Source, instances: int, to: int, lab: Lab) -> Iterator[Line]:
     yield _race(lab, source, timings, 2, f"{instances} to {to}")
 
 
+def compressed(like: Source, lab: Lab) -> Iterator[Line]:
+    source = like._replace(is_compressed=True)
+    timings = {OURS: lab.reshard(source, 4, lab.cpus)} | lab.migrations(like)
+    yield _race(lab, source, timings, 2, "LZ4 tables")
+
+
 def spec_reshard(source: Source, lab: Lab) -> Iterator[Line]:
     typed, declared = lab.reshard(source, 4, lab.cpus), lab.spec_reshard(source, 4)
     yield Line(
@@ -200,6 +206,7 @@ def rows() -> Iterator[Row]:
     for old, new in COUNTS:
         yield Row(f"counts/{old}-to-{new}", Section.COUNTS, partial(counts, usual, old, new))
     for shape in ("strings-100", "strings-512"):
+        yield Row(f"compressed/{shape}", Section.RESHARD, partial(compressed, LARGE[shape]))
         yield Row(f"redis/{shape}", Section.REDIS, partial(redis_routing, LARGE[shape]))
         yield Row(f"growth/{shape}", Section.GROWTH, partial(growth, shape))
     yield Row("catch-up/mset", Section.CATCH_UP, partial(catch_up, THOUSAND_KEYS, traffic.MSETS))
