@@ -1,5 +1,6 @@
 """Sizes a reshard from the files on the volume. It reads no rows and changes nothing."""
 
+import heapq
 import re
 from collections import Counter
 from contextlib import suppress
@@ -10,6 +11,7 @@ from kiwi_sidecar.reshard.resources import floor_bytes
 from kiwi_sidecar.reshard.workspace import OPEN_INSTANCE_BYTES, reserve_bytes
 from kiwi_sidecar.rocks.files import list_wals
 from kiwi_sidecar.rocks.manifest import read_manifest
+from kiwi_sidecar.rocks.properties import read_properties
 from kiwi_sidecar.topology import plans
 from kiwi_sidecar.topology.moves import Move
 from kiwi_sidecar.topology.request import ReshardRequest
@@ -18,8 +20,10 @@ from kiwi_sidecar.topology.state import Plan, StoreState
 _MEBIBYTE = 1 << 20
 _MOVER_BYTES = 400 * _MEBIBYTE
 _MOVER_BYTES_PER_INSTANCE = _MEBIBYTE // 2
-_OPEN_TABLE_BYTES = 1024 * _MEBIBYTE  # of one instance, at most
-_INDEX_RATIO = 100  # bytes of table for each byte of its index
+# A scan keeps the index of each table that it has open: of so many in each source, and later of
+# about so many bytes of new tables.
+_OPEN_TABLES = 16
+_OPEN_NEW_TABLE_BYTES = 3072 * _MEBIBYTE
 _WAL_ALLOCATION = 1.1  # memtables, which RocksDB allocates ahead for each instance
 _GROWTH = 1.2  # for writes during the move
 _TYPICAL_BYTES_PER_SECOND = 100 * _MEBIBYTE
@@ -32,6 +36,8 @@ class _InstanceSize:
     tables: int
     unflushed: int
     memtable: int
+    open_tables: int
+    open_indexes: int
 
 
 def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
@@ -56,7 +62,9 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
     added = max(0, len(move.targets) - len(move.sources))
     memtable = max((size.memtable for size in sizes.values()), default=0)
     overhead = len(move.targets) * OPEN_INSTANCE_BYTES + added * memtable * _WAL_ALLOCATION
-    indexes = sum(min(size.tables, _OPEN_TABLE_BYTES) for size in sizes.values()) // _INDEX_RATIO
+    old_indexes = sum(size.open_indexes for size in sizes.values())
+    index_share = old_indexes / max(sum(size.open_tables for size in sizes.values()), 1)
+    indexes = max(old_indexes, int(index_share * min(read, _OPEN_NEW_TABLE_BYTES)))
     return Plan(
         source=source.topology,
         target=target.topology,
@@ -88,8 +96,18 @@ def _measure(directory: Path) -> _InstanceSize:
     settings = dict(re.findall(r"(\w+)=(\d+)\n", options.read_text() if options else ""))
     memtable = int(settings.get("write_buffer_size", 64 * _MEBIBYTE))
     memtables = int(settings.get("max_write_buffer_number", 2))
+    open_tables = open_indexes = 0
+    for table in heapq.nlargest(_OPEN_TABLES, state.tables, key=lambda table: table.size):
+        with suppress(FileNotFoundError):  # compacted since
+            if found := read_properties(directory / table.file_name):
+                open_tables, open_indexes = (
+                    open_tables + table.size,
+                    open_indexes + found.index_bytes,
+                )
     return _InstanceSize(
         tables=sum(table.size for table in state.tables),
         unflushed=min(wal_bytes, busy_families * memtables * memtable),
         memtable=memtable,
+        open_tables=open_tables,
+        open_indexes=open_indexes,
     )

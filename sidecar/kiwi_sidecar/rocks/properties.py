@@ -5,6 +5,7 @@ the properties are. Both are blocks of keys and values, and neither is ever comp
 """
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from kiwi_sidecar.rocks.log import little_endian, varint
 
 _FOOTER_BYTES, _TRAILER_BYTES = 53, 5
 _FOOTER_MARK = b"\x3e\x00\x7a\x00"  # since format 6
+# From format 7, the codecs in use stand between semicolons. Before, there is one name.
+_NO_CODEC = re.compile(rb"[^;]*;;.*|NoCompression")
 _LARGEST_BLOCK = 1 << 20
 
 
@@ -19,6 +22,8 @@ _LARGEST_BLOCK = 1 << 20
 class Properties:
     entries: int
     deletions: int  # among the entries
+    row_bytes: int  # before any compression
+    index_bytes: int
     is_compressed: bool
 
 
@@ -37,16 +42,22 @@ def read_properties(table: Path) -> Properties | None:
         try:
             handle = _entries(read(footer_at - _TRAILER_BYTES - size, size))[b"rocksdb.properties"]
             start, after = varint(handle, 0, len(handle))
-            found = _entries(read(start, varint(handle, after, len(handle))[0]))
-            entries, deletions = found[b"rocksdb.num.entries"], found[b"rocksdb.deleted.keys"]
-            compression = found[b"rocksdb.compression"]
+            return _parse(_entries(read(start, varint(handle, after, len(handle))[0])))
         except KeyError:
             return None
+
+
+def _parse(found: dict[bytes, bytes]) -> Properties:
+    def number(name: bytes) -> int:
+        value = found[b"rocksdb." + name]
+        return varint(value, 0, len(value))[0]
+
     return Properties(
-        entries=varint(entries, 0, len(entries))[0],
-        deletions=varint(deletions, 0, len(deletions))[0],
-        # Like `BuiltinV2;04;`, with the codecs that blocks really use in the middle.
-        is_compressed=any(compression.split(b";")[1:2]),
+        entries=number(b"num.entries"),
+        deletions=number(b"deleted.keys"),
+        row_bytes=number(b"raw.key.size") + number(b"raw.value.size"),
+        index_bytes=number(b"index.size"),
+        is_compressed=not _NO_CODEC.fullmatch(found[b"rocksdb.compression"]),
     )
 
 

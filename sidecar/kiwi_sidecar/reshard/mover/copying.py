@@ -31,8 +31,7 @@ _ROWS_PER_ROUND_OF_TABLES = 2_000_000
 _BYTES_PER_ROUND_OF_TABLES = 1 << 30
 # A table for a successor overlaps its data, so it may land in level 0, where few can wait.
 _MOST_RANGES_FOR_SUCCESSORS = 6
-# Up to this share of compressed tables, a plain copy fits in the margin of the plan.
-_MOST_COMPRESSED_SHARE = 0.02
+_MOST_GROWTH = 0.05  # of a plain copy over its sources; the plan leaves more room than that
 
 
 def copy_tables(
@@ -82,14 +81,17 @@ def copy_tables(
 
 def table_formats(sources: Iterable[Database]) -> list[FamilyOptions]:
     """Kiwi compresses only a family that has grown large. The copy does as its sources do."""
-    plain, compressed = [0] * len(FAMILIES), [0] * len(FAMILIES)
+    sizes, growth = [0] * len(FAMILIES), [0.0] * len(FAMILIES)
     for source in sources:
         for family, tables in enumerate(tables_by_family(source)):
             for table in tables:
-                found = read_properties(source.path / table.file_name)
-                (plain if found and not found.is_compressed else compressed)[family] += table.size
+                sizes[family] += table.size
+                if (found := read_properties(source.path / table.file_name)) is None:
+                    growth[family] = math.inf
+                elif found.is_compressed:
+                    growth[family] += found.row_bytes - table.size
     return [
-        replace(options, compresses=compressed[family] > _MOST_COMPRESSED_SHARE * plain[family])
+        replace(options, compresses=growth[family] > _MOST_GROWTH * sizes[family])
         for family, options in enumerate(FAMILY_OPTIONS)
     ]
 

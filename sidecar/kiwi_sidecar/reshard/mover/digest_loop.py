@@ -14,6 +14,7 @@ from kiwi_sidecar.kiwi.routes import Buffer, Numbers
 from kiwi_sidecar.rocks import native
 
 FINISHED, PAUSED, NEEDS_SCRATCH, UNKNOWN_ROW, READ_FAILED = range(5)
+NOTES = 4
 
 # The rows and columns of a tally.
 OWNED, MISPLACED = range(2)
@@ -89,9 +90,9 @@ def tally_rows(
     """Adds a hash of each live row to `tally`. A sum does not depend on where the rows are kept.
 
     Returns why it stopped, any key size or error message, and the rows and bytes that it read.
-    `metas` is an iterator over the meta rows, and `notes` is three zeros.
+    `metas` is an iterator over the meta rows, and `notes` begins as NOTES zeros.
     """
-    key_size, value_size, error = notes[0:], notes[1:], notes[2:]
+    key_size, value_size, error, former_end = notes[0:], notes[1:], notes[2:], notes[3:]
     prefix, meta_key = scratch[0], scratch[1]
     count = read = end = slot = version = 0
     is_live = collection_is_live = False
@@ -109,14 +110,15 @@ def tally_rows(
             if slot == rows.MALFORMED:
                 return UNKNOWN_ROW, 0, count, read
             if family != META:
-                former_end, end = end, rows.prefix_end(family, bytes_at(key), size)
+                end = rows.prefix_end(family, bytes_at(key), size)
                 if 2 * end + 32 > len(prefix):
                     return NEEDS_SCRATCH, 2 * end, count, read
                 native.memmove(prefix.ctypes.data, key, end)
                 length = _write_meta_key(family, key, end, meta_key)
                 # Collections come in the order of their meta rows, but vector sets by length first.
-                if not former_end or (family == VECTOR_DATA and end != former_end):
+                if not former_end[0] or (family == VECTOR_DATA and end != former_end[0]):
                     native.iterator_seek(metas, meta_key.ctypes.data, length)
+                former_end[0] = end
                 skip_to(META, metas, meta_key.ctypes.data, length, value_size)
                 native.iterator_error(metas, error.ctypes.data)
                 if error[0]:

@@ -85,7 +85,8 @@ class Repair:
         user_key, version = rows.user_key_of(META, key), rows.version_of(meta)
         # Each instance counts its own generations, so the target may have dead rows with this one.
         new_version = self.vector_generation if meta[0] == rows.VECTOR_SET else version
-        yield META, key, meta[:9] + new_version.to_bytes(8, "little") + meta[17:]
+        at = rows.VERSION_AT
+        yield META, key, meta[:at] + new_version.to_bytes(8, "little") + meta[at + 8 :]
         for family in range(1, len(FAMILIES)):
             if rows.TYPE_OF_FAMILY[family] != meta[0]:
                 continue

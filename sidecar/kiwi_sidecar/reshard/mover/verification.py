@@ -64,7 +64,7 @@ def _drop_from_cache(table: Path) -> None:
 def _tally_range(instance: Instance, key_range: KeyRange, now: int, crew: Crew) -> Numbers:
     family, database, part = key_range.family, instance.database, empty_tally()
     subject = Subject(instance.number, as_signed([instance.incarnation])[0], now, instance.owners)
-    notes, scratch = np.zeros(3, np.int64), digest_loop.new_scratch(0)
+    notes, scratch = np.zeros(digest_loop.NOTES, np.int64), digest_loop.new_scratch(0)
     with (
         database.iterator(family, key_range.start, key_range.end, bulk=True) as iterator,
         database.iterator(META, None, bulk=True) as metas,
