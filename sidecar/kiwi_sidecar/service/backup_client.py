@@ -33,7 +33,7 @@ def back_up_as_declared(volume: Path, advance: Callable[[float, str], None]) -> 
                 step = "waiting for the credentials" if running.waiting_for else running.step
                 advance(running.share, step)
             else:  # a sidecar that has restarted has forgotten, and one that cannot now says why
-                patiently(client.request_backup)(ticket)
+                ticket = patiently(client.request_backup)(ticket)
             time.sleep(_POLL_SECONDS)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from uuid import UUID
 
@@ -24,7 +24,6 @@ from kiwi_sidecar.volume import layout
 
 log = logging.getLogger(__name__)
 
-_CLOCK_SLACK = timedelta(hours=1)
 _CUT_SHORT = Finding(
     reason=BackupReason.INTERRUPTED,
     expected="the backup to finish",
@@ -35,19 +34,20 @@ _CUT_SHORT = Finding(
 
 class _Record(Message):
     store_id: UUID
+    owner: str | None  # a copy of the volume has this file too, and none of those backups
     report: BackupReport
 
 
 class History:
-    """Of one store at one URL. One thread changes it, and any may read `report`.
+    """Of one volume at one URL. One thread changes it, and any may read `report`.
 
     Only the `note_` methods write, so that a refused volume stays as it is.
     """
 
     def __init__(self, volume: Path, store_id: UUID, settings: BackupSettings) -> None:
-        self.store_id = store_id
+        self._store_id, self._owner, self._url = store_id, settings.owner, settings.url
         self._path = volume / layout.WORK / "backups.json"
-        self.report = self._load(settings.url)
+        self.report = self._load()
         self.follow(settings)
         if running := self.report.running:  # so that a backup which kills the sidecar backs off
             self._change(running=None, last_failure=self._failure(running.started_at, _CUT_SHORT))
@@ -74,9 +74,12 @@ class History:
     def note_failure(self, started_at: datetime, cause: Finding) -> None:
         self._record(running=None, last_failure=self._failure(started_at, cause))
 
+    def is_about(self, store_id: UUID, settings: BackupSettings) -> bool:
+        return (store_id, settings.owner, settings.url) == (self._store_id, self._owner, self._url)
+
     @property
     def is_from_the_future(self) -> bool:
-        """After a wrong clock was set right. The next backup would wait for that time."""
+        """After the clock was set back. An old backup would pass for one that is asked for now."""
         return _is_ahead(self.report)
 
     def _failure(self, started_at: datetime, cause: Finding) -> BackupFailure:
@@ -89,20 +92,20 @@ class History:
             in_a_row=former.in_a_row + 1 if former else 1,
         )
 
-    def _load(self, url: str) -> BackupReport:
+    def _load(self) -> BackupReport:
         with suppress(OSError, ValidationError):
             record = _Record.model_validate_json(self._path.read_bytes())
-            is_ours = (record.store_id, record.report.url) == (self.store_id, url)
-            if is_ours and not _is_ahead(record.report):
+            subject = (record.store_id, record.owner, record.report.url)
+            if subject == (self._store_id, self._owner, self._url) and not _is_ahead(record.report):
                 return record.report
-        return BackupReport(url=url, declared_at=datetime.now(UTC))
+        return BackupReport(url=self._url, declared_at=datetime.now(UTC))
 
     def _change(self, **changes: object) -> None:
         self.report = timetable.planned(self.report.model_copy(update=changes), self.settings)
 
     def _record(self, **changes: object) -> None:
         self._change(**changes)
-        record = _Record(store_id=self.store_id, report=self.report)
+        record = _Record(store_id=self._store_id, owner=self._owner, report=self.report)
         try:
             self._path.parent.mkdir(exist_ok=True)
             durable.replace_file(self._path, record.model_dump_json().encode())
@@ -111,5 +114,6 @@ class History:
 
 
 def _is_ahead(report: BackupReport) -> bool:
-    ends = [one.ended_at for one in (report.last_success, report.last_failure) if one]
-    return max([report.declared_at, *ends]) > datetime.now(UTC) + _CLOCK_SLACK
+    outcomes = filter(None, (report.last_success, report.last_failure))
+    times = [time for one in outcomes for time in (one.started_at, one.ended_at)]
+    return max([report.declared_at, *times]) > datetime.now(UTC)

@@ -80,6 +80,7 @@ class Backups:
         self._history: History | None = None
         self._wanted_at: datetime | None = None  # of the latest request
         self._wanting = threading.Lock()
+        self._switch_since: dict[datetime, datetime] = {}  # as given, and by the present clock
         self._made_warnings: tuple[Finding, ...] = ()
 
     # From any thread.
@@ -87,7 +88,7 @@ class Backups:
     @property
     def report(self) -> BackupReport | None:
         history = self._history
-        return history.report if history else None
+        return history.report if history and not history.is_from_the_future else None
 
     @property
     def warnings(self) -> tuple[Finding | None, ...]:
@@ -120,14 +121,18 @@ class Backups:
         """`reshard.engine.Engine.wait_for_backup`."""
         if (settings := self._settings()) is None:
             return None
-        report = self.report
+        now, report = datetime.now(UTC), self.report
+        self._switch_since = {since: min(self._switch_since.get(since, since), now)}
+        since = self._switch_since[since]
         match report.outcome_since(since) if report and report.url == settings.url else None:
             case BackupSuccess():
                 return None
             case None:
                 self._want(since)
                 return _AWAITING_BACKUP
-            case failure:  # it is retried like any other
+            case failure:
+                if report and report.next_at and report.next_at <= now:
+                    self._want(report.next_at)  # a stopped store would not retry by itself
                 return Finding(
                     reason=ServiceReason.BACKUP_FAILED,
                     expected="a fresh backup before the switch",
@@ -137,6 +142,7 @@ class Backups:
                 )
 
     def _want(self, since: datetime) -> None:
+        """Never in the future, or backup would follow backup until then, expiring all others."""
         with self._wanting:
             self._wanted_at = min(max(since, self._wanted_at or since), datetime.now(UTC))
 
@@ -150,12 +156,16 @@ class Backups:
 
     def run(self) -> None:
         while not self._closing.wait(_LOOK_SECONDS):
-            standing = self._read_standing()
-            if history := self._follow(self._settings(), standing):
-                if self._is_due(history.report, standing):
-                    self._attempt(history)
-                else:
-                    history.show(None)
+            self.look()
+
+    def look(self) -> None:
+        """Makes a backup if one is due."""
+        standing = self._read_standing()
+        if history := self._follow(self._settings(), standing):
+            if self._is_due(history.report, standing):
+                self._attempt(history)
+            else:
+                history.show(None)
 
     def _follow(self, settings: BackupSettings | None, standing: Standing) -> History | None:
         history = self._history
@@ -163,7 +173,7 @@ class Backups:
             history, self._made_warnings = None, ()
         elif (
             history is None
-            or (history.store_id, history.settings.url) != (standing.store_id, settings.url)
+            or not history.is_about(standing.store_id, settings)
             or history.is_from_the_future
         ):
             history, self._made_warnings = History(self._volume, standing.store_id, settings), ()
@@ -177,8 +187,10 @@ class Backups:
     def _is_due(self, report: BackupReport, standing: Standing) -> bool:
         if standing.refusal or standing.is_in_flux:
             return False
-        if self._wanted_at and report.outcome_since(self._wanted_at) is None:
-            return True
+        if self._wanted_at:
+            self._want(self._wanted_at)  # the clock may have been set back
+            if report.outcome_since(self._wanted_at) is None:
+                return True
         # A stopped store does not change, and copies of it would push older backups out.
         next_at = report.next_at if standing.is_running else None
         return next_at is not None and next_at <= datetime.now(UTC)
