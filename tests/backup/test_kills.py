@@ -74,7 +74,7 @@ def test_a_killed_backup_or_pruning(place, moment, volume, original, failpoints,
     assert (place.listed(), result.warnings) == ([result.backup.id], ())
     assert place.keys() - place.keys("backups") == place.needs(result.backup)
     assert not s3.client().list_multipart_uploads(Bucket=s3.bucket).get("Uploads")
-    assert not list(Path(tempfile.gettempdir()).glob("kiwi-backup-*/*"))
+    assert not list(Path(tempfile.gettempdir()).glob("kiwi-scratch-*/*"))
     place.restore(tmp_path / "last")
     assert_holds(tmp_path / "last", expected)
 
@@ -120,6 +120,16 @@ def test_a_resumed_restore_trusts_nothing_that_it_finds(
     folder.back_up(volume)
     folder.restore(target)
     assert_holds(target, expected)
+
+
+def test_clearing_up_spares_what_only_looks_like_a_leftover(folder, volume, target):
+    mine = [Path(tempfile.gettempdir(), "kiwi-scratch-mine/notes"), target / "work/restore/notes"]
+    for path in mine:
+        path.parent.mkdir(parents=True)
+        path.touch()
+    folder.back_up(volume)
+    folder.restore(target)
+    assert all(path.exists() for path in mine)
 
 
 def test_every_failpoint_of_backups_is_tried():

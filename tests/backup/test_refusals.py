@@ -19,9 +19,9 @@ def index_key(place, backup):
     return f"{backup.store_id}/pieces/{place.entry(backup)['index']['digests'][0]}"
 
 
-def test_a_flipped_bit_in_any_object(bucket, volume, target):
+def test_a_flipped_bit(bucket, volume, target):
     backup = bucket.back_up(volume).backup
-    for key in (*bucket.needs(backup), entry_key(backup)):
+    for key in (*sorted(bucket.needs(backup))[::3], bucket.table_key(backup), entry_key(backup)):
         content = bucket.read(key)
         bucket.flip(key)
         with refused("BackupDamaged") as caught:

@@ -73,4 +73,4 @@ def test_tables_are_read_at_a_low_priority(folder, volume, failpoints):
     with held_at(failpoints, "backup-piece-stored", lambda: folder.back_up(volume)):
         threads = [psutil.Process(one.id) for one in psutil.Process().threads()]
         priorities = {(one.nice(), *one.ionice()) for one in threads}
-    assert (10, psutil.IOPRIO_CLASS_BE, 7) in priorities
+    assert (max(10, os.nice(0)), psutil.IOPRIO_CLASS_BE, 7) in priorities

@@ -5,19 +5,21 @@ STORE-ID/pieces/SHA-256       part of a file
 STORE-ID/claims/NAME          somebody at work: see `claims`
 """
 
+import hashlib
+import io
+import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import BinaryIO
 
 from kiwi_sidecar.backup import errors
 from kiwi_sidecar.backup.objects import Objects
 from kiwi_sidecar.backup.stored import (
-    MAX_ENTRY_BYTES,
     Entry,
     Index,
     Piece,
     StoredFile,
-    digest_of,
 )
 from kiwi_sidecar.backup.tasks import as_finished
 from kiwi_sidecar.backup_models.reasons import BackupReason
@@ -71,7 +73,7 @@ class Archive:
 
     def entry(self, backup_id: str) -> Entry:
         key = f"{self.entries_folder}/{backup_id}"
-        if (content := self.objects.get(key, MAX_ENTRY_BYTES)) is None:
+        if (content := self.objects.read(key, _entry_bytes)) is None:
             raise errors.not_found(f"the backup {backup_id}", "that it has just been removed")
         entry = Entry.decode(content, self.url_of(key))
         if (entry.summary.id, str(entry.summary.store_id)) != (backup_id, self.store_id):
@@ -80,19 +82,35 @@ class Archive:
 
     def index(self, entry: Entry) -> Index:
         shown_as = f"the index of backup {entry.summary.id}"
-        content = b"".join(self.fetch(piece, shown_as) for piece in entry.index.pieces)
-        return Index.decode(content, shown_as)
+        content = io.BytesIO()
+        for piece in entry.index.pieces:
+            self.fetch(piece, shown_as, content)
+        return Index.decode(content.getvalue(), shown_as)
 
     def piece_sizes(self) -> dict[str, int]:
         return {one.name: one.size for one in self.objects.listing(self.pieces_folder)}
 
-    def fetch(self, piece: Piece, needed_by: str) -> bytes:
+    def fetch(self, piece: Piece, needed_by: str, target: BinaryIO | None = None) -> int:
+        """Returns its size. `target` gets it at its offset, before its checksum is judged."""
+
+        def is_right(chunks: Iterator[bytes]) -> bool:
+            checksum, size = hashlib.sha256(), 0
+            if target:
+                target.seek(piece.offset)
+            for chunk in chunks:
+                if (size := size + len(chunk)) > piece.size:
+                    return False
+                checksum.update(chunk)
+                if target:
+                    target.write(chunk)
+            return (size, checksum.hexdigest()) == (piece.size, piece.digest)
+
         key = f"{self.pieces_folder}/{piece.digest}"
-        if (content := self.objects.get(key, piece.size)) is None:
+        if (verdict := self.objects.read(key, is_right)) is None:
             raise errors.incomplete(needed_by, self.url_of(key))
-        if len(content) != piece.size or digest_of(content) != piece.digest:
+        if not verdict:
             raise errors.damaged(self.url_of(key), f"another checksum, in a piece of {needed_by}")
-        return content
+        return piece.size
 
     def require_pieces(self, files: Iterable[StoredFile], sizes: Mapping[str, int]) -> None:
         """Goes by a listing, so it reads none."""
@@ -113,3 +131,8 @@ class Archive:
             if refusal.reason in FAULTS:
                 return refusal.finding
             raise
+
+
+def _entry_bytes(chunks: Iterator[bytes]) -> bytes:
+    """An entry is far smaller than a chunk. Whatever is larger fails its checksum."""
+    return b"".join(itertools.islice(chunks, 2))

@@ -44,7 +44,7 @@ def back_up(
     holder = Holder(volume, writes_to_its_disk=_shares_disk(volume, objects))
     on_progress(Transfer(step="taking a snapshot"))
     with scratch_directory() as scratch, holder.watching():
-        taken = snapshot.take(volume, scratch / "view", holder)
+        taken = snapshot.take(volume, scratch, holder)
         failpoint("backup-snapshot-taken")
         with claims.for_backup(archive) as claim:
             catalogue = archive.catalogue()

@@ -12,7 +12,7 @@ from kiwi_sidecar.volume.errors import some_of
 
 
 def archives(objects: Objects) -> list[Archive]:
-    names = sorted(name for name in objects.folders() if re.fullmatch(STORE_ID, name))
+    names = sorted({name for name in objects.folders() if re.fullmatch(STORE_ID, name)})
     return [Archive(objects, name) for name in names]
 
 

@@ -32,9 +32,11 @@ class Download:
         return self.directory / "receipt.json"
 
     def discard(self) -> None:
-        if self.directory.exists():
-            for path in (self.drafts, self.files, self.directory):
-                with suppress(FileNotFoundError):
-                    shutil.rmtree(path)
-            with suppress(OSError):  # if it holds nothing else
-                self.directory.parent.rmdir()
+        for path in (self.drafts, self.files):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(path)
+        for path in self.directory.glob(f"{self.receipt.name}*"):
+            path.unlink()
+        with suppress(OSError):  # each only if it holds nothing else
+            self.directory.rmdir()
+            self.directory.parent.rmdir()

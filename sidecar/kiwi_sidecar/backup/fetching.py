@@ -19,7 +19,7 @@ def verify(archive: Archive, backup_id: str, on_progress: OnProgress = unreporte
         files = archive.index(entry).files
         _each_piece(
             files,
-            lambda file, piece: len(archive.fetch(piece, file.path)),
+            lambda file, piece: archive.fetch(piece, file.path),
             "verifying",
             on_progress,
         )
@@ -56,8 +56,7 @@ def download(
                 present = os.pread(target.fileno(), piece.size, piece.offset)
                 if digest_of(present) == piece.digest:
                     return 0
-            target.seek(piece.offset)
-            target.write(archive.fetch(piece, file.path))
+            archive.fetch(piece, file.path, target)
             target.flush()
             # Starts the writing now, so that the last sync has little to wait for.
             os.posix_fadvise(target.fileno(), piece.offset, piece.size, os.POSIX_FADV_DONTNEED)

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import resource
 import shutil
 import tempfile
 import threading
@@ -10,12 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from kiwi_sidecar.allowance import allow_many_files
 from kiwi_sidecar.backup_models.reasons import BackupReason
 from kiwi_sidecar.refusal import Refusal
 
 _HIGHEST_FLOOR_BYTES = 1 << 30
 _POLL_SECONDS = 0.1
-_SCRATCH_PREFIX = "kiwi-backup-"
+_SCRATCH_PREFIX = "kiwi-scratch-"
+_VIEW = "snapshot-view"
 
 
 def floor_bytes(volume: Path) -> int:
@@ -35,8 +36,7 @@ class Holder:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        allow_many_files()
         watcher = threading.Thread(target=self._watch, name="disk-watcher", daemon=True)
         watcher.start()
         try:
@@ -94,16 +94,17 @@ class Holder:
 
 @contextmanager
 def scratch_directory() -> Iterator[Path]:
-    """Off the volume. It also clears those of killed backups, which hold no file's space."""
+    """A path off the volume. It also clears those of killed backups, which hold only links."""
     for earlier in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
         with suppress(OSError):
-            if any(earlier.iterdir()):  # an empty one may be about to be locked
+            # An empty one may be about to be locked, and one that holds more is not ours.
+            if [one.name for one in earlier.iterdir()] == [_VIEW]:
                 with _locked(earlier):
                     shutil.rmtree(earlier)
     directory = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX))
     with _locked(directory):
         try:
-            yield directory
+            yield directory / _VIEW
         finally:
             shutil.rmtree(directory)
 

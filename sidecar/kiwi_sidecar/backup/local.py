@@ -3,13 +3,14 @@
 import errno
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from kiwi_sidecar import durable
 from kiwi_sidecar.backup import errors
-from kiwi_sidecar.backup.objects import Listed
+from kiwi_sidecar.backup.objects import CHUNK_BYTES, Listed, Outcome
 from kiwi_sidecar.backup_models.location import Location
 from kiwi_sidecar.backup_models.reasons import BackupReason
 from kiwi_sidecar.refusal import Refusal
@@ -34,10 +35,14 @@ class LocalObjects:
                         if entry.is_file():
                             yield Listed(entry.name, entry.stat().st_size, entry.stat().st_mtime)
 
-    def get(self, key: str, most_bytes: int) -> bytes | None:
-        with self._refusing(), suppress(FileNotFoundError), (self.root / key).open("rb") as file:
-            return file.read(most_bytes + 1)
-        return None
+    def read(self, key: str, consume: Callable[[Iterator[bytes]], Outcome]) -> Outcome | None:
+        with self._refusing():
+            try:
+                file = (self.root / key).open("rb")
+            except FileNotFoundError:
+                return None
+        with file:
+            return consume(self._chunks(file))
 
     def put(self, key: str, content: bytes) -> None:
         path = self.root / key
@@ -62,6 +67,11 @@ class LocalObjects:
     def flush(self, folder: str) -> None:
         with self._refusing(), suppress(FileNotFoundError):
             durable.sync(self.root / folder)
+
+    def _chunks(self, file: BinaryIO) -> Iterator[bytes]:
+        with self._refusing():
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

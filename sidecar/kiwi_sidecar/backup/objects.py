@@ -1,9 +1,13 @@
 """Named objects under a URL. Every failure is a `Refusal`."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol, TypeVar
 
 from kiwi_sidecar.backup_models.location import Location
+
+CHUNK_BYTES = 512 << 10  # stays in the CPU's cache from its arrival to its checksum and its file
+
+Outcome = TypeVar("Outcome")
 
 
 class Listed(NamedTuple):
@@ -22,8 +26,8 @@ class Objects(Protocol):
 
     def listing(self, folder: str) -> Iterator[Listed]: ...
 
-    def get(self, key: str, most_bytes: int) -> bytes | None:
-        """None if there is no such object. Of a longer one, one byte more than `most_bytes`."""
+    def read(self, key: str, consume: Callable[[Iterator[bytes]], Outcome]) -> Outcome | None:
+        """None if there is no such object. If the way breaks, `consume` is called anew."""
 
     def put(self, key: str, content: bytes) -> None:
         """Whole or not at all. It replaces any object of that name."""

@@ -67,7 +67,10 @@ def restore(
     on_progress: OnProgress = unreported,
 ) -> RestoreResult:
     download, url = Download(volume.absolute()), str(objects.location)
-    if not (result := _finished_before(download, url, wish)):
+    if result := _finished_before(download, url, wish):
+        with suppress(FileNotFoundError):
+            (download.volume / layout.UNFINISHED).rmdir()
+    else:
         with creating(download.volume) as staging:
             try:
                 state, result = _stage(download, staging, objects, wish, reshard, on_progress)

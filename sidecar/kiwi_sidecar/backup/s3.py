@@ -4,7 +4,7 @@ import hashlib
 import os
 import textwrap
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -14,11 +14,12 @@ from botocore import exceptions
 from botocore.config import Config
 
 from kiwi_sidecar.backup import errors
-from kiwi_sidecar.backup.objects import Listed
+from kiwi_sidecar.backup.objects import CHUNK_BYTES, Listed, Outcome
 from kiwi_sidecar.backup.tasks import THREADS
 from kiwi_sidecar.backup_models.credentials import Credentials
 from kiwi_sidecar.backup_models.location import Location
 from kiwi_sidecar.backup_models.reasons import BackupReason
+from kiwi_sidecar.metadata.media.bucket import pages
 from kiwi_sidecar.refusal import Refusal
 
 _ATTEMPTS = 5
@@ -37,7 +38,7 @@ class _SpoiledError(exceptions.BotoCoreError):
     fmt = "The transfer was spoiled: {cause}"
 
 
-_again_if_spoiled = tenacity.retry(
+_again_if_spoiled = tenacity.Retrying(
     retry=tenacity.retry_if_exception_type(_SpoiledError),
     stop=tenacity.stop_after_attempt(_ATTEMPTS),
     wait=tenacity.wait_random_exponential(0.1),
@@ -91,16 +92,17 @@ class S3Objects:
                     if name := one["Key"].removeprefix(prefix):
                         yield Listed(name, one["Size"], one["LastModified"].timestamp())
 
-    def get(self, key: str, most_bytes: int) -> bytes | None:
+    def read(self, key: str, consume: Callable[[Iterator[bytes]], Outcome]) -> Outcome | None:
         with self._refusing():
             try:
-                return self._read(self._prefix + key, most_bytes)
+                outcome: Outcome = _again_if_spoiled.copy()(self._read, self._prefix + key, consume)
             except self._client.exceptions.NoSuchKey:
                 return None
+        return outcome
 
     def put(self, key: str, content: bytes) -> None:
         with self._refusing():
-            self._write(self._prefix + key, content)
+            _again_if_spoiled.copy()(self._write, self._prefix + key, content)
 
     def delete(self, key: str) -> None:
         with self._refusing():
@@ -110,10 +112,8 @@ class S3Objects:
         """S3 replies only once a change is durable."""
 
     def _pages(self, prefix: str) -> Iterator[Any]:
-        paginator = self._client.get_paginator("list_objects_v2")
-        return iter(paginator.paginate(Bucket=self.location.bucket, Prefix=prefix, Delimiter="/"))
+        return pages(self._client, Bucket=self.location.bucket, Prefix=prefix, Delimiter="/")
 
-    @_again_if_spoiled
     def _write(self, key: str, content: bytes) -> None:
         """TLS guards the bytes on their way. Without it only the ETag shows what arrived, since
         some servers store whatever they get, whichever checksum came with it."""
@@ -126,14 +126,11 @@ class S3Objects:
             self._client.delete_object(Bucket=self.location.bucket, Key=key)
             raise _SpoiledError(cause=f"the server stored other bytes as {key}")
 
-    @_again_if_spoiled
-    def _read(self, key: str, most_bytes: int) -> bytes:
+    def _read(self, key: str, consume: Callable[[Iterator[bytes]], Outcome]) -> Outcome:
         reply = self._client.get_object(Bucket=self.location.bucket, Key=key)
-        is_short = reply.get("ContentLength", most_bytes + 1) <= most_bytes
         with closing(reply["Body"]) as body:
             try:
-                # Only a read with no limit notices that the reply was cut short.
-                return body.read(None if is_short else most_bytes + 1)
+                return consume(body.iter_chunks(CHUNK_BYTES))
             except exceptions.BotoCoreError as error:
                 raise _SpoiledError(cause=error) from error
 

@@ -19,7 +19,6 @@ from kiwi_sidecar.topology.state import StoreState
 
 FORMAT_VERSION: Literal[1] = 1
 PIECE_BYTES = 16 << 20
-MAX_ENTRY_BYTES = 1 << 20
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 _DATABASE_FILE = re.compile(

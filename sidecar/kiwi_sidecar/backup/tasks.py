@@ -11,7 +11,7 @@ import psutil
 
 from kiwi_sidecar.backup_models.summary import Transfer
 
-THREADS = 6  # each holds one piece in memory
+THREADS = 6  # they mostly wait for the server, and each sender holds one piece in memory
 _NICENESS = 10  # at 19 it would hardly move beside a busy engine, and hold its files all the while
 
 Task = TypeVar("Task")
@@ -42,5 +42,5 @@ def as_finished(
 def _yield_to_engine() -> None:
     """Linux keeps both priorities per thread, so claims and the disk are still watched on time."""
     thread = threading.get_native_id()
-    os.setpriority(os.PRIO_PROCESS, thread, _NICENESS)
+    os.setpriority(os.PRIO_PROCESS, thread, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, thread)))
     psutil.Process(thread).ionice(psutil.IOPRIO_CLASS_BE, 7)

@@ -39,10 +39,9 @@ class Bucket:
 
     def sizes(self, prefix: str) -> dict[str, int]:
         with _os_errors():
-            pages = self._client.get_paginator("list_objects_v2")
             return {
                 item["Key"]: item["Size"]
-                for page in pages.paginate(Bucket=self._name, Prefix=prefix)
+                for page in pages(self._client, Bucket=self._name, Prefix=prefix)
                 for item in page.get("Contents", [])
             }
 
@@ -68,6 +67,21 @@ class Bucket:
     def delete(self, key: str) -> None:
         with _os_errors():
             self._client.delete_object(Bucket=self._name, Key=key)
+
+
+def pages(client: "S3Client", **request: Any) -> Iterator[Any]:
+    """Each goes on from the last name, since SeaweedFS 4.09's own token can end a listing early."""
+    position: dict[str, Any] = {}
+    while True:
+        yield (page := client.list_objects_v2(**request, **position))
+        if not page.get("IsTruncated"):
+            return
+        names = [one["Key"] for one in page.get("Contents", ())]
+        names += [one["Prefix"] for one in page.get("CommonPrefixes", ())]
+        if names:
+            position = {"StartAfter": max(names)}
+        else:
+            position = {"ContinuationToken": page["NextContinuationToken"]}
 
 
 @contextmanager
