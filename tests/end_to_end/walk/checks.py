@@ -123,7 +123,7 @@ class Checks:
             self._check_pins(state.reshard.target, model.wanted_from(layout))
         else:
             assert (layout, state.reshard) == (model.wanted_from(layout), None), status["Stalled"]
-            assert (status["phase"], status["Resharding"][0]) == ("Stable", "False")
+            assert (status.get("phase"), status["Resharding"][0]) == ("Stable", "False")
             self._check_pins(state.layout.placement, layout)
 
         is_outdated = model.target is None and layout.topology != model.stated
@@ -191,7 +191,7 @@ class Checks:
             return count
 
         def count_writes():
-            before, sizes = eventually(steady_count), self.status()["instances"]
+            before, sizes = eventually(steady_count), self.status().get("instances")
             # The one write that the operator owes shows that it has looked at the store.
             with operator_away(store.running):
                 store.patch_status({"endpoint": None})
@@ -199,7 +199,7 @@ class Checks:
             for second in range(seconds):
                 store.kubectl("annotate", "pod/orders-0", f"wake={second}", "--overwrite")
                 time.sleep(1)
-            return eventually(steady_count) - before - 2, self.status()["instances"] != sizes
+            return eventually(steady_count) - before - 2, self.status().get("instances") != sizes
 
         wait_for("other tests' namespaces to go", is_alone)
         writes, has_new_sizes = count_writes()
