@@ -15,7 +15,7 @@ from kiwi_sandbox.sandbox import sandbox
 from kiwi_sandbox.store import Store
 from tests.charts.helm import Helm
 from tests.gitops.argo import EXAMPLES, argo_health
-from tests.support.cluster import api_server, new_namespace
+from tests.support.cluster import Plugin, api_server, new_namespace
 
 pytestmark = [pytest.mark.gitops, pytest.mark.timeout(900)]
 
@@ -150,6 +150,17 @@ def test_neither_a_forced_apply_nor_a_prune_takes_a_store_down(store):
     assert store.has_its_keys()
 
 
+def test_a_sync_takes_back_the_plugins_reshard_but_not_its_restart(running, store):
+    kiwi = Plugin(running, store.kubectl)
+    store.sync()
+    stamp = kiwi.json("restart", "orders", "--watch")["restarted_at"]
+    kiwi("reshard", "orders", "--to=4", "--approval=manual")
+    store.sync()
+    spec = store.live()["spec"]
+    assert "reshard" not in spec
+    assert spec["podAnnotations"] == {"kiwistore.io/restarted-at": stamp}
+
+
 def test_helm_waits_for_a_start_but_not_for_a_reshard(store):
     helm = Helm(store.kubectl)
     helm("install", "orders", STORE_CHART, "--wait", **store.in_git()["spec"])
@@ -179,5 +190,6 @@ def test_the_plain_manifest_shows_no_drift_and_a_prune_keeps_the_definitions(
         new = plane.kubectl.get("kiwistore", "orders", "--namespace=shop")
         assert (*flux("status", new), argo_health(new)["status"]) == ("InProgress", "Progressing")
 
-        assert flux("prune", *operator).count("skipped") == len(cluster_objects())
+        kept = len(cluster_objects()) + 3  # the namespace, and the guard's policy and binding
+        assert flux("prune", *operator).count("skipped") == kept
         assert plane.kubectl.get("kiwistore", "orders", "--namespace=shop") == new

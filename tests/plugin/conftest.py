@@ -2,7 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from kiwi_sandbox.sandbox import sandbox
+from kiwi_sandbox.sandbox import sandbox, scripts_directory
 from kiwi_sandbox.store import Store
 from tests.support.cluster import Plugin, new_namespace
 
@@ -34,6 +34,21 @@ def new_store(running, kubectl):
         return store
 
     return create
+
+
+@pytest.fixture
+def before_each_command(running):
+    """Has pods run these lines of shell before each `kiwi-store`, the sidecar's own included."""
+    wrapper = running.plane.directory / "bin" / "kiwi-store"
+
+    def wrap(lines):
+        draft = wrapper.with_suffix(".new")
+        draft.write_text(f'#!/bin/sh\n{lines}\nexec "{scripts_directory()}/kiwi-store" "$@"\n')
+        draft.chmod(0o755)
+        draft.rename(wrapper)
+
+    yield wrap
+    wrapper.unlink(missing_ok=True)
 
 
 @pytest.fixture

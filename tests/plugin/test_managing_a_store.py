@@ -15,37 +15,11 @@ import yaml
 from kiwi_sandbox.readback import Client
 from kiwi_sandbox.store import Store
 from kiwi_sidecar.protocol import STORE_DIRECTORY
+from tests.plugin.stores import ask, await_settled, await_waiting, generation_of, spec_of
 from tests.support.fixtures import unpack
 from tests.support.s3 import s3_server
 
 RESTARTED_AT = "kiwistore.io/restarted-at"
-
-
-def spec_of(store):
-    return store.kubectl.get("kiwistore", store.name)["spec"]
-
-
-def generation_of(store):
-    return store.kubectl.get("kiwistore", store.name)["metadata"]["generation"]
-
-
-def ask(store, *command):
-    with closing(Client(store.address(), password=store.password())) as client:
-        return client.ask(*command)
-
-
-def await_settled(store):
-    return store.wait_until(
-        "to settle",
-        lambda status: (
-            status.reshard is None
-            and [one.type for one in status.conditions if one.holds] == ["Ready"]
-        ),
-    )
-
-
-def await_waiting(store):
-    return store.wait_until("to wait", lambda status: status.reshard and status.reshard.waiting_for)
 
 
 def grant(kubectl, user, *rules):
@@ -111,7 +85,8 @@ def test_a_reshard_is_planned_approved_and_folded_and_abort_is_right_at_each_poi
 def test_a_store_in_git_gets_a_patch_or_a_warning_and_the_documented_rights_suffice(
     kiwi, kubectl, new_store, pytestconfig
 ):
-    store = new_store(dbInstanceNum=2, routing="Redis")
+    by_hand = {RESTARTED_AT: "yesterday"}  # which sorts after any time
+    store = new_store(dbInstanceNum=2, routing="Redis", podAnnotations=by_hand)
     kubectl("label", "kiwistore", "orders", "kustomize.toolkit.fluxcd.io/name=apps")
     grant(kubectl, "keeper", *documented_rules(pytestconfig))
     request = [
@@ -157,6 +132,10 @@ def test_a_store_in_git_gets_a_patch_or_a_warning_and_the_documented_rights_suff
     assert successor["uid"] != pod
     assert successor["annotations"][RESTARTED_AT] == stamp
     assert ask(store, "SET", "key", "value")
+    # Flux takes back what a manager named kubectl* has set, which would be a second restart.
+    written = kubectl.get("kiwistore", "orders", "--show-managed-fields")["metadata"]
+    (owner,) = (one for one in written["managedFields"] if RESTARTED_AT in str(one["fieldsV1"]))
+    assert not owner["manager"].startswith("kubectl")
 
 
 def test_what_is_out_of_reach_is_named(running, kiwi, kubectl):
@@ -206,16 +185,10 @@ def test_a_backup_to_s3_shows_no_secret_and_a_failure_names_its_cause(
 
 
 @pytest.mark.slow
-def test_a_sidecar_without_the_command_is_named(running, kiwi, new_store, tmp_path):
+def test_a_sidecar_without_the_command_is_named(kiwi, new_store, before_each_command, tmp_path):
     new_store(dbInstanceNum=1, backup={"url": f"local://{tmp_path}/backups"})
-    older = running.plane.directory / "bin" / "kiwi-store"
-    real = (older.with_name("kubectl-kiwi")).resolve().with_name("kiwi-store")
-    older.write_text(f'#!/bin/sh\nshift\nexec "{real}" unknown "$@"\n')
-    older.chmod(0o755)
-    try:
-        refusal = kiwi.json("backup", "orders", status=3)
-    finally:
-        older.unlink()
+    before_each_command('shift; set -- unknown "$@"')
+    refusal = kiwi.json("backup", "orders", status=3)
     assert refusal["reason"] == "SidecarTooOld"
     assert "kiwi restart orders" in refusal["next_step"]
 

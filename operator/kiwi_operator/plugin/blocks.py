@@ -1,19 +1,25 @@
 """The `reshard` block that a command leaves in the spec."""
 
+from typing import TYPE_CHECKING
+
 from kiwi_operator.plugin import Json
 from kiwi_operator.plugin.goals import Goal, Pin, Shape
 from kiwi_operator.plugin.options import NONE
 from kiwi_operator.plugin.snapshot import Snapshot
 
+if TYPE_CHECKING:
+    from kiwi_sidecar.topology.request import SlotRange
+
 _TERMS = ("approval", "switchWindow", "rateLimit")
 
 
 def choose_goal(
-    snapshot: Snapshot, count: int | None, routing: str | None, pins: tuple[Pin, ...]
+    snapshot: Snapshot, count: int | None, routing: str | None, slots: tuple["SlotRange", ...]
 ) -> Goal:
     """What is not given stays as the pending reshard has it, or else as the volume has it."""
     basis = snapshot.pending or Goal(snapshot.shape)
     shape = Shape(count or basis.shape.instances, routing or basis.shape.routing)
+    pins = tuple(Pin(**dict(one)) for one in slots)
     return Goal(shape, pins or (basis.pins if shape == basis.shape else ()))
 
 

@@ -8,7 +8,9 @@ from kiwi_operator.plugin.kubectl import complaint
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.store import RESOURCE, Store
 
-FIELD_MANAGER = "kubectl-kiwi"
+# A sync by Flux takes back whatever a manager named kubectl* has set. That leaves a reshard to Git,
+# but to take back a restart's annotation is to restart the store again.
+EDITOR, RESTARTER = "kubectl-kiwi", "kiwi-restart"
 # Flux's Helm releases have Helm's marks too, so the order matters.
 _MARKS = {
     "Flux": {"kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"},
@@ -28,7 +30,9 @@ def manager_of(resource: Json) -> str | None:
     return next((tool for tool, own in _MARKS.items() if own & marks), None)
 
 
-def edit(store: Store, resource: Json, changes: Json, *, dry_run: bool = False) -> Json:
+def edit(
+    store: Store, resource: Json, changes: Json, *, manager: str = EDITOR, dry_run: bool = False
+) -> Json:
     """Replaces fields of the spec, and removes those given as None. Returns the new resource.
 
     It applies only to the very spec in `resource`. The guard is the generation, because a reshard's
@@ -51,7 +55,7 @@ def edit(store: Store, resource: Json, changes: Json, *, dry_run: bool = False) 
     # Not on the command line, since a pod's annotations may hold anything.
     result = store.kubectl.run(
         *("patch", RESOURCE, store.name, "--type=json", "--patch-file=/dev/stdin", "-o=json"),
-        f"--field-manager={FIELD_MANAGER}",
+        f"--field-manager={manager}",
         f"--dry-run={'server' if dry_run else 'none'}",
         stdin=json.dumps(guards + steps),
     )

@@ -8,16 +8,15 @@ from typing import Any, TypeVar
 import click
 
 from kiwi_operator.plugin import output
-from kiwi_operator.plugin.goals import Pin
 from kiwi_operator.plugin.kubectl import Kubectl
 from kiwi_operator.plugin.store import Store
+from kiwi_sidecar.terminal import move_option
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 NONE = "none"  # removes a term that the spec has
 _KUBECTL = "kubectl_kiwi.kubectl"
 _MOST_INSTANCES = 256
-_LAST_SLOT = 16383
 
 
 def kubectl() -> Kubectl:
@@ -72,25 +71,6 @@ def as_digest(_: click.Context, __: click.Parameter, text: str | None) -> str | 
     return text
 
 
-def _as_pins(_: click.Context, __: click.Parameter, moves: tuple[str, ...]) -> tuple[Pin, ...]:
-    pins = set()
-    for move in moves:
-        spans, _colon, owner = (part.strip() for part in move.lower().rpartition(":"))
-        for span in spans.split(","):
-            match = re.fullmatch(r" *([0-9]{1,9})(?: *- *([0-9]{1,9}))? *", span)
-            if not match or not re.fullmatch(r"[0-9]{1,3}|any", owner):
-                raise click.BadParameter(f"write {move!r} as SLOTS:INSTANCE, like 5,100-200:2.")
-            pin = Pin(
-                int(match[1]), int(match[2] or match[1]), None if owner == "any" else int(owner)
-            )
-            if not pin.first <= pin.last <= _LAST_SLOT:
-                raise click.BadParameter(f"{span} is not a rising range within 0-{_LAST_SLOT}.")
-            if (pin.instance or 0) >= _MOST_INSTANCES:
-                raise click.BadParameter(f"the last possible instance is {_MOST_INSTANCES - 1}.")
-            pins.add(pin)
-    return tuple(sorted(pins, key=lambda pin: pin.first))
-
-
 def _as_quantity(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     """As the spec writes it. A final `B` and the case are free, as for `kiwi-store`."""
     if text is None or (text := text.strip().lower()) == NONE:
@@ -135,15 +115,7 @@ target = _all_of(
         type=click.Choice(["Kiwi", "Redis"], case_sensitive=False),
         help="The new routing.",
     ),
-    click.option(
-        "--move",
-        "pins",
-        multiple=True,
-        callback=_as_pins,
-        metavar="SLOTS:INSTANCE",
-        help="Under Redis routing, pin slots to an instance, like 5,100-200:2. "
-        "The instance `any` frees them. May be repeated.",
-    ),
+    move_option,
     click.option(
         "--rate-limit",
         callback=_as_quantity,

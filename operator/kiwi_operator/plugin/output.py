@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import click
 
 from kiwi_operator.plugin import Json
+from kiwi_sidecar import terminal
 
 WANTS_JSON = "kubectl_kiwi.json"
 
@@ -31,13 +32,8 @@ def warn(text: str) -> None:
 
 
 def describe(heading: str, finding: Json) -> str:
-    next_step = finding.get("next_step") or finding["nextStep"]
-    return (
-        f"{heading}: {finding['reason']}\n"
-        f"  Expected:  {finding['expected']}\n"
-        f"  Found:     {finding['found']}\n"
-        f"  Next step: {next_step}"
-    )
+    """Takes a sidecar's finding, or one from the resource's status."""
+    return terminal.describe_finding(heading, {"next_step": finding.get("nextStep")} | finding)
 
 
 def fields(rows: Mapping[str, object]) -> str:
@@ -52,11 +48,6 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 
 def paragraphs(*parts: str | None) -> str:
     return "\n\n".join(filter(None, parts))
-
-
-def size(count: float) -> str:
-    power = min(4, max(0, int(count).bit_length() - 1) // 10)
-    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 def duration(seconds: float) -> str:
@@ -83,24 +74,5 @@ def progress() -> Iterator[Advance]:
 
         yield write
         return
-
-    from rich import progress as bars
-    from rich.console import Console
-
-    with bars.Progress(
-        bars.SpinnerColumn(finished_text=""),
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=20),
-        bars.TaskProgressColumn(),
-        bars.TimeElapsedColumn(),
-        bars.TextColumn("{task.fields[figures]}", markup=False),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-    ) as bar:
-        task = bar.add_task("", total=1, figures="")
-
-        def draw(stage: str, share: float | None, figures: str) -> None:
-            bar.update(task, description=stage, completed=share or 0, figures=figures)
-
-        yield draw
+    with terminal.bar() as draw:
+        yield lambda stage, share, figures: draw(stage, share or 0, figures)

@@ -8,6 +8,7 @@ from kiwi_operator.plugin.goals import Shape
 from kiwi_operator.plugin.picture import SlotMap
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
+from kiwi_sidecar.terminal import format_bytes
 
 
 def describe_store(store: Store, snapshot: Snapshot) -> str:
@@ -97,7 +98,7 @@ def _picture(live: Json) -> str | None:
     if not live["instances"]:
         return None
     notes = [
-        f"{one['slots']:>6,} slots, {output.size(one['disk_bytes'] or 0)}"
+        f"{one['slots']:>6,} slots, {format_bytes(one['disk_bytes'] or 0)}"
         + f", {one['pinned_slots']:,} pinned" * bool(one["pinned_slots"])
         for one in live["instances"]
     ]
@@ -150,7 +151,7 @@ def _backup_rows(backup: Json) -> Json:
     success, failure = backup.get("lastSuccess"), backup.get("lastFailure")
     return {
         "Running backup": _describe_transfer(backup.get("running")),
-        "Last backup": success and f"{success['backupId']}, {output.size(success['sizeBytes'])}",
+        "Last backup": success and f"{success['backupId']}, {format_bytes(success['sizeBytes'])}",
         "Last failed backup": failure
         and f"{output.moment(failure['endedAt'])}, {failure['cause']['reason']}",
         "Next backup": output.moment(backup["nextAt"]) if "nextAt" in backup else None,

@@ -10,6 +10,7 @@ from kiwi_operator.plugin.picture import SlotMap, draw_change
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
+from kiwi_sidecar.terminal import format_bytes
 from kiwi_sidecar.topology import plans
 from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.topology.placement import Placement
@@ -131,10 +132,10 @@ def _rows(plan: Json) -> Json:
         "From": Shape.of(plan["source"]),
         "To": Shape.of(plan["target"]),
         "Slots that move": f"{plan['moving_slots']:,}",
-        "Data that moves": output.size(plan["moving_bytes"]),
-        "Data to copy": output.size(plan["copied_bytes"]),
-        "Disk needed": output.size(plan["disk_bytes_needed"]),
-        "Memory needed": f"{output.size(plan['memory_bytes_needed'])}, in the sidecar",
+        "Data that moves": format_bytes(plan["moving_bytes"]),
+        "Data to copy": format_bytes(plan["copied_bytes"]),
+        "Disk needed": format_bytes(plan["disk_bytes_needed"]),
+        "Memory needed": f"{format_bytes(plan['memory_bytes_needed'])}, in the sidecar",
         "Estimated time": output.duration(plan["estimated_seconds"]),
         "At the switch": "requests wait, and none fails"
         if plan["source"]["routing"] == plan["target"]["routing"] == "Redis"

@@ -9,12 +9,13 @@ from kiwi_operator.plugin.goals import Goal, Shape
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
+from kiwi_sidecar.terminal import format_bytes
 
+OPERATOR_SECONDS = 30  # after this long with no sign of it, it is taken to be away
 # Each look starts a process in the pod, so they become rarer as the wait grows.
 _SHORTEST_PAUSE_SECONDS = 0.3
 _LONGEST_PAUSE_SECONDS = 5
 _PAUSE_PER_SECOND_WAITED = 0.1
-_OPERATOR_PATIENCE_SECONDS = 30
 _LASTING = (Reason.FORBIDDEN, Reason.STORE_NOT_FOUND, Reason.KUBECTL_MISSING, Reason.NOT_INSTALLED)
 
 
@@ -66,7 +67,7 @@ def await_rest(store: Store, timeout_seconds: float | None) -> Snapshot:
                 break
             elif snapshot.unreachable:
                 advance("Waiting for the pod", None, snapshot.unreachable.reason)
-            elif waited < _OPERATOR_PATIENCE_SECONDS or snapshot.is_observed:
+            elif waited < OPERATOR_SECONDS or snapshot.is_observed:
                 advance("Waiting for the operator", None, "")
             else:
                 advance("The operator has not seen the edit. Is it running?", None, "")
@@ -108,9 +109,9 @@ def describe_figures(progress: Json) -> str:
     parts = (
         progress["step"],
         progress["rows_copied"] and f"{progress['rows_copied']:,} rows",
-        rate and f"{output.size(rate)}/s",
+        rate and f"{format_bytes(rate)}/s",
         left and f"{output.duration(left)} left",
-        lag and f"{output.size(lag)} behind",
+        lag and f"{format_bytes(lag)} behind",
     )
     return ", ".join(filter(None, parts))
 

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from kiwi_sidecar import terminal
+from kiwi_sidecar.terminal import format_bytes as format_bytes
+
 if TYPE_CHECKING:
     from kiwi_sidecar.refusal import Finding
 
@@ -42,14 +45,6 @@ def table(rows: Mapping[str, object]) -> str:
     return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
 
 
-def format_bytes(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if count < 1024:
-            return f"{count:.4g} {unit}"
-        count /= 1024
-    return f"{count:.4g} TiB"
-
-
 def show_warnings(warnings: Iterable["Finding"]) -> None:
     """For people. With `--json` it prints nothing, so put them in the document too."""
     if not wants_json():
@@ -65,12 +60,7 @@ def show_refusal(finding: "Finding") -> None:
 
 
 def describe(heading: str, finding: "Finding") -> str:
-    return (
-        f"{heading}: {finding.reason}\n"
-        f"  Expected:  {finding.expected}\n"
-        f"  Found:     {finding.found}\n"
-        f"  Next step: {finding.next_step}"
-    )
+    return terminal.describe_finding(heading, dict(finding))
 
 
 @contextmanager
@@ -79,19 +69,5 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
     if not sys.stderr.isatty():
         yield lambda share, text="": None
         return
-
-    from rich import progress
-    from rich.console import Console
-
-    with progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.fields[text]}", markup=False),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-    ) as bar:
-        task = bar.add_task(title, total=1, text="")
-        yield lambda share, text="": bar.update(task, completed=share, text=text)
+    with terminal.bar(title) as draw:
+        yield lambda share, text="": draw(title, share, text)

@@ -1,4 +1,3 @@
-import re
 import shlex
 import time
 from pathlib import Path
@@ -11,8 +10,8 @@ from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.service.drivers import Driver, driver_for
 from kiwi_sidecar.service.reasons import ServiceReason
-from kiwi_sidecar.topology.hashing import REDIS_SLOTS
-from kiwi_sidecar.topology.model import MAX_INSTANCES, Routing, Topology
+from kiwi_sidecar.terminal import move_option
+from kiwi_sidecar.topology.model import Routing, Topology
 from kiwi_sidecar.topology.plans import target_placement
 from kiwi_sidecar.topology.progress import Progress
 from kiwi_sidecar.topology.request import Origin, ReshardRequest, SlotRange
@@ -23,49 +22,11 @@ EXIT_INTERRUPTED = 130
 _POLL_SECONDS = 0.025
 
 
-def _parse_moves(_: click.Context, __: click.Parameter, moves: list[str]) -> tuple[SlotRange, ...]:
-    chosen = {one for move in moves for one in _parse_move(move)}
-    if len(chosen) > REDIS_SLOTS:
-        raise click.BadParameter("a slot is named more than once.")
-    return tuple(sorted(chosen, key=lambda one: one.first))
-
-
-def _parse_move(move: str) -> list[SlotRange]:
-    slots, separator, name = map(str.strip, move.lower().rpartition(":"))
-    if not separator:
-        raise click.BadParameter(f"write {move!r} as SLOTS:INSTANCE, like 5,100-200:2.")
-    instance = int(name) if re.fullmatch(r"[0-9]{1,3}", name) else None
-    if name != "any" and (instance is None or instance >= MAX_INSTANCES):
-        raise click.BadParameter(
-            f"{name!r} is not an instance. Give one from 0 to {MAX_INSTANCES - 1}, or 'any'."
-        )
-    ranges = []
-    for part in map(str.strip, slots.split(",")):
-        match = re.fullmatch(r"([0-9]{1,9})(?: *- *([0-9]{1,9}))?", part)
-        if match is None:
-            raise click.BadParameter(f"{part!r} is not a slot like 5 or a range like 100-200.")
-        first, last = int(match[1]), int(match[2] or match[1])
-        if first > last:
-            raise click.BadParameter(f"the range {part} ends before it begins.")
-        if last >= REDIS_SLOTS:
-            raise click.BadParameter(f"there is no slot {last}. The last is {REDIS_SLOTS - 1}.")
-        ranges.append(SlotRange(first=first, last=last, instance=instance))
-    return ranges
-
-
 @click.command()
 @options.volume_argument
 @click.option("--to", type=options.INSTANCE_COUNT, help="The new number of instances.")
 @click.option("--routing", type=options.RoutingName(), help="The new routing.")
-@click.option(
-    "--move",
-    "slots",
-    multiple=True,
-    callback=_parse_moves,
-    metavar="SLOTS:INSTANCE",
-    help="Pin slots to an instance, like 5,100-200:2. The instance `any` frees them. "
-    "Needs Redis routing. May be repeated.",
-)
+@move_option
 @click.option("--rate-limit", type=options.ByteSize(), help="Bytes to read a second, like 50Mi.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
 @click.option("--abort", is_flag=True, help="Drop a reshard that has not switched yet.")

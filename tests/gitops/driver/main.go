@@ -72,6 +72,8 @@ func main() {
 	case "apply", "force":
 		options := ssa.DefaultApplyOptions()
 		options.Force = verb == "force"
+		// As kustomize-controller does. The name is a prefix.
+		options.Cleanup.FieldManagers = []ssa.FieldManager{{Name: "kubectl", OperationType: "Update"}}
 		fmt.Println(must(manager.ApplyAllStaged(context.Background(), objects, options)))
 	case "wait":
 		options := ssa.WaitOptions{Interval: time.Second / 4, Timeout: 2 * time.Minute, FailFast: true}

@@ -29,6 +29,7 @@ def command(store: Store, print_patch: bool) -> None:
         raise _with_way_out(store, failure)
     running = snapshot.running
     is_abortable = running is not None and not running["committed"]
+    is_request_running = running and is_abortable and running["request"]["origin"] == "Spec"
     changes = {"reshard": blocks.block_at_rest(snapshot)} if snapshot.pending else {}
     if not (is_abortable or changes):
         _check_is_not_too_late(store, snapshot)
@@ -44,9 +45,11 @@ def command(store: Store, print_patch: bool) -> None:
         editing.edit(store, snapshot.resource, changes, dry_run=True)
         _abort_in_pod(store, snapshot, running)
         text = f"Aborted the reshard ({watching.describe_move(running)})."
+        if changes and not is_request_running:
+            text += " Withdrew the request that waited behind it."
         output.note(f"The sidecar of {store.name} has dropped its work.")
     editing.edit(store, snapshot.resource, changes)
-    if changes and not (running and running["request"]["origin"] == "Spec"):
+    if changes and not is_request_running:
         _catch_late_start(store, snapshot)
     document = {"aborted": is_abortable, "changed": bool(changes)}
     output.emit(document, f"{text} The store has {snapshot.shape}.")
@@ -73,8 +76,9 @@ def _catch_late_start(store: Store, before: Snapshot) -> None:
             found=f"that the store switched to {Shape.of(live)} while it was being withdrawn",
             next_step=f"The spec asks for {before.shape} again. See {store.suggest('status')}.",
         )
-    if live["reshard"] and not live["reshard"]["committed"]:
-        _abort_in_pod(store, before, live["reshard"])
+    running = live["reshard"]
+    if running and not running["committed"] and running["request"]["origin"] == "Spec":
+        _abort_in_pod(store, before, running)
 
 
 def _check_is_not_too_late(store: Store, snapshot: Snapshot) -> None:

@@ -9,9 +9,8 @@ from kiwi_operator.plugin.goals import Shape
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
-from kiwi_operator.plugin.watching import ticks
-
-_OPERATOR_SECONDS = 30
+from kiwi_operator.plugin.watching import OPERATOR_SECONDS, ticks
+from kiwi_sidecar.terminal import format_bytes
 
 
 @click.command("backup", short_help="Take a backup now, or list the backups.")
@@ -46,8 +45,8 @@ def command(store: Store, lists: bool) -> None:
     output.emit(
         success,
         f"Backup {success['backup_id']} is at {url}. "
-        f"Of its {output.size(success['size_bytes'])}, "
-        f"{output.size(success['sent_bytes'])} had to be sent.",
+        f"Of its {format_bytes(success['size_bytes'])}, "
+        f"{format_bytes(success['sent_bytes'])} had to be sent.",
     )
 
 
@@ -60,8 +59,8 @@ def _await_destination(store: Store, snapshot: Snapshot) -> str:
         if stall := snapshot.stall:
             found = f"that the store is stalled: {stall['message'].rstrip('.')}"
         else:
-            found = f"that the operator has not passed it on in {_OPERATOR_SECONDS} s"
-        if stall or waited >= _OPERATOR_SECONDS:
+            found = f"that the operator has not passed it on in {OPERATOR_SECONDS} s"
+        if stall or waited >= OPERATOR_SECONDS:
             raise Failure(
                 stall["reason"] if stall else Reason.STATUS_STALE,
                 expected=f"the sidecar to know of {url}",
@@ -79,7 +78,7 @@ def _describe(listing: Json, url: str) -> str:
             one["id"],
             output.moment(one["started_at"]),
             *Shape.of(one["topology"]),
-            output.size(one["size_bytes"]),
+            format_bytes(one["size_bytes"]),
             one["store_id"],
         )
         for one in listing["backups"]

@@ -1,15 +1,18 @@
 import re
+from typing import TYPE_CHECKING
 
 import click
 
 from kiwi_operator.plugin import Json, blocks, editing, options, output, watching
 from kiwi_operator.plugin.failure import Failure
-from kiwi_operator.plugin.goals import Goal, Pin, Shape
+from kiwi_operator.plugin.goals import Goal, Shape
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
 
-_OPERATOR_SECONDS = 30
+if TYPE_CHECKING:
+    from kiwi_sidecar.topology.request import SlotRange
+
 _TIME = r"([01]?[0-9]|2[0-3]):([0-5][0-9])"
 
 
@@ -65,7 +68,7 @@ def command(
     store: Store,
     to: int | None,
     routing: str | None,
-    pins: tuple[Pin, ...],
+    slots: tuple["SlotRange", ...],
     rate_limit: str | None,
     approval: str | None,
     approved_plan: str | None,
@@ -88,7 +91,7 @@ def command(
         "switchWindow": switch_window,
         "rateLimit": rate_limit,
     }
-    is_request = bool(to or routing or pins or any(terms.values()))
+    is_request = bool(to or routing or slots or any(terms.values()))
     if not (is_request or fold):
         raise click.UsageError("Give a target with --to, --routing or --move, or give --fold.")
     waits = watch or (fold and is_request)
@@ -104,7 +107,7 @@ def command(
     if isinstance(switch_window, dict):
         former = snapshot.spec.get("reshard", {}).get("switchWindow", {})
         switch_window["timeZone"] = time_zone or former.get("timeZone", "UTC")
-    goal = blocks.choose_goal(snapshot, to, routing, pins)
+    goal = blocks.choose_goal(snapshot, to, routing, slots)
     block = blocks.block_for(snapshot, goal, terms)
     proposal = propose(store, snapshot, block)
     if approved_plan:
@@ -184,7 +187,7 @@ def _fold(store: Store, snapshot: Snapshot) -> bool:
     """The API server allows only the topology that status has, so that may need a moment."""
     changes, recorded = _folded(store, snapshot), snapshot.recorded
     try:
-        for _ in watching.ticks(store, "status", _OPERATOR_SECONDS):
+        for _ in watching.ticks(store, "status", watching.OPERATOR_SECONDS):
             known = (snapshot.spec, recorded.get("manifest", snapshot.spec))
             if snapshot.shape in map(Shape.of, known):
                 break
@@ -195,7 +198,7 @@ def _fold(store: Store, snapshot: Snapshot) -> bool:
         raise Failure(
             Reason.STATUS_STALE,
             expected=f"status.manifest to say {snapshot.shape}, without which no fold is allowed",
-            found=f"that the operator has not written it in {_OPERATOR_SECONDS} s",
+            found=f"that the operator has not written it in {watching.OPERATOR_SECONDS} s",
             next_step="Start the operator, and fold then. The store is well without a fold.",
         ) from None
     return editing.edit(store, snapshot.resource, changes) is not snapshot.resource

@@ -54,9 +54,9 @@ def command(
     if print_patch:
         editing.show_patch(snapshot.resource, changes)
         return
-    editing.edit(store, snapshot.resource, changes)
+    editing.edit(store, snapshot.resource, changes, manager=editing.RESTARTER)
     if watch:
-        _await_new_pod(store, changes, timeout)
+        _await_new_pod(store, snapshot, timeout)
     text = f"{store.name} has a new pod." if watch else f"Asked for a new pod for {store.name}."
     output.emit({"restarted_at": changes["podAnnotations"][ANNOTATION]}, text)
 
@@ -64,6 +64,11 @@ def command(
 def _changes(snapshot: Snapshot) -> Json:
     now = datetime.now(UTC).isoformat(timespec="milliseconds")
     return {"podAnnotations": snapshot.spec.get("podAnnotations", {}) | {ANNOTATION: now}}
+
+
+def _stamp_of(snapshot: Snapshot) -> object:
+    """Users may have written any text, so stamps have no order."""
+    return snapshot.spec.get("podAnnotations", {}).get(ANNOTATION)
 
 
 def _is_outdated(resource: Json) -> bool:
@@ -89,9 +94,8 @@ def _restart_outdated(
             output.note(f"Skipped {label}: {obstacle}.")
             continue
         output.note(f"Restarting {label}.")
-        changes = _changes(snapshot)
-        editing.edit(store, snapshot.resource, changes)
-        _await_new_pod(store, changes, timeout_seconds)
+        editing.edit(store, snapshot.resource, _changes(snapshot), manager=editing.RESTARTER)
+        _await_new_pod(store, snapshot, timeout_seconds)
         restarted.append(label)
     text = f"Restarted {len(restarted)} and skipped {len(skipped)}."
     output.emit(
@@ -116,14 +120,15 @@ def _obstacle(snapshot: Snapshot) -> str | None:
     return None if snapshot.live["serving"] or snapshot.spec["stopped"] else "it is not serving"
 
 
-def _await_new_pod(store: Store, changes: Json, timeout_seconds: float | None) -> None:
+def _await_new_pod(store: Store, before: Snapshot, timeout_seconds: float | None) -> None:
     """Until it serves, or under `spec.stopped` until it has judged its volume."""
-    stamp, expected = changes["podAnnotations"][ANNOTATION], f"a new pod of {store.name} to serve"
+    expected = f"a new pod of {store.name} to serve"
     is_new = False
     with output.progress() as advance:
         for snapshot, _ in watching.looks(store, expected, timeout_seconds, advance):
             was_new, pod = is_new, _read_pod(store)
-            is_new = pod.get("metadata", {}).get("annotations", {}).get(ANNOTATION, "") >= stamp
+            stamp = pod.get("metadata", {}).get("annotations", {}).get(ANNOTATION)
+            is_new = stamp == _stamp_of(snapshot) != _stamp_of(before)
             if not was_new:  # so the snapshot may be of the old pod
                 advance("Starting" if is_new else "Waiting for the pod to be replaced", None, "")
             elif snapshot.is_live and snapshot.live["refusal"]:
