@@ -17,7 +17,7 @@ test-gitops: $(INSTALLED)
 	$(BIN)/pytest -m gitops tests/gitops
 
 e2e: $(INSTALLED)
-	$(BIN)/pytest -m e2e --verbose --tb=short tests/kubelet
+	$(BIN)/pytest -m e2e --verbose --tb=short --maxfail=3 tests/kubelet
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks

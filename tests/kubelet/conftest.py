@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -74,5 +74,6 @@ def note(capsys):
 def pytest_runtest_makereport(item, call):
     report = yield
     if report.failed and call.when != "teardown" and CLUSTER in item.config.stash:
-        report.sections.append(("The cluster", item.config.stash[CLUSTER].describe()))
+        with suppress(AssertionError):  # the cluster may be what has failed
+            report.sections.append(("The cluster", item.config.stash[CLUSTER].describe()))
     return report
