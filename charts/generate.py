@@ -10,6 +10,7 @@ from pathlib import Path
 
 import yaml
 
+from kiwi_operator.manifests import cluster_objects
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.schema import openapi_schema
 from kiwi_sandbox import tools
@@ -21,6 +22,7 @@ STORE_CHART = CHECKOUT / "charts" / "kiwi-store"
 PLAIN_MANIFEST = CHECKOUT / "deploy" / "kiwi-operator.yaml"
 HELM = "kubernetes-helm 4.*"
 NAMESPACE = "kiwi-system"
+KEEP = "kiwistore.io/keep"
 NOTICE = "Written by `python -m charts.generate`. Do not edit."
 
 
@@ -98,9 +100,55 @@ def _plain_manifest() -> str:
             text=True,
         )
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
-    objects = [namespace, *filter(None, yaml.safe_load_all(rendered))]
-    warning = "`kubectl delete -f` on this file deletes the CRD and stops every store."
-    return f"# {NOTICE}\n# {warning} See docs/install.md.\n{yaml.dump_all(objects, width=100)}"
+    objects = _guarded([namespace, *filter(None, yaml.safe_load_all(rendered))])
+    return f"# {NOTICE}\n{yaml.dump_all(objects, width=100)}"
+
+
+def _guarded(objects: list[Json]) -> list[Json]:
+    """`kubectl delete -f` heeds no annotation, and goes on after a refusal.
+
+    So a policy refuses the deletion of the CRD, and of the namespace, which may hold claims. No
+    policy can guard a policy, but one that a finalizer holds stays in force.
+    """
+    name = "keep.kiwistore.io"
+    common = {"apiVersion": "admissionregistration.k8s.io/v1"}
+    rule = {
+        "apiGroups": ["", "apiextensions.k8s.io"],
+        "apiVersions": ["*"],
+        "operations": ["DELETE"],
+        "resources": ["namespaces", "customresourcedefinitions"],
+    }
+    message = (
+        "it is kept, since stores may depend on it. To delete it and any stores with it, "
+        f"first remove its label {KEEP}."
+    )
+    policy = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {
+            "objectSelector": {"matchLabels": {KEEP: "true"}},
+            "resourceRules": [rule],
+        },
+        "validations": [{"expression": "false", "message": message, "reason": "Forbidden"}],
+    }
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    guards: list[Json] = [
+        common | {"kind": kind, "metadata": {"name": name}, "spec": spec}
+        for kind, spec in {
+            "ValidatingAdmissionPolicy": policy,
+            "ValidatingAdmissionPolicyBinding": binding,
+        }.items()
+    ]
+    never_pruned = cluster_objects()[0]["metadata"]["annotations"]
+    for one in (objects := [*objects, *guards]):
+        metadata = one["metadata"]
+        if one["apiVersion"] == common["apiVersion"]:
+            metadata["finalizers"] = [KEEP]
+        elif one["kind"] in ("Namespace", "CustomResourceDefinition"):
+            metadata.setdefault("labels", {})[KEEP] = "true"
+        else:
+            continue
+        metadata.setdefault("annotations", dict(never_pruned))
+    return objects
 
 
 if __name__ == "__main__":

@@ -1,8 +1,13 @@
 # Written by `python -m charts.generate`. Do not edit.
-# `kubectl delete -f` on this file deletes the CRD and stops every store. See docs/install.md.
 apiVersion: v1
 kind: Namespace
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    kiwistore.io/keep: 'true'
   name: kiwi-system
 ---
 apiVersion: v1
@@ -22,6 +27,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    kiwistore.io/keep: 'true'
   name: kiwistores.kiwistore.io
 spec:
   group: kiwistore.io
@@ -1334,6 +1341,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - kiwistore.io/keep
   name: deletion-protection.kiwistore.io
 spec:
   failurePolicy: Fail
@@ -1361,6 +1370,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - kiwistore.io/keep
   name: known-fields.kiwistore.io
 spec:
   failurePolicy: Fail
@@ -1568,6 +1579,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - kiwistore.io/keep
   name: deletion-protection.kiwistore.io
 spec:
   policyName: deletion-protection.kiwistore.io
@@ -1581,8 +1594,58 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - kiwistore.io/keep
   name: known-fields.kiwistore.io
 spec:
   policyName: known-fields.kiwistore.io
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - kiwistore.io/keep
+  name: keep.kiwistore.io
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchLabels:
+        kiwistore.io/keep: 'true'
+    resourceRules:
+    - apiGroups:
+      - ''
+      - apiextensions.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - DELETE
+      resources:
+      - namespaces
+      - customresourcedefinitions
+  validations:
+  - expression: 'false'
+    message: it is kept, since stores may depend on it. To delete it and any stores with it, first remove
+      its label kiwistore.io/keep.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - kiwistore.io/keep
+  name: keep.kiwistore.io
+spec:
+  policyName: keep.kiwistore.io
   validationActions:
   - Deny

@@ -4,20 +4,22 @@ import contextlib
 import dataclasses
 import http.client
 import re
+import shlex
 import sys
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
-from charts.generate import NAMESPACE, OPERATOR_CHART, PLAIN_MANIFEST
+from charts.generate import CHECKOUT, NAMESPACE, OPERATOR_CHART, PLAIN_MANIFEST
 from kiwi_operator.manifests import cluster_objects
 from kiwi_sandbox.network import usable_port
 from kiwi_sandbox.processes import Daemon, python_environment
 from kiwi_sandbox.waiting import wait_for
 from tests.charts.helm import Helm
 from tests.support.cluster import api_server, new_namespace
-from tests.support.operator import Bench
+from tests.support.operator import Bench, store
 
 RELEASED_CHART = Path(__file__).with_name("kiwi-operator-0.1.0.tgz")
 RELEASED_VALUES = {
@@ -206,8 +208,47 @@ def test_with_chosen_namespaces_it_works_there_and_has_no_rights_elsewhere(
         assert kubectl.attempt("auth", "can-i", "get", "secrets", account).stdout == "no\n"
 
 
-def test_the_plain_manifest_applies_either_way_and_helm_can_take_it_over(plane, helm):
-    kubectl, manifest = plane.kubectl, f"--filename={PLAIN_MANIFEST}"
+def lift_the_guard(kubectl):
+    manual = (CHECKOUT / "docs" / "install.md").read_text()
+    (words,) = re.findall(r"^kubectl patch -f deploy/kiwi-operator.yaml (.*)", manual, re.MULTILINE)
+    kubectl.attempt("patch", f"--filename={PLAIN_MANIFEST}", *shlex.split(words))
+
+
+@pytest.fixture
+def manifest(plane, system):
+    yield f"--filename={PLAIN_MANIFEST}"
+    lift_the_guard(plane.kubectl)
+
+
+def test_deleting_the_plain_manifest_keeps_the_stores_and_their_protection(plane, manifest):
+    kubectl = plane.kubectl
+
+    def is_guarded():
+        return "first remove" in kubectl.attempt("delete", CRD, "--dry-run=server").stderr
+
+    kubectl("apply", manifest)
+    bench, uids = new_store(plane), definition_uids(kubectl)
+    bench.kubectl.apply(store())  # with its default protection
+    wait_for("the guard to come into force", is_guarded)
+    for _ in range(2):  # as people do after an error
+        assert kubectl.attempt("delete", manifest).stderr.count("first remove its label") == 2
+        time.sleep(1.5)  # the API server reloads its policies each second
+    assert not kubectl.get("deployment/kiwi-operator", f"--namespace={NAMESPACE}")
+    assert kubectl.get("namespace", NAMESPACE)["status"]["phase"] == "Active"
+    assert "deletionProtection" in bench.kubectl.attempt("delete", "kiwistore", "orders").stderr
+    kubectl("apply", manifest)
+    assert definition_uids(kubectl) == uids
+    assert "deletionTimestamp" not in bench.kubectl.get("kiwistore", "orders")["metadata"]
+
+    lift_the_guard(kubectl)
+    assert not is_guarded()
+    kubectl("apply", manifest)
+    assert not any("deletionTimestamp" in one["metadata"] for one in kubectl.get(manifest)["items"])
+    wait_for("the guard to come into force again", is_guarded)
+
+
+def test_the_plain_manifest_applies_either_way_and_helm_can_take_it_over(plane, helm, manifest):
+    kubectl = plane.kubectl
     kubectl("apply", manifest)
     bench, uids = new_store(plane), definition_uids(kubectl)
     kubectl("apply", "--server-side", "--force-conflicts", manifest)
