@@ -203,6 +203,7 @@ def delete_claim_and_bind_its_volume_again(walk, dice):
     store.await_stalled("ClaimLost")
     store.kubectl(*patch_volume, '{"spec": {"claimRef": null}}')
     claim["metadata"] = {field: claim["metadata"][field] for field in ("name", "labels")}
+    claim["spec"]["resources"]["requests"] = claim["status"]["capacity"]  # or it would never bind
     store.kubectl("create", "-f", "-", stdin=json.dumps(claim))
 
 
