@@ -29,14 +29,15 @@ class Feed:
         self._cluster = cluster
         self.scopes: Sequence[str | None] = namespaces or [None]
         self._wake = wake
-        self._newest_watched: dict[Kind, int] = defaultdict(int)
+        self._newest_watched: dict[tuple[Kind, str | None], int] = defaultdict(int)
         self._newest_listed: dict[tuple[Kind, str | None], int] = {}
         self._listed_at: dict[tuple[Kind, str | None], int] = {}
         # Kinds whose watch has not delivered what the list before last showed.
         self.silent: list[Kind] = []
 
     def on_event(self, kind: Kind, body: Json, *, deleted: bool) -> None:
-        self._note_watched(kind, version_of(body))
+        scope = None if None in self.scopes else key_of(body).namespace
+        self._note_watched(kind, scope, version_of(body))
         if not self._cluster.cache.note(kind, body, deleted=deleted):
             return
         # Our own status write must not cause the next one.
@@ -47,8 +48,8 @@ class Feed:
     async def resync(self) -> None:
         self.silent = [
             kind
-            for (kind, _), listed in self._newest_listed.items()
-            if self._newest_watched[kind] < listed
+            for (kind, scope), listed in self._newest_listed.items()
+            if self._newest_watched[kind, scope] < listed
         ]
         await self._refresh(product(kinds.WATCHED, self.scopes))
 
@@ -79,11 +80,11 @@ class Feed:
             await asyncio.sleep(REWATCH_SECONDS)
 
     def _start_of_watch(self, kind: Kind, scope: str | None) -> int:
-        self._note_watched(kind, self._listed_at[kind, scope])
+        self._note_watched(kind, scope, self._listed_at[kind, scope])
         return self._listed_at[kind, scope]
 
-    def _note_watched(self, kind: Kind, version: int) -> None:
-        self._newest_watched[kind] = max(self._newest_watched[kind], version)
+    def _note_watched(self, kind: Kind, scope: str | None, version: int) -> None:
+        self._newest_watched[kind, scope] = max(self._newest_watched[kind, scope], version)
 
     async def _refresh(self, lists: Iterable[tuple[Kind, str | None]]) -> None:
         """Wakes stores last, so that the first pass over each finds its objects in the cache."""

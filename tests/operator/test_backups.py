@@ -5,8 +5,8 @@ import json
 from kiwi_sidecar.backup_models.credentials import BACKUP_KEY, RESTORE_KEY
 from kiwi_sidecar.protocol import BackupReport, BackupSuccess, Intent, revision_of
 from kiwi_sidecar.topology.request import Origin
-from kiwi_sidecar.topology.state import Phase
-from tests.support.operator import NOON, report, request, running
+from kiwi_sidecar.topology.state import Phase, Result
+from tests.support.operator import NOON, claim, ended, report, request, running
 
 S3 = {"url": "s3://bucket/orders", "credentialsSecretRef": {"name": "s3"}}
 KEYS = {"AWS_ACCESS_KEY_ID": "the-id", "AWS_SECRET_ACCESS_KEY": "s3cret-1"}
@@ -74,6 +74,17 @@ def test_the_last_good_credentials_outlive_their_secret_but_serve_no_other_url(b
     assert (backup.url, backup.credentials_revision) == ("s3://another", None)
 
 
+def test_a_bad_setting_leaves_the_pod_the_credentials_that_were_declared(bench):
+    bench.put_secret("s3", KEYS)
+    bench.put_secret("next", KEYS | {"AWS_SECRET_ACCESS_KEY": "s3cret-2"})
+    bench.serve(backup=S3)
+    good = bench.secret("orders-token"), declared(bench)
+    for fields in ({"backup": S3 | {"credentialsSecretRef": {"name": "next"}}}, {}):
+        bench.apply(**fields, config={"timeout": "soon"})
+        bench.until_condition("Stalled", "SettingInvalid")
+        assert (bench.secret("orders-token"), declared(bench)) == good
+
+
 def test_a_restore_is_declared_only_until_the_store_has_data(bench):
     bench.put_secret("s3", KEYS)
     bootstrap = {"restore": S3 | {"backup": "20300101T120000Z-1a2b3c4d"}}
@@ -112,6 +123,12 @@ def test_a_sidecar_that_would_switch_with_no_backup_gets_no_reshard(bench):
     assert (declared(bench).config, len(sidecar.declarations)) == ({"timeout": "1"}, count)
     assert sidecar.intents == []
 
+    # Withdrawing it would make the next sidecar repeat it.
+    sidecar.set(stopped_reshard=ended(request(4), Result.ABORTED))
+    bench.full_pass()
+    assert sidecar.intents == []
+    sidecar.set(stopped_reshard=None)
+
     sidecar.set(phase=Phase.COPYING, reshard=running(request(4)))
     assert bench.until("the abort", lambda: sidecar.intents)[0] == Intent(epoch=1, request=None)
     sidecar.set(reshard=running(request(5, Origin.COMMAND)))
@@ -128,9 +145,22 @@ def test_a_directory_counts_as_safe_only_on_a_claim_of_its_own(bench):
         "BackupDiskUnknown"
     ]
 
+    # A pod that names a missing claim is never scheduled.
     bench.apply(backup=backup, sidecar={"backupClaim": "nfs"})
+    assert "backupClaim" in bench.until_condition("Stalled", "ClaimNotFound")["Stalled"]["message"]
+    assert bench.stateful_set()["metadata"]["generation"] == 1
+
+    bench.kubectl.apply(claim("nfs"))
     assert bench.until_condition("Reconciling", "UpdatingPod")["warnings"] == []
     pod, mount = bench.template(), {"name": "backups", "mountPath": "/backups"}
     assert {"name": "backups", "persistentVolumeClaim": {"claimName": "nfs"}} in pod["volumes"]
     assert mount in pod["initContainers"][0]["volumeMounts"]
     assert mount not in pod["containers"][0]["volumeMounts"]
+
+    bench.finish_rollout()
+    bench.kubectl("delete", "pvc", "nfs", "--wait=false")
+    bench.apply(backup=backup, sidecar={"backupClaim": "nfs"}, image="kiwi:2")
+    bench.until_condition("Stalled", "ClaimBeingDeleted")
+    assert bench.template() == pod
+    bench.apply()
+    bench.until_condition("Reconciling", "UpdatingPod")

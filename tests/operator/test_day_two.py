@@ -55,6 +55,27 @@ def test_a_lost_claim_is_restored_from_the_stores_own_backup(store, tmp_path):
         assert (store.has_its_keys(), store.password()) == (True, password)
 
 
+def test_a_lost_claim_is_restored_from_the_backup_claim(store):
+    # The sandbox has no mounts, so the spec names the directory that /backups stands for.
+    remote = {"url": f"local://{store.create_claim('nfs')}/orders"}
+    store.edit(backup=remote, sidecar={"backupClaim": "nfs"})
+    store.await_settled(2)
+    status = store.wait_until("to be backed up", lambda one: one.backup and one.backup.last_success)
+    in_pod = "exec", "orders-0", "--container=sidecar", "--"
+    listing = store.kubectl(
+        *in_pod, "sh", "-c", "kiwi-store backups --json local://$0", "/backups/orders"
+    )
+    assert status.backup.last_success.backup_id in [
+        one["id"] for one in json.loads(listing)["backups"]
+    ]
+
+    store.kubectl("delete", "pvc/orders-data", "pod/orders-0", "--wait=false")
+    store.await_stalled("ClaimLost")
+    store.edit(bootstrap={"restore": remote})
+    give_up_the_volume(store)
+    assert store.has_its_keys()
+
+
 def test_a_disk_that_comes_back_blank_starts_empty_only_when_given_up(store):
     store.edit(stopped=True)
     store.wait_until("to stop", lambda one: one.condition(ConditionType.READY) is None)

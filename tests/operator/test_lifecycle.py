@@ -50,6 +50,28 @@ def test_a_resync_finds_what_a_silent_watch_missed_and_says_so(kubeconfig, new_b
     asyncio.run(scenario())
 
 
+def test_a_busy_namespace_does_not_hide_that_anothers_watch_is_silent(kubeconfig, new_bench):
+    silent, busy = benches = new_bench(), new_bench()
+
+    async def scenario():
+        async with ApiClient(await login.load_configuration(str(kubeconfig))) as client:
+            namespaces = [bench.kubectl.namespace for bench in benches]
+            feed = Feed(Cluster(Api(client), Cache()), namespaces, lambda *_: None)
+
+            async def silent_after_news_of(bench):
+                feed.on_event(kinds.STORE, bench.kubectl.get("kiwistore", "orders"), deleted=False)
+                await feed.resync()
+                return feed.silent
+
+            silent.apply()
+            busy.apply()
+            await feed.resync()
+            assert await silent_after_news_of(busy) == [kinds.STORE]
+            assert await silent_after_news_of(silent) == []
+
+    asyncio.run(scenario())
+
+
 def test_a_watch_that_has_expired_starts_over_and_misses_no_deletion(kubeconfig, new_bench):
     bench = new_bench()
     ours = {"kiwistore.io/store": "orders", "app.kubernetes.io/managed-by": "kiwi-operator"}

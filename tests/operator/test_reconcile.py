@@ -11,8 +11,10 @@ from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.topology.state import Phase, Result
 from tests.support.operator import (
     MISMATCH,
+    claim,
     ended,
     on_disk,
+    plain,
     report,
     request,
     running,
@@ -34,15 +36,6 @@ OWNED = {
     "Service/orders-headless",
     "StatefulSet/orders",
 }
-
-
-def plain(kind, name, **fields):
-    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
-
-
-def claim(name, **fields):
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    return plain("PersistentVolumeClaim", name, spec=spec | fields)
 
 
 def remove_claim(bench):
@@ -184,6 +177,36 @@ def test_a_new_image_and_password_wait_for_a_reshards_end(bench):
     bench.sidecar.set(phase=Phase.STABLE, reshard=None, **on_disk(4))
     bench.until_condition("Reconciling", "UpdatingPod")
     assert (image(bench), bench.secret("orders-connection")["password"]) == ("kiwi:2", "next")
+
+
+def test_a_sidecars_crash_lets_no_waiting_edit_through_unless_it_keeps_crashing(bench):
+    def sidecar_is(state):
+        containers = [
+            {"name": "kiwi", "image": "kiwi:1", "ready": True},
+            {"name": "sidecar", "image": "ours:1", "ready": False, "state": state},
+        ]
+        status = {
+            "conditions": [{"type": "Ready", "status": "False", "reason": "ContainersNotReady"}],
+            "containerStatuses": containers[:1],
+            "initContainerStatuses": containers[1:],
+        }
+        bench.patch("pod", "orders-0", {"status": status}, "--subresource=status")
+
+    bench.serve()
+    connection = bench.secret("orders-connection")
+    bench.sidecar.set(phase=Phase.COPYING, reshard=running(request(4)))
+    bench.put_secret("mine", {"password": "next"})
+    edits = {"image": "kiwi:2", "auth": {"passwordSecretRef": {"name": "mine"}}}
+    bench.apply(reshard={"dbInstanceNum": 4}, **edits)
+    bench.until_condition("Reconciling", "WaitingForReshard")
+
+    bench.sidecar.token = "it answers nobody"
+    sidecar_is({"terminated": {"exitCode": 137}})
+    bench.full_pass()
+    assert (image(bench), bench.secret("orders-connection")) == ("kiwi:1", connection)
+
+    sidecar_is({"waiting": {"reason": "CrashLoopBackOff"}})
+    bench.until("the edit, which may be the cure", lambda: image(bench) == "kiwi:2")
 
 
 def test_a_reshard_that_comes_with_a_new_image_waits_for_the_new_pod(bench):

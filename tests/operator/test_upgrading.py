@@ -3,10 +3,22 @@
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.children.pod import PodDefaults
+from kiwi_operator.kube.cache import Cache
+from kiwi_operator.reconcile.facts import Facts
+from kiwi_operator.reconcile.roll import Roll
 from kiwi_operator.resource.spec import Spec
 from kiwi_sidecar.protocol import BackupReport, Transfer
 from kiwi_sidecar.topology.state import Phase
-from tests.support.operator import NOON, Metrics, on_disk, request, running, start_operator, store
+from tests.support.operator import (
+    NOON,
+    Metrics,
+    on_disk,
+    report,
+    request,
+    running,
+    start_operator,
+    store,
+)
 
 ROLLING = "kiwistore.io/rolling"
 
@@ -58,6 +70,30 @@ def test_an_upgrade_reports_the_old_pod_and_keeps_it_until_asked(kubeconfig, new
         security = bench.template()["securityContext"]
         assert not {"runAsUser", "runAsGroup", "fsGroup"} & set(security)
         assert security["fsGroupChangePolicy"] == "OnRootMismatch"
+
+
+def test_a_roll_leaves_the_pod_of_a_stopped_store_to_whoever_is_working_in_it():
+    def has_its_turn(*, stopped):
+        facts = Facts(
+            stateful_set={
+                "metadata": {"generation": 1, "labels": {}},
+                "status": {"observedGeneration": 1, "updateRevision": "first"},
+            },
+            pod={
+                "metadata": {"labels": {"controller-revision-hash": "first"}},
+                "status": {
+                    "podIP": "127.0.0.1",
+                    "conditions": [{"type": "Ready", "status": "True"}],
+                },
+            },
+            report=report(serving=not stopped),
+            is_outdated=True,
+        )
+        spec = Spec.model_validate(store(stopped=stopped)["spec"])
+        with Roll(is_wanted=True).turn(Cache(), spec, facts) as rolling:
+            return rolling
+
+    assert (has_its_turn(stopped=False), has_its_turn(stopped=True)) == (True, False)
 
 
 def test_a_roll_takes_idle_stores_one_at_a_time_and_halts_at_a_bad_image(

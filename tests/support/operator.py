@@ -46,6 +46,15 @@ def store(name="orders", **fields):
     }
 
 
+def plain(kind, name, **fields):
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def claim(name, **fields):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    return plain("PersistentVolumeClaim", name, spec=spec | fields)
+
+
 def topology(count):
     return Topology(db_instance_num=count)
 
@@ -270,8 +279,7 @@ class Bench:
         return self.stateful_set()["spec"]["template"]["spec"]
 
     def put_secret(self, name, values):
-        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}}
-        self.kubectl.apply(secret | {"stringData": values})
+        self.kubectl.apply(plain("Secret", name, stringData=values))
 
     def status(self):
         """Empty until the operator has seen the present spec."""

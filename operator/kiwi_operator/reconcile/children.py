@@ -8,7 +8,7 @@ from uuid import UUID
 from pydantic import ValidationError
 
 from kiwi_operator.children import names as keys
-from kiwi_operator.children.objects import Blueprint, secret_value, token_of
+from kiwi_operator.children.objects import Blueprint, secret_value, secret_values, token_of
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.api import Rejected
 from kiwi_operator.kube.cache import Key
@@ -49,6 +49,7 @@ class Children:
         self._names = blueprint.names
         self._facts = facts
         self._live: dict[tuple[Kind, str], Json] = {}
+        self._new_pod_could_start = False
 
     @property
     def token(self) -> str:
@@ -102,7 +103,11 @@ class Children:
             password = self._password_in_force(await self._password())
         with noting_problems(facts):
             claim.check(blueprint, self._claim, facts)
-        credentials = await self._credentials()
+        with noting_problems(facts):
+            await claim.check_backup_claim(self._cluster, blueprint)
+            self._new_pod_could_start = True
+        # The sidecar uses only the revision that was declared, so the two change together.
+        credentials = await self._credentials() if declaration else self._copied()
         if facts.problems and not facts.stateful_set:
             return None
 
@@ -155,6 +160,8 @@ class Children:
     def _holds_pod(self) -> bool:
         if self._claim and "deletionTimestamp" in self._claim["metadata"]:
             return True  # the pod is all that keeps the data from being deleted
+        if not self._new_pod_could_start:
+            return True
         if must_stay := deferral.pod_must_stay(self._blueprint.spec, self._facts):
             self._wait_for_reshard("The pod gets its new settings")
         return must_stay
@@ -173,6 +180,10 @@ class Children:
                     )
         return credentials
 
+    def _copied(self) -> dict[str, bytes]:
+        values = secret_values(self._live.get((kinds.SECRET, self._names.token)))
+        return {key: values[key] for key in (BACKUP_KEY, RESTORE_KEY) if key in values}
+
     def _copied_for(self, key: str, url: str) -> bytes:
         """Those of another URL would send the data to a bucket of this name on their server."""
         mounted = self._live.get((kinds.CONFIG_MAP, self._names.declaration), {}).get("data", {})
@@ -180,7 +191,7 @@ class Children:
             declared = Declaration.model_validate_json(mounted.get(keys.DECLARATION_KEY, ""))
             remote = declared.backup if key == BACKUP_KEY else declared.restore
             if remote and remote.url == url:
-                return secret_value(self._live.get((kinds.SECRET, self._names.token)), key)
+                return self._copied().get(key, b"")
         return b""
 
     def _completed(self, declaration: Declaration, credentials: dict[str, bytes]) -> Declaration:

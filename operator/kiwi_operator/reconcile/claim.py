@@ -2,6 +2,7 @@
 
 from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.kube import kinds
+from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.kube.quantity import byte_count
 from kiwi_operator.reasons import Problem
@@ -30,21 +31,10 @@ def check(blueprint: Blueprint, claim: Json | None, facts: Facts) -> None:
             ),
         )
     if claim is None and storage.existing_claim:
-        raise Refusal(
-            Problem.CLAIM_NOT_FOUND,
-            expected=f"claim {name}",
-            found="no such claim",
-            next_step="Create it, or correct spec.storage.existingClaim.",
-        )
+        raise _not_found(name, "storage.existingClaim")
     if claim is None:
         return
-    if "deletionTimestamp" in claim["metadata"]:
-        raise Refusal(
-            Problem.CLAIM_BEING_DELETED,
-            expected=f"claim {name} to stay",
-            found="that it has been deleted, and goes once no pod uses it",
-            next_step="To keep the data, set its volume's persistentVolumeReclaimPolicy to Retain.",
-        )
+    _check_stays(claim)
     actual_class = claim["spec"].get("storageClassName")
     if storage.storage_class_name not in (None, actual_class):
         refusal = Refusal(
@@ -56,6 +46,34 @@ def check(blueprint: Blueprint, claim: Json | None, facts: Facts) -> None:
         if facts.store_id is None:
             raise refusal
         facts.warnings.append(refusal.finding)
+
+
+async def check_backup_claim(cluster: Cluster, blueprint: Blueprint) -> None:
+    """Passes if a new pod could mount it. One that cannot is never scheduled."""
+    if name := blueprint.spec.sidecar.backup_claim:
+        claim = await cluster.find(kinds.CLAIM, Key(blueprint.names.namespace, name))
+        if claim is None:
+            raise _not_found(name, "sidecar.backupClaim")
+        _check_stays(claim)
+
+
+def _not_found(name: str, field: str) -> Refusal:
+    return Refusal(
+        Problem.CLAIM_NOT_FOUND,
+        expected=f"claim {name}",
+        found="no such claim",
+        next_step=f"Create it, or correct spec.{field}.",
+    )
+
+
+def _check_stays(claim: Json) -> None:
+    if "deletionTimestamp" in claim["metadata"]:
+        raise Refusal(
+            Problem.CLAIM_BEING_DELETED,
+            expected=f"claim {claim['metadata']['name']} to stay",
+            found="that it has been deleted, and goes once no pod uses it",
+            next_step="To keep the data, set its volume's persistentVolumeReclaimPolicy to Retain.",
+        )
 
 
 def check_is_free(cluster: Cluster, blueprint: Blueprint, own: Json | None) -> None:

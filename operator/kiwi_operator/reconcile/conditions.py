@@ -39,7 +39,7 @@ def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionT
         reconciling = "False", Note(stall.reason, "See Stalled.") if stall else _PAUSED
     obstacle = stall or wait
     ready: Verdict | None = ("False", obstacle) if obstacle else None
-    if pod_state.is_serving(facts.pod, facts.report) or pod_state.serves_alone(facts.pod):
+    if pod_state.is_up(facts.pod, facts.report):
         ready = "True", _SERVING
     elif spec is None and stall:
         ready = "Unknown", stall

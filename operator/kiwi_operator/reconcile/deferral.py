@@ -8,7 +8,7 @@ from kiwi_sidecar.topology.state import Phase
 
 def may_be_resharding(spec: Spec, facts: Facts) -> bool:
     """Never true of a store that is down, since the edit may be its cure."""
-    if not pod_state.is_serving(facts.pod, facts.report):
+    if not pod_state.is_up(facts.pod, facts.report):
         return _is_switching(facts)
     if facts.report is None or facts.report.phase is None:
         return spec.reshard is not None
@@ -18,6 +18,8 @@ def may_be_resharding(spec: Spec, facts: Facts) -> bool:
 def pod_must_stay(spec: Spec, facts: Facts) -> bool:
     """A plan that waits has no work to lose, and may be waiting for a higher memory limit."""
     report = facts.report
+    if pod_state.failure(facts.pod):  # Kiwi may serve beside a sidecar that keeps crashing
+        return False
     if report and report.phase is Phase.PREPARING and report.reshard:
         return report.reshard.progress.waiting_for is None and may_be_resharding(spec, facts)
     return may_be_resharding(spec, facts)

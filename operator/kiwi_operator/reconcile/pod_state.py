@@ -40,14 +40,19 @@ def is_serving(pod: Json | None, report: Report | None) -> bool:
     return report.serving or report.phase in (Phase.SWITCHING, Phase.CLEANING)
 
 
-def serves_alone(pod: Json | None) -> bool:
+def is_up(pod: Json | None, report: Report | None) -> bool:
+    """Whether clients are served, which is what Ready says."""
+    return is_serving(pod, report) or _serves_alone(pod)
+
+
+def _serves_alone(pod: Json | None) -> bool:
     """Kiwi passes its probe, and only the sidecar's container keeps the pod from being ready."""
     if pod is None or "deletionTimestamp" in pod["metadata"]:
         return False
     containers = pod.get("status", {}).get("containerStatuses", ())
-    is_up = any(one["name"] == KIWI_CONTAINER and one.get("ready") for one in containers)
+    passes = any(one["name"] == KIWI_CONTAINER and one.get("ready") for one in containers)
     # A lost node leaves its containers' statuses as they were, and gives no such reason.
-    return is_up and _condition(pod, "Ready").get("reason") == "ContainersNotReady"
+    return passes and _condition(pod, "Ready").get("reason") == "ContainersNotReady"
 
 
 def failure(pod: Json | None) -> Finding | None:

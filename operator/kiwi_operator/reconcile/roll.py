@@ -48,9 +48,12 @@ def _works(spec: Spec, facts: Facts) -> bool:
 
 
 def _is_due(spec: Spec, facts: Facts) -> bool:
-    """A store that names its own sidecar would restart only to get the same one."""
+    """A store that names its own sidecar would restart only to get the same one.
+
+    A stopped one keeps its pod for somebody to work in, perhaps to copy the volume.
+    """
     report = facts.report
-    if not facts.is_outdated or spec.sidecar.image:
+    if not facts.is_outdated or spec.sidecar.image or spec.stopped:
         return False
     if report is None or facts.problems or report.reshard:
         return False

@@ -195,7 +195,7 @@ class _Pass:
         if running and not running.committed and running.request.origin is Origin.COMMAND:
             await self._cluster.confirm_spec()
             self._facts.report = await sidecar.abort()
-        else:
+        elif running or self._spec.reshard is None:  # a withdrawal lets a stopped one start again
             await self._submit(sidecar, None, report)
 
     async def _submit(
