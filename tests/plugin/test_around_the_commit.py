@@ -10,6 +10,8 @@ from kiwi_sidecar.failpoints import ENVIRONMENT_VARIABLE
 from tests.plugin.stores import ask, await_settled, generation_of, spec_of
 from tests.support.fixtures import unpack
 
+pytestmark = pytest.mark.slow
+
 
 class Moments:
     def __init__(self, directory):
@@ -59,7 +61,6 @@ def test_abort_wins_while_the_engine_is_stopped_for_the_switch_and_loses_after_t
     assert ask(store, "GET", "kept") == "yes"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("overtaken_by", ["engine-started", "finished"])
 def test_an_abort_that_the_commit_overtakes_leaves_the_spec_alone(
     kiwi, moments, new_store, before_each_command, overtaken_by
@@ -77,7 +78,6 @@ def test_an_abort_that_the_commit_overtakes_leaves_the_spec_alone(
     assert await_settled(store).manifest.db_instance_num == 4
 
 
-@pytest.mark.slow
 def test_with_the_operator_away_a_fold_changes_nothing_and_a_queued_request_is_withdrawn(
     kiwi, moments, new_store, operator_away
 ):
@@ -99,7 +99,6 @@ def test_with_the_operator_away_a_fold_changes_nothing_and_a_queued_request_is_w
     assert await_settled(store).manifest.db_instance_num == 3
 
 
-@pytest.mark.slow
 def test_the_abort_of_a_repair_does_not_set_off_the_request_behind_it(
     running, kiwi, kubectl, moments, new_store
 ):

@@ -150,11 +150,16 @@ def test_what_is_out_of_reach_is_named(running, kiwi, kubectl):
     assert re.fullmatch(r"orders .* recorded +ClaimNotFound, PodUnavailable", row)
 
 
-def test_a_backup_is_taken_and_listed(kiwi, kubectl, new_store, tmp_path):
+def test_a_backup_is_taken_listed_and_shown_with_the_operator_away(
+    kiwi, new_store, operator_away, tmp_path
+):
     store = new_store(dbInstanceNum=1, backup={"url": f"local://{tmp_path}/backups"})
     ask(store, "SET", "key", "value")
-    taken = kiwi.json("backup", "orders")
-    assert taken["backup_id"] in kiwi("backup", "orders", "--list").stdout
+    store.wait_until("to have a destination", lambda status: status.backup)
+    with operator_away():
+        taken = kiwi.json("backup", "orders")["backup_id"]
+        assert taken in kiwi("backup", "orders", "--list").stdout
+        assert re.search(f"^Last backup +{taken}", kiwi("status", "orders").stdout, re.MULTILINE)
 
 
 @pytest.mark.slow

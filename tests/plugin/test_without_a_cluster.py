@@ -3,16 +3,19 @@
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 import yaml
 from click.testing import CliRunner
 
-from kiwi_operator.plugin import blocks, editing
+from kiwi_operator.plugin import blocks, editing, overview
 from kiwi_operator.plugin.cli import kiwi as command_line
 from kiwi_operator.plugin.goals import Goal, Pin, Shape
 from kiwi_operator.plugin.picture import SlotMap
 from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_sidecar.protocol import BackupFailure, BackupReport, Transfer
+from kiwi_sidecar.refusal import Finding
 
 
 @pytest.fixture
@@ -125,6 +128,25 @@ def test_chosen_slots_are_pending_until_the_volume_has_them(slots, is_pending):
 )
 def test_the_tool_that_would_revert_an_edit_is_recognised(metadata, tool):
     assert editing.manager_of({"metadata": metadata}) == tool
+
+
+def test_backups_are_shown_as_the_pod_has_them_and_not_as_they_were_recorded():
+    noon = datetime(2030, 1, 1, 12, tzinfo=UTC)
+    cause = Finding(reason="BackupUnreachable", expected="", found="", next_step="")
+    report = BackupReport(
+        url="s3://bucket",
+        declared_at=noon,
+        last_failure=BackupFailure(started_at=noon, ended_at=noon, cause=cause),
+        running=Transfer.at(noon, 0.29, "sending"),
+    )
+    recorded = {"backup": {"nextAt": "2029-01-01T00:00:00Z"}}
+    seen = Snapshot({"status": recorded}, {"backup": report.model_dump(mode="json")})
+    assert overview._backup_rows(seen.backup) == {
+        "Running backup": "29%  sending",
+        "Last backup": None,
+        "Last failed backup": "2030-01-01 12:00:00 UTC, BackupUnreachable",
+        "Next backup": None,
+    }
 
 
 def test_a_printed_digest_is_never_a_number():

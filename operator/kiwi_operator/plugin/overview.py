@@ -79,7 +79,7 @@ def _live_rows(store: Store, snapshot: Snapshot) -> Json:
     if outcome := live["last_reshard"]:
         ending = f"{outcome['result'].lower()} at {output.moment(outcome['ended_at'])}"
         rows["Last reshard"] = f"{watching.describe_move(outcome)}, {ending}"
-    return rows
+    return rows | _backup_rows(snapshot.backup)
 
 
 def _describe_spec(store: Store, snapshot: Snapshot) -> str | None:
@@ -139,10 +139,10 @@ def _recorded_parts(snapshot: Snapshot) -> Iterator[str]:
         rows["Phase"] = recorded.get("phase")
         rows["Topology"] = Shape.of(recorded["manifest"]) if "manifest" in recorded else None
         rows["Progress"] = recorded.get("reshard", {}).get("progress")
+        rows |= _backup_rows(snapshot.backup)
     rows["Endpoint"] = recorded.get("endpoint")
     rows["Sidecar"] = recorded.get("sidecar", {}).get("image")
     rows["Restore"] = _describe_transfer(recorded.get("restore"))
-    rows |= _backup_rows(recorded.get("backup", {}))
     yield f"As the operator last wrote\n{output.fields(rows)}"
     yield from (output.describe("Warning", warning) for warning in _recorded_warnings(snapshot))
 
@@ -161,9 +161,8 @@ def _backup_rows(backup: Json) -> Json:
 def _describe_transfer(transfer: Json | None) -> str | None:
     if transfer is None:
         return None
-    return (
-        f"{transfer['percent']}%  {transfer.get('waitingFor', {}).get('reason', transfer['step'])}"
-    )
+    percent = transfer["percent"] if "percent" in transfer else round(100 * transfer["share"])
+    return f"{percent}%  {transfer.get('waitingFor', {}).get('reason', transfer['step'])}"
 
 
 def _recorded_warnings(snapshot: Snapshot) -> list[Json]:

@@ -1,5 +1,6 @@
 """What a store's resource and its pod said at one time. Decisions rest only on the pod's word."""
 
+import re
 from dataclasses import dataclass
 
 from kiwi_operator.plugin import Json
@@ -52,6 +53,13 @@ class Snapshot:
         return None if goal is None or goal.is_met_by(self.live) else goal
 
     @property
+    def backup(self) -> Json:
+        """The pod's word if it gave any, in the spelling of the resource's status."""
+        if self.is_live:
+            return _as_recorded(self.live.get("backup") or {})
+        return dict(self.recorded.get("backup", {}))
+
+    @property
     def is_observed(self) -> bool:
         generation = self.resource["metadata"]["generation"]
         return bool(self.recorded.get("observedGeneration") == generation)
@@ -86,3 +94,13 @@ class Snapshot:
         is_switching = self.live["serving"] is not None and self.live["phase"] == "Switching"
         is_up = self.live["serving"] or is_switching or self.spec["stopped"]
         return bool(is_up and not self.live["refusal"] and not self.stall)
+
+
+def _as_recorded(fields: Json) -> Json:
+    return {
+        re.sub("_(.)", lambda match: match[1].upper(), name): (
+            _as_recorded(value) if isinstance(value, dict) else value
+        )
+        for name, value in fields.items()
+        if value is not None
+    }

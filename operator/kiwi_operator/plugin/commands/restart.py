@@ -115,7 +115,7 @@ def _obstacle(snapshot: Snapshot) -> str | None:
         return f"its pod gave no status ({snapshot.unreachable.reason})"
     if snapshot.running or snapshot.pending:
         return "it has a reshard to finish"
-    if "running" in snapshot.recorded.get("backup", {}):
+    if "running" in snapshot.backup:
         return "a backup is running"
     return None if snapshot.live["serving"] or snapshot.spec["stopped"] else "it is not serving"
 
