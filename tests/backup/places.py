@@ -24,6 +24,7 @@ from kiwi_sidecar.kiwi.instance import open_instance
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.volume.store import read_state
+from tests.support.serving import wait_until
 from tests.support.volumes import KIWI_STORE
 
 
@@ -153,7 +154,8 @@ def held_at(failpoints, moment, action):
     with ThreadPoolExecutor(1) as pool:
         future = pool.submit(action)
         try:
-            failpoints.wait(moment)
+            wait_until(lambda: failpoints.is_reached(moment) or future.done(), moment)
+            assert not future.done(), future.result()
             yield future
         finally:
             failpoints.release(moment)

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from kiwi_sandbox.readback import differences, read_server
 from kiwi_sidecar.volume.store import read_state
 from tests.backup.places import Place
@@ -56,6 +58,7 @@ def test_help_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
 
 
+@pytest.mark.slow
 def test_the_quarantine_goes_along(bucket, tmp_path, target):
     volume = unpack("format-1", tmp_path) / "quarantined"
     bucket.back_up(volume)

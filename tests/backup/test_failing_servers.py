@@ -88,7 +88,7 @@ def test_a_restore_needs_no_right_to_write(bucket, proxy, volume, original, targ
     assert_holds(target, original.expected)
 
 
-def test_a_file_of_several_pieces_arrives_whole(bucket, proxy, volume, original, target):
+def test_a_file_of_several_pieces_arrives_whole(bucket, volume, original, target):
     value = os.urandom(17 << 20).decode("latin-1")
     expected = original.expected | put_string(volume, "large", value)
     backup = bucket.back_up(volume).backup

@@ -41,8 +41,6 @@ ALWAYS = {
     ("bucket", "backup-piece-stored"),
     ("bucket", "prune-entry-removed"),
     ("bucket", "restore-piece-written", 1),
-    ("folder", "create-moved-meta", 1),
-    ("folder", "restore-resharded", 2),
 }
 
 

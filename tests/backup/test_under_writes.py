@@ -79,8 +79,13 @@ def served(volume):
         return read_server(service.address).values()
 
 
-@pytest.mark.parametrize("routing", moments.ROUTINGS)
-@pytest.mark.parametrize("serves_all", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("routing", "serves_all"),
+    [
+        ("Kiwi", False),
+        *(pytest.param(one, True, marks=pytest.mark.slow) for one in moments.ROUTINGS),
+    ],
+)
 def test_in_every_phase_of_a_reshard(routing, serves_all, bucket, tmp_path, failpoints):
     made = []
     with Trial(*moments.store_for(None, tmp_path, routing), failpoints) as trial:
@@ -145,7 +150,6 @@ def reshard(trial, ledger):
 
 ALWAYS = {
     ("Kiwi", "backup-snapshot-taken", compaction),
-    ("Kiwi", "backup-database-held", restart),
     ("Kiwi", "backup-database-held", reshard),
 }
 

@@ -59,6 +59,7 @@ class Claim:
                 keeper.join()
                 with suppress(Refusal):  # it ends by itself
                     self._archive.objects.delete(self._key)
+                    self._archive.objects.flush(self._archive.claims_folder)
 
     def renew(self) -> None:
         began = _now()
