@@ -11,6 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from kiwi_sidecar.backup import claims
+from kiwi_sidecar.backup.archive import Archive
+from kiwi_sidecar.backup.local import LocalObjects
 from kiwi_sidecar.backup_models.retention import Retention
 from tests.backup.places import entry_key, framed, held_at, put_string, refused
 from tests.support.serving import wait_until
@@ -178,3 +180,41 @@ def test_more_than_a_thousand_backups(bucket, volume, target):
     assert bucket.listed() == [first.id, *ids]
     assert bucket.restore(target).backup.id == ids[-1]
     assert bucket.back_up(volume, last=2).removed == (first.id, *ids[:-1])
+
+
+def test_a_listing_that_lags_costs_no_piece(folder, volume, original, target, monkeypatch):
+    with monkeypatch.context() as lagging:
+        lagging.setattr(Archive, "backup_ids", lambda _: [])
+        result = folder.back_up(volume)
+    folder.restore(target)
+    assert_holds(target, original.expected)
+    assert [one.reason for one in result.warnings] == ["BackupNotFound"]
+
+
+def test_a_backup_that_slept_through_a_pruning_is_not_listed(folder, volume, monkeypatch):
+    first = folder.back_up(volume).backup
+    put_string(volume, "new", "value")
+    put = LocalObjects.put
+
+    def put_late(objects, key, content):
+        if "/backups/" in key:
+            for unused in folder.keys("pieces") - folder.needs(first):
+                folder.remove(unused)
+            later = claims._now() + claims.TERM_SECONDS
+            monkeypatch.setattr(claims, "_now", lambda: later)
+        put(objects, key, content)
+
+    monkeypatch.setattr(LocalObjects, "put", put_late)
+    with refused("BackupIncomplete"):
+        folder.back_up(volume, last=1)
+    assert folder.listed() == [first.id]
+
+
+def test_a_backup_that_was_overtaken_is_not_the_newest(
+    folder, volume, original, target, failpoints
+):
+    with held_at(failpoints, "backup-snapshot-taken", lambda: folder.back_up(volume, last=1)):
+        expected = original.expected | put_string(volume, "new", "value")
+        folder.back_up(volume)
+    folder.restore(target)
+    assert_holds(target, expected)

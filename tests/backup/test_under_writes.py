@@ -14,7 +14,7 @@ from tests.backup.places import held_at
 from tests.support import moments
 from tests.support.serving import serving, wait_until
 from tests.support.trial import Trial
-from tests.support.volumes import dumped
+from tests.support.volumes import dumped, kiwi_store
 
 PHASES = (
     "entered-Preparing",
@@ -195,3 +195,22 @@ def test_backups_that_race_with_flushes_restarts_and_reshards(
     for acknowledged, backup in made:
         bucket.restore(tmp_path / backup.id, backup.id)
         assert_has(dumped(tmp_path / backup.id), trial.expected, acknowledged)
+
+
+def test_a_vector_set_made_meanwhile_lends_no_member_to_its_successor(folder, tmp_path, failpoints):
+    """Kiwi numbers each set from its manifest, so a manifest behind the WAL repeats a number."""
+    volume, restored, keys = tmp_path / "volume", tmp_path / "restored", "abcdefgh"
+    kiwi_store("init", volume, "--instances", 2)
+    with (
+        serving(volume, 2) as service,
+        contextlib.closing(Client(service.address)) as client,
+        held_at(failpoints, "backup-database-held", lambda: folder.back_up(volume)),
+    ):
+        for key in keys:
+            client.ask("VADD", key, "VALUES", 2, 1, 2, "old", "NOQUANT")
+    folder.restore(restored)
+    with serving(restored, 2) as service, contextlib.closing(Client(service.address)) as client:
+        kept = [key for key in keys if client.ask("DEL", key)]
+        for key in kept:
+            client.ask("VADD", key, "VALUES", 2, 1, 2, "new", "NOQUANT")
+        assert {client.ask("VISMEMBER", key, "old") for key in kept} == {0}

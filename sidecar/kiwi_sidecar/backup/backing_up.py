@@ -5,9 +5,9 @@ from kiwi_sidecar.backup.sending import Sender  # isort: skip
 import secrets
 import socket
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from kiwi_sidecar.backup import claims, snapshot
@@ -43,11 +43,11 @@ def back_up(
     owner = terms.owner or f"{socket.gethostname()}:{volume}"
     holder = Holder(volume, writes_to_its_disk=_shares_disk(volume, objects))
     on_progress(Transfer(step="taking a snapshot"))
+    catalogue = archive.catalogue()  # first, so that its number is above only older snapshots
     with scratch_directory() as scratch, holder.watching():
         taken = snapshot.take(volume, scratch, holder)
         failpoint("backup-snapshot-taken")
         with claims.for_backup(archive) as claim:
-            catalogue = archive.catalogue()
             sender = Sender(archive, holder, {} if terms.resend else archive.piece_sizes())
             earlier = {} if terms.resend else _earlier_tables(archive, catalogue, owner)
             files = sender.send_files(taken, earlier, terms.rate_limit, on_progress)
@@ -69,7 +69,7 @@ def back_up(
             )
             _commit(archive, claim, Entry(summary=summary, index=stored_index), index)
     on_progress(Transfer(step="pruning", done_bytes=1, total_bytes=1))
-    removed, obstacle = prune(archive, lambda found: _expired(found, summary, terms.retention))
+    removed, obstacle = prune(archive, partial(_expired, summary, terms.retention))
     warnings = (*taken.warnings, obstacle, _of_other_owners(catalogue, owner, terms.retention))
     return BackupResult(
         backup=summary, removed=tuple(removed), warnings=tuple(filter(None, warnings))
@@ -96,7 +96,7 @@ def _earlier_tables(archive: Archive, catalogue: Catalogue, owner: str) -> dict[
     for summary in sorted(catalogue.summaries, key=lambda one: one.owner == owner)[-1:]:
         try:
             files = archive.index(catalogue.entries[summary.id]).files
-        except Refusal as refusal:  # the pruning reports it
+        except Refusal as refusal:  # just pruned, or else the pruning reports it
             if refusal.reason not in FAULTS:
                 raise
         else:
@@ -105,23 +105,39 @@ def _earlier_tables(archive: Archive, catalogue: Catalogue, owner: str) -> dict[
 
 
 def _commit(archive: Archive, claim: claims.Claim, entry: Entry, index: Index) -> None:
+    def require_whole() -> None:
+        """The claim may have lapsed while the server was away, and a pruning come and gone."""
+        claim.renew()
+        claim.await_pruning()
+        archive.require_pieces((entry.index, *index.files), archive.piece_sizes())
+
+    key = f"{archive.entries_folder}/{entry.summary.id}"
     archive.objects.flush(archive.pieces_folder)
     failpoint("backup-pieces-flushed")
-    # The claim may have lapsed while the server was away, and a pruning come and gone.
-    claim.renew()
-    claim.await_pruning()
-    archive.require_pieces((entry.index, *index.files), archive.piece_sizes())
-    archive.objects.put(f"{archive.entries_folder}/{entry.summary.id}", entry.encode())
+    require_whole()
+    archive.objects.put(key, entry.encode())
     failpoint("backup-entry-stored")
+    if claim.has_lapsed:  # perhaps only since that check
+        try:
+            require_whole()
+        except Refusal:
+            archive.objects.delete(key)
+            raise
     archive.objects.flush(archive.entries_folder)
     failpoint("backup-committed")
 
 
-def _expired(catalogue: Catalogue, made: BackupSummary, retention: Retention) -> Iterator[str]:
+def _expired(made: BackupSummary, retention: Retention, catalogue: Catalogue) -> list[str]:
     """The backup just made always stays, since it alone is known to be whole."""
-    if made.id in catalogue.entries:
-        own = (one for one in catalogue.summaries if one.owner == made.owner)
-        yield from (one.id for one in retention.expired(own) if one.id != made.id)
+    if made.id not in catalogue.entries:  # its pieces, and perhaps others', would seem unused
+        raise Refusal(
+            BackupReason.NOT_FOUND,
+            expected=f"the listing to show the backup {made.id}, which has just been stored",
+            found="that it does not, so nothing was pruned",
+            next_step="If this repeats, use a server whose listings show a write at once.",
+        )
+    own = (one for one in catalogue.summaries if one.owner == made.owner)
+    return [one.id for one in retention.expired(own) if one.id != made.id]
 
 
 def _of_other_owners(catalogue: Catalogue, owner: str, retention: Retention) -> Finding | None:

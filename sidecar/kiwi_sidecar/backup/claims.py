@@ -64,11 +64,16 @@ class Claim:
     def renew(self) -> None:
         began = _now()
         self._archive.objects.put(self._key, b"")
-        self._has_lapsed |= _now() - self._renewed_at > _FRESH_SECONDS
+        self._has_lapsed |= self.has_lapsed
         self._renewed_at = began
 
+    @property
+    def has_lapsed(self) -> bool:
+        """Whether others may at some time have taken it for ended."""
+        return self._has_lapsed or _now() - self._renewed_at > _FRESH_SECONDS
+
     def require_unbroken(self) -> None:
-        if self._has_lapsed or _now() - self._renewed_at > _FRESH_SECONDS:
+        if self.has_lapsed:
             raise _busy(self._archive, "that its own claim could not be renewed in time")
 
     def await_pruning(self) -> None:

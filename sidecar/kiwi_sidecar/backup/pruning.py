@@ -38,8 +38,8 @@ def _sweep(archive: Archive, catalogue: Catalogue, claim: claims.Claim) -> None:
     for finding in catalogue.unreadable.values():
         raise Refusal(**finding.model_dump())
     unused = set(archive.piece_sizes())
-    for entry in catalogue.entries.values():
-        for file in (entry.index, *archive.index(entry).files):
+    for entry, index in as_finished(archive.index, catalogue.entries.values()):
+        for file in (entry.index, *index.files):
             unused.difference_update(file.digests)
     keys = [f"{archive.pieces_folder}/{name}" for name in unused]
     for one in archive.objects.listing(archive.entries_folder):
