@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.backup.places import flipped
 
 _ERRORS = {"fail": (500, "InternalError"), "deny": (403, "AccessDenied")}
+_ERRORS |= {"lock": (400, "InvalidRequest"), "reject": (400, "BadDigest")}
 
 
 class Proxy:
@@ -32,7 +33,8 @@ class Proxy:
         self._server.server_close()
 
     def spoil(self, fault, method, part, *, after=0, times=10**6):
-        """`fault` is fail, deny, stall, cut (the reply's second half) or flip (a bit sent)."""
+        """`fault` is fail, deny, stall, cut (the reply's second half), flip (a bit sent), reject
+        (for its checksum) or lock (demand a checksum, as AWS does under Object Lock)."""
         self._mended.clear()
         self._rule = (method, part, iter([None] * after + [fault] * times))
 
@@ -59,6 +61,8 @@ class _Handler(BaseHTTPRequestHandler):
         proxy = self.server.proxy
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         fault = proxy.fault_for(self.command, self.path)
+        if fault == "lock" and "Content-MD5" in self.headers:
+            fault = None
         if fault == "stall":
             proxy.stall()
             self.close_connection = True

@@ -95,3 +95,9 @@ def test_a_file_of_several_pieces_arrives_whole(bucket, volume, original, target
     assert max(len(file["digests"]) for file in bucket.index(backup)["files"]) == 2
     bucket.restore(target)
     assert_holds(target, expected)
+
+
+@pytest.mark.parametrize(("fault", "times"), [("lock", 1000), ("reject", 2)])
+def test_a_server_that_checks_checksums(fault, times, bucket, proxy, volume):
+    proxy.spoil(fault, "PUT", "/", times=times)
+    assert [bucket.back_up(volume).backup.id] == bucket.listed()

@@ -2,6 +2,7 @@
 
 import datetime
 import ipaddress
+import json
 import re
 import ssl
 
@@ -133,3 +134,31 @@ def test_a_server_is_trusted_only_with_its_authority(bucket, s3, tmp_path, monke
         (tmp_path / "ca.crt").write_bytes("# Käse\n".encode() + certificate.replace(b"\n", b"\r\n"))
         assert connect(bucket.url, tmp_path).folders() == []
         assert proxy.requests
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "export  AWS_ENDPOINT_URL=http://minio:9000\nACCESS_KEY=AKID\nSECRET_KEY=hunter2",
+        "ACCESS_KEY=AKID\rSECRET_KEY=hunter2\rendpoint: http://minio:9000\r",
+        "S3_ENDPOINT=http://minio:9000\nACCESS_KEY=AKID\nSECRET_KEY=hunter2\nDATABASE_URL=x",
+        "AWS_ENDPOINTS=http://minio:9000\nACCESS_KEY=AKID\nSECRET_KEY=hunter2\nurl=other",
+    ],
+)
+def test_an_endpoint_is_found_however_it_is_written(text, tmp_path):
+    (tmp_path / "file").write_bytes(text.encode())
+    expected = Credentials("AKID", "hunter2", endpoint_url="http://minio:9000")
+    assert Credentials.read(tmp_path / "file") == expected
+
+
+@pytest.mark.parametrize("name", ["url", "host_base", "BUCKET_HOST", "MINIO_ENDPOINT", "S3_URL"])
+def test_keys_for_another_server_do_not_go_to_aws(name, tmp_path):
+    data = PAIR | {name: b"https://me:hunter2@minio"}
+    (tmp_path / "file").write_text(json.dumps({key: one.decode() for key, one in data.items()}))
+    for key, value in data.items():
+        (tmp_path / key).write_bytes(value)
+    for source in (data, tmp_path / "file", tmp_path):
+        with refused("BackupCredentialsInvalid") as caught:
+            (Credentials.from_secret if source is data else Credentials.read)(source)
+        assert name in caught.value.finding.found and "hunter2" not in str(caught.value)
+    assert Credentials.from_secret(PAIR | {"DATABASE_URL": b"x", name: b"\n"}).endpoint_url is None

@@ -1,5 +1,6 @@
 """Objects in an S3 bucket. Only the plainest requests are used, which every server has."""
 
+import base64
 import hashlib
 import os
 import textwrap
@@ -115,14 +116,23 @@ class S3Objects:
         return pages(self._client, Bucket=self.location.bucket, Prefix=prefix, Delimiter="/")
 
     def _write(self, key: str, content: bytes) -> None:
-        """TLS guards the bytes on their way. Without it only the ETag shows what arrived, since
-        some servers store whatever they get, whichever checksum came with it."""
-        reply = self._client.put_object(Bucket=self.location.bucket, Key=key, Body=content)
+        """A bucket with Object Lock demands the checksum. Some servers ignore it, so where no TLS
+        guards the bytes, the ETag must show what arrived."""
+        md5 = hashlib.md5(content, usedforsecurity=False)
+        checksum = base64.b64encode(md5.digest()).decode()
+        try:
+            reply = self._client.put_object(
+                Bucket=self.location.bucket, Key=key, Body=content, ContentMD5=checksum
+            )
+        except exceptions.ClientError as error:
+            if error.response.get("Error", {}).get("Code") == "BadDigest":
+                raise _SpoiledError(cause=f"the server got other bytes for {key}") from error
+            raise
         if self._client.meta.endpoint_url.lower().startswith("https:"):
             return
         tag = reply.get("ETag", "").strip('"').lower()
         is_md5 = len(tag) == 32 and reply.get("ServerSideEncryption", "AES256") == "AES256"
-        if is_md5 and tag != hashlib.md5(content, usedforsecurity=False).hexdigest():
+        if is_md5 and tag != md5.hexdigest():
             self._client.delete_object(Bucket=self.location.bucket, Key=key)
             raise _SpoiledError(cause=f"the server stored other bytes as {key}")
 

@@ -22,11 +22,20 @@ _NAMES = {
     "access_key_id": ("AWS_ACCESS_KEY_ID", "AWS_ACCESS_KEY"),
     "secret_access_key": ("AWS_SECRET_ACCESS_KEY", "AWS_SECRET_KEY", "ACCESS_SECRET_KEY"),
     "session_token": ("AWS_SESSION_TOKEN",),
-    "endpoint_url": ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT"),
+    "endpoint_url": (
+        "AWS_ENDPOINT_URL",
+        "AWS_ENDPOINT_URL_S3",
+        "AWS_ENDPOINT",
+        "AWS_ENDPOINTS",
+        "S3_ENDPOINT",
+        "S3_ENDPOINT_URL",
+    ),
     "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
     "ca_bundle": ("AWS_CA_BUNDLE", "ca.crt"),
     "addressing_style": ("AWS_S3_ADDRESSING_STYLE", "ADDRESSING_STYLE"),
 }
+# What other tools call a server. Matched against a plain name.
+_SERVER_NAME = re.compile(r".*endpoint.*|(s3|minio|bucket)?(server)?(url|host|hostname|hostbase)")
 _PAIR = ("access_key_id", "secret_access_key")
 _WORD = (r"[!-~]+", "one word of ASCII")
 _FORMS = {
@@ -49,6 +58,10 @@ def _plain(name: str) -> str:
 _FIELDS = {_plain(name): known for known, names in _NAMES.items() for name in names}
 
 
+def _matters(key: str) -> bool:
+    return _plain(key) in _FIELDS or bool(_SERVER_NAME.fullmatch(_plain(key)))
+
+
 @dataclass(frozen=True)
 class Credentials:
     """What is not given is left to the usual AWS chain."""
@@ -63,7 +76,7 @@ class Credentials:
 
     @classmethod
     def from_secret(cls, data: Mapping[str, bytes]) -> Self:
-        return cls._of((key, _text(key, data[key])) for key in data if _plain(key) in _FIELDS)
+        return cls._of((key, _text(key, data[key])) for key in data if _matters(key))
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> Self:
@@ -77,7 +90,7 @@ class Credentials:
         """A mounted Secret, a file of `KEY=VALUE` lines, or what `encode` gave."""
         try:
             if path.is_dir():
-                files = (one for one in path.iterdir() if _plain(one.name) in _FIELDS)
+                files = (one for one in path.iterdir() if _matters(one.name))
                 return cls.from_secret({one.name: _content(one) for one in files})
             return cls._of(_pairs(_text(str(path), _content(path))))
         except OSError as error:
@@ -93,13 +106,17 @@ class Credentials:
 
     @classmethod
     def _of(cls, pairs: Iterable[tuple[str, str]]) -> Self:
-        values: dict[str, str] = {}
+        values, servers = dict[str, str](), []
         for key, written in pairs:
+            value = re.sub(r"""(?s)^(["'])(.*)\1$""", r"\2", written.strip())
             if name := _FIELDS.get(_plain(key)):
-                value = re.sub(r"""(?s)^(["'])(.*)\1$""", r"\2", written.strip())
                 if values.setdefault(name, value) != value:
                     raise _invalid(f"one value for {_NAMES[name][0]}", "two that differ")
+            elif value and _matters(key):
+                servers.append(key)
         _check_keys(values)
+        if servers and not values.get("endpoint_url"):  # or the requests would go to AWS
+            raise _invalid("the server's URL as AWS_ENDPOINT_URL", f"only {servers[0]!r:.80}")
         values = {name: value for name, value in values.items() if value}
         if not values:
             usual = ", ".join(names[0] for names in _NAMES.values())
@@ -140,14 +157,15 @@ def _text(name: str, content: bytes) -> str:
     if len(content) > _MAX_BYTES:
         raise _invalid(f"at most 1 MiB in {name}", "more")
     try:
-        return content.decode("utf-8-sig").replace("\r\n", "\n")
+        return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError:
         raise _invalid(f"UTF-8 text in {name}", "another encoding") from None
 
 
 def _pairs(text: str) -> Iterator[tuple[str, str]]:
     if not text.lstrip().startswith("{"):
-        yield from re.findall(r"(?m)^[ \t]*(?:export )?([\w.-]+)[ \t]*=(.*?)(?:[ \t]#.*)?$", text)
+        line = r"(?m)^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*[=:](.*?)(?:[ \t]#.*)?$"
+        yield from re.findall(line, text)
         return
     try:
         document = json.loads(text)
