@@ -248,6 +248,16 @@ def test_a_restore_that_cannot_be_made_is_refused_and_creates_no_store(pod, stor
     assert (report.refusal, report.store_id, is_running(child)) == (None, None, False)
 
 
+def test_a_damaged_backup_is_not_fetched_anew_at_each_retry(pod, stored):
+    folder = shutil.copytree(stored.removeprefix("local://"), pod.folder / "backups")
+    piece = max(folder.glob("*/pieces/*"), key=lambda one: one.stat().st_size)
+    piece.write_bytes(piece.read_bytes()[::-1])
+    pod.start(declaration(3))
+    pod.put("declaration", declaration(3, restore={"url": f"local://{folder}"}))
+    assert pod.await_refusal("BackupDamaged").store_id is None
+    assert [one for one in pod.volume.glob("work/restore/files/**/*.sst") if one.stat().st_size]
+
+
 def test_run_backs_up_by_options(volume, url):
     arguments = ["run", volume, "--instances", 3, "--port", free_port()]
     kiwi_store(*arguments, "--keep-last", 1, status=2)

@@ -65,7 +65,10 @@ def restore(
     wish: Wish,
     reshard: Reshard,
     on_progress: OnProgress = unreported,
+    *,
+    keep_download: bool = False,
 ) -> RestoreResult:
+    """`keep_download` is for a caller that retries after any refusal, also of a damaged backup."""
     download, url = Download(volume.absolute()), str(objects.location)
     if result := _finished_before(download, url, wish):
         with suppress(FileNotFoundError):
@@ -75,7 +78,7 @@ def restore(
             try:
                 state, result = _stage(download, staging, objects, wish, reshard, on_progress)
             except Refusal as refusal:
-                if refusal.reason in FAULTS:  # no retry would get further
+                if refusal.reason in FAULTS and not keep_download:  # no retry would get further
                     download.discard()
                 raise
             receipt = _Receipt(url=url, wish=wish, result=result)

@@ -28,6 +28,7 @@ _POLL_SECONDS = 0.1
 @click.option("--to", type=options.INSTANCE_COUNT, help="Reshard to this number of instances.")
 @click.option("--routing", type=options.RoutingName(), help="Reshard to this routing.")
 @click.option("--former", hidden=True, multiple=True, type=Topology.model_validate_json)
+@click.option("--keep-download", hidden=True, is_flag=True)
 @transfers.credentials_option
 @transfers.timeout_option
 @transfers.progress_lines_option
@@ -38,6 +39,7 @@ def command(
     to: int | None,
     routing: Routing | None,
     former: tuple[Topology, ...],
+    keep_download: bool,
     credentials: Path | None,
     timeout: float,
     progress_lines: bool,
@@ -51,7 +53,8 @@ def command(
     wish = Wish(backup=backup, instances=to, routing=routing, former=former)
     with transfers.progress("Restoring", as_lines=progress_lines) as on_progress:
         reshard = partial(reshard_stopped, on_progress=on_progress)
-        result = restore(volume, connect(url, credentials, timeout), wish, reshard, on_progress)
+        objects = connect(url, credentials, timeout)
+        result = restore(volume, objects, wish, reshard, on_progress, keep_download=keep_download)
     state = read_state(volume)
     output.emit(
         describe_store(volume, state) | dict(result) | {"warnings": state.warnings},

@@ -114,6 +114,6 @@ class History:
 
 
 def _is_ahead(report: BackupReport) -> bool:
-    outcomes = filter(None, (report.last_success, report.last_failure))
-    times = [time for one in outcomes for time in (one.started_at, one.ended_at)]
+    outcomes = (report.last_success, report.last_failure)
+    times = [time for one in outcomes if one for time in (one.started_at, one.ended_at)]
     return max([report.declared_at, *times]) > datetime.now(UTC)

@@ -60,6 +60,7 @@ class Bootstrap:
     def _restore(self, declaration: Declaration, source: RestoreSource) -> None:
         options = [f"--from={source.url}", *self._keyring.options_for(source)]
         options += _topology_options(declaration, "--to")
+        options.append("--keep-download")  # or a damaged backup would be fetched anew at each retry
         if source.backup_id is not None:
             options.append(f"--backup={source.backup_id}")
         started_at = datetime.now(UTC)
