@@ -3,6 +3,7 @@
 Each line of input is a call, as a JSON list. Each line of output is its result.
 """
 
+import errno
 import json
 import os
 import sys
@@ -12,9 +13,39 @@ import traceback
 from contextlib import closing
 
 import redis
-from workload import FAR_SECONDS, Workload  # mounted beside this file
+import tenacity
+import workload  # mounted beside this file
 
-from kiwi_sandbox.readback import Client, differences, read_server
+from kiwi_sandbox import readback
+from kiwi_sandbox.readback import differences, read_server
+
+
+def _met_no_pod(error):
+    unreachable = getattr(error.__cause__, "errno", None) == errno.EHOSTUNREACH
+    return unreachable or isinstance(error, redis.TimeoutError)
+
+
+class Client(readback.Client):
+    """Tries another source port if it meets no pod at all. A refused connection is still an error.
+
+    For two minutes, a node sends a port that tried a deleted pod to that pod's address again.
+    """
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self._connection.socket_connect_timeout = 5
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(_met_no_pod),
+        stop=tenacity.stop_after_attempt(4),
+        reraise=True,
+    )
+    def connect(self):
+        super().connect()
+
+    def ask(self, *command):
+        self.connect()
+        return super().ask(*command)
 
 
 class Witness(threading.Thread):
@@ -52,7 +83,7 @@ class Application:
             return {"error": type(error).__name__}
 
     def start_writing(self, seed, existing):
-        self._load = Workload(
+        self._load = workload.Workload(
             self._address, seed=seed, writers=4, password=self._password, existing=existing
         ).__enter__()
         self._witness = Witness(self._connect)
@@ -84,13 +115,14 @@ class Application:
         """Waits for those that are about to expire, so that the result stays true."""
         while True:
             entries = list(read_server(self._address, password=self._password).values())
-            soon = time.time() + FAR_SECONDS / 2
+            soon = time.time() + workload.FAR_SECONDS / 2
             if all((entry["expire_at"] or soon) >= soon for entry in entries):
                 return entries
             time.sleep(1)
 
 
 if __name__ == "__main__":
+    workload.Client = readback.Client = Client
     application = Application()
     try:
         for line in sys.stdin:

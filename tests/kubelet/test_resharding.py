@@ -13,7 +13,7 @@ pytestmark = E2E
 # A failpoint in each phase, and one on each side of the commit.
 MOMENTS = (
     "snapshot-taken",
-    "tables-written",
+    "generation-created",
     "verified",
     "drained",
     "commit-confirmed",
