@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/kiwi-sandbox demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
@@ -32,4 +32,5 @@ $(INSTALLED): pyproject.toml hatch_build.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	$(BIN)/python -m compileall -q operator sidecar sandbox
+	$(BIN)/kiwi-store precompile
 	touch $@
