@@ -31,6 +31,15 @@ class Source(NamedTuple):
     is_compressed: bool = False  # as Kiwi would have it if it were larger
 
 
+def _warm(volume: Path) -> None:
+    """The peers' data is in memory, and generating ours leaves none of it there."""
+    buffer = bytearray(1 << 20)
+    for table in volume.rglob("*.sst"):
+        with table.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
 def _once(measure: Callable) -> Callable:
     @functools.wraps(measure)
     def remembering(lab: "Lab", *arguments: object):
@@ -136,6 +145,7 @@ class Lab:
                 self._kept = None
                 kept.rename(directory / "volume")
             os.sync()
+            _warm(directory / "volume")
             yield directory / "volume"
 
     def _in_process(self, job: Callable[[Path], Timing], source: Source, cpus: int) -> Timing:
