@@ -2,6 +2,7 @@ from kiwi_sidecar.kiwi.entries import Text  # isort: skip
 
 import itertools
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
@@ -18,8 +19,12 @@ def started(text: Text) -> Text:
 
 def print_text(text: Text) -> None:
     """With PYTHONUNBUFFERED, `sys.stdout.buffer` would pass over a short write to a full disk."""
-    with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
-        stream.writelines(text)
+    with open(sys.stdout.fileno(), "wb", closefd=False) as stream, ThreadPoolExecutor(1) as beside:
+        writing = beside.submit(stream.write, b"")
+        for piece in text:  # each is made while the one before is written
+            writing.result()
+            writing = beside.submit(stream.write, piece)
+        writing.result()
 
 
 @click.command()
