@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/kiwi-sandbox demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow

@@ -161,6 +161,7 @@ def test_a_store_that_the_gate_refuses_makes_no_backup(bucket, volume):
     assert bucket.keys() == set()
 
 
+@pytest.mark.slow
 def test_a_failed_reshard_leaves_no_store_in_the_wrong_topology(folder, volume, target, failpoints):
     folder.back_up(volume)
     with held_at(failpoints, "restore-drafted", lambda: folder.restore(target, instances=2)) as run:

@@ -49,6 +49,7 @@ def test_a_rows_slot_is_valkeys(family):
         assert rows.slot_of_row(family, row, len(row), 16384) == slot
 
 
+@pytest.mark.slow
 def test_every_key_survives_the_way_there_and_back(store):
     for count, routing in ((3, "Redis"), (4, "Redis"), (7, "Redis"), (2, "Redis"), (3, "Kiwi")):
         finish(store.volume, count, routing)
