@@ -15,9 +15,11 @@ def thread_count() -> int:
     return min(count, _MOST_THREADS)
 
 
-def allow_many_files() -> None:
+def allow_many_files() -> int:
+    """Returns how many the process may now have open."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    return most_files
 
 
 def prepare_for_imports() -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import resource
 import signal
 import socket
 import time
@@ -11,6 +10,7 @@ from collections.abc import Callable
 
 from pydantic import ValidationError
 
+from kiwi_sidecar.allowance import allow_many_files
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.router.abstract_sockets import peer_of
 from kiwi_sidecar.router.client import Client
@@ -30,7 +30,7 @@ _MOST_FILES = 1 << 15  # keeps connections to engines within the ephemeral ports
 class Router:
     def __init__(self, bind: str, port: int) -> None:
         self._bind, self._port = bind, port
-        self._clients = Clients(most_files=_raise_file_limit() - _SPARE_FILES)
+        self._clients = Clients(most_files=min(allow_many_files(), _MOST_FILES) - _SPARE_FILES)
         self._dispatcher = self._clients.dispatcher
         self._server: asyncio.Server | None = None
         self._routing = asyncio.Lock()
@@ -160,9 +160,3 @@ async def _wait_until(is_done: Callable[[], bool], timeout_seconds: float) -> No
     deadline = time.monotonic() + timeout_seconds
     while not is_done() and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
-
-
-def _raise_file_limit() -> int:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return min(hard, _MOST_FILES)
