@@ -26,10 +26,31 @@ import psutil
 
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.router import abstract_sockets
-from kiwi_sidecar.router.messages import Answer, Engine, Limits, Order, Status, Table
+from kiwi_sidecar.router.messages import (
+    LATENCY_BOUNDS_SECONDS,
+    Answer,
+    CommandStatistics,
+    Engine,
+    Limits,
+    Measurements,
+    Order,
+    Status,
+    Table,
+)
 from kiwi_sidecar.router.reasons import RouterReason
 
-__all__ = ["Engine", "Limits", "RouterControl", "Silent", "Status", "Table", "command_line"]
+__all__ = [
+    "LATENCY_BOUNDS_SECONDS",
+    "CommandStatistics",
+    "Engine",
+    "Limits",
+    "Measurements",
+    "RouterControl",
+    "Silent",
+    "Status",
+    "Table",
+    "command_line",
+]
 
 _ANSWER_SECONDS = 10
 _POLL_SECONDS = 0.002
@@ -87,6 +108,14 @@ class RouterControl:
             return self._ask(Order(action="status"))
         except _Absent:
             return None
+
+    def statistics(self) -> dict[str, CommandStatistics]:
+        """Of each command that clients have sent."""
+        return self._ask(Order(action="statistics")).commands
+
+    def measure(self, measurements: Measurements) -> None:
+        """The router keeps the latest until it ends."""
+        self._ask(Order(action="measure", measurements=measurements))
 
     def stop(self) -> None:
         """Returns once the port and the socket are free; at once if there is no router.

@@ -8,6 +8,8 @@ from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.topology.hashing import REDIS_SLOTS
 
 _MIB = 1 << 20
+# The upper ends of the buckets that commands are counted in. A last bucket takes the rest.
+LATENCY_BOUNDS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 
 
 class _Message(BaseModel):
@@ -46,14 +48,16 @@ class Limits(_Message):
 class Table(_Message):
     """All that the router knows of a store.
 
-    `slot_map[slot]` is an index into `engines`, where None is an instance that is down. Clients
-    must give `password`, unless it is None. The router only reports `epoch`: the last table wins.
+    `slot_map[slot]` is an index into `engines`, where None is an engine that is down. Under Kiwi
+    routing there is one engine, which has every slot. Clients must give `password`, unless it is
+    None. The router only reports `epoch`: the last table wins.
     """
 
     epoch: NonNegativeInt
     slot_map: Annotated[bytes, Field(min_length=REDIS_SLOTS, max_length=REDIS_SLOTS, repr=False)]
     engines: Annotated[tuple[Engine | None, ...], Field(max_length=256)]
     password: Annotated[str | None, Field(min_length=1, repr=False)]
+    disabled_commands: tuple[str, ...] = ()  # in any letter case
     limits: Limits = Field(default_factory=Limits)
 
     @model_validator(mode="after")
@@ -64,6 +68,24 @@ class Table(_Message):
         if len(set(ports)) < len(ports):
             raise ValueError("two instances have one port")
         return self
+
+
+class Measurements(_Message):
+    """What only the sidecar can see, for INFO and DBSIZE."""
+
+    routing: str = ""
+    db_instance_num: NonNegativeInt = 0
+    keys_in_tables: NonNegativeInt = 0  # an estimate, which leaves out what is only in the WALs
+    memory_bytes: NonNegativeInt = 0  # resident, of all engines together
+    disk_bytes: NonNegativeInt = 0
+
+
+class CommandStatistics(_Message):
+    """Since the router's start. A call lasts from its arrival until its reply is ready."""
+
+    errors: int
+    seconds: float
+    calls_by_latency: tuple[int, ...]  # not cumulative; one longer than `LATENCY_BOUNDS_SECONDS`
 
 
 class Status(_Message):
@@ -79,11 +101,13 @@ class Status(_Message):
     requests_waiting: int
     requests_in_flight: int  # one for each engine that a request went to
     requests_turned_away: int  # since the start, by the limits on waiting
+    commands: dict[str, CommandStatistics] = {}  # by lower-case name; only `statistics` gives them
 
 
 class Order(_Message):
-    action: Literal["route", "hold", "release", "status", "stop"]
+    action: Literal["route", "hold", "release", "status", "statistics", "measure", "stop"]
     table: Table | None = None
+    measurements: Measurements | None = None
     release: bool = False
     instances: tuple[NonNegativeInt, ...] = ()
     timeout_seconds: float = 0
