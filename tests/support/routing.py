@@ -1,4 +1,5 @@
-"""A router process in front of single-instance engines, on loopback.
+"""A router process in front of engines, on loopback: one for each instance, or with
+`routing="Kiwi"` one for all.
 
 with RoutedStore(folder, instances=3) as store:
     redis.Redis(*store.address)
@@ -81,12 +82,13 @@ class RouterProcess:
 
 
 class RoutedStore:
-    def __init__(self, folder, instances=3, *, engine=None):
+    def __init__(self, folder, instances=3, *, engine=None, routing="Redis"):
+        counts = [instances] if routing == "Kiwi" else [1] * instances
         self.servers = [
-            Server(Path(folder, str(number)), engine, instances=1, password=secrets.token_hex())
-            for number in range(instances)
+            Server(Path(folder, str(number)), engine, instances=each, password=secrets.token_hex())
+            for number, each in enumerate(counts)
         ]
-        self.slot_map = even_map(instances)
+        self.slot_map = even_map(len(counts))
         self.router = RouterProcess()
         self.address, self.control = self.router.address, self.router.control
 
@@ -104,7 +106,7 @@ class RoutedStore:
     def __exit__(self, *_):
         self._stack.close()
 
-    def route(self, *, down=(), password=None, release=False, epoch=1, **limits):
+    def route(self, *, down=(), password=None, release=False, epoch=1, disabled=(), **limits):
         engines = [
             None if number in down else Engine(port=server.address[1], password=server.password)
             for number, server in enumerate(self.servers)
@@ -114,6 +116,7 @@ class RoutedStore:
             slot_map=self.slot_map,
             engines=engines,
             password=password,
+            disabled_commands=disabled,
             limits=Limits(**limits),
         )
         return self.control.route(table, release=release)
