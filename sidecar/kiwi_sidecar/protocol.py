@@ -13,6 +13,7 @@ import hmac
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
@@ -25,6 +26,7 @@ from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.topology.model import Routing, Topology
 from kiwi_sidecar.topology.placement import Manifest, Placement
 from kiwi_sidecar.topology.progress import Progress
+from kiwi_sidecar.topology.reasons import TopologyReason
 from kiwi_sidecar.topology.request import ReshardRequest, SlotRange
 from kiwi_sidecar.topology.state import Outcome, Phase, Plan, StoreState
 
@@ -33,6 +35,17 @@ ENGINE_PORT = 6379
 METRICS_PORT = 9380
 STORE_DIRECTORY = "kiwistore"  # at the root of the claim
 _MOST_RANGES = 512  # listed for all instances together
+
+
+class Capability(StrEnum):
+    """Something that a sidecar can do, and that those of earlier releases cannot."""
+
+    BACKUPS = "Backups"  # and restores
+    DISABLED_COMMANDS = "DisabledCommands"
+    ROUTER = "Router"  # serves every store through `kiwi-store router`, in a container of its own
+
+
+CAPABILITIES: tuple[str, ...] = tuple(Capability)  # of this release
 
 
 class Message(BaseModel):
@@ -77,8 +90,21 @@ class Declaration(Message):
     config: dict[str, str] = {}
     stopped: bool = False
     backup: BackupSettings | None = None
-    # A sidecar that reports no version would pass this over, and create an empty store.
     restore: RestoreSource | None = None
+    disabled_commands: tuple[str, ...] = ()  # in lower case
+    # The capabilities without which a sidecar would pass over a field that matters.
+    needs: tuple[str, ...] = ()
+
+
+def check_needs(declaration: Declaration) -> None:
+    """A sidecar calls this before it acts on a declaration, whether sent or mounted."""
+    if lacking := [need for need in declaration.needs if need not in CAPABILITIES]:
+        raise Refusal(
+            TopologyReason.SIDECAR_TOO_OLD,
+            expected="a sidecar that can do all that the declaration needs",
+            found=f"one without {', '.join(lacking)}",
+            next_step="Run the operator's own release: remove spec.sidecar.image, if it is set.",
+        )
 
 
 class Intent(Message):
@@ -186,7 +212,8 @@ class Report(Message):
     reshard: ReshardReport | None = None
     last_reshard: Outcome | None = None
     stopped_reshard: Outcome | None = None
-    version: str | None = None  # the sidecar's release. 0.1.0 gives none
+    version: str | None = None  # the sidecar's release
+    capabilities: tuple[str, ...] = ()  # a sidecar gives its `CAPABILITIES`
     backup: BackupReport | None = None
     restore: Transfer | None = None
 

@@ -13,6 +13,7 @@ class TopologyReason(StrEnum):
     HASH_TAG_RULE_MISMATCH = "HashTagRuleMismatch"
     RESHARD_COMMITTED = "ReshardCommitted"
     RESHARD_IN_PROGRESS = "ReshardInProgress"
+    SIDECAR_TOO_OLD = "SidecarTooOld"
     SLOT_CHOICE_INVALID = "SlotChoiceInvalid"
     SLOT_MAP_CHECKSUM_MISMATCH = "SlotMapChecksumMismatch"
     SLOT_MAP_CORRUPT = "SlotMapCorrupt"
