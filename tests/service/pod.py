@@ -1,4 +1,4 @@
-"""A pod's two containers as local processes, and the operator's end of the API."""
+"""A pod's three containers as local processes, and the operator's end of the API."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import Client
 from kiwi_sidecar.launcher import launcher_script
 from kiwi_sidecar.protocol import Report
+from kiwi_sidecar.service.control_socket import pod_router_name
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import HOST, free_port
 from tests.support.serving import RunDirectory, is_listening, kill, wait_until
@@ -49,6 +50,15 @@ def start_launcher(run_dir, programs, shell=("sh",), log=subprocess.DEVNULL):
         stderr=log,
         start_new_session=True,
     )
+
+
+def kill_container(init):
+    if init.poll() is None:
+        descendants = psutil.Process(init.pid).children(recursive=True)
+        init.kill()
+        init.wait()
+        for process in descendants:
+            kill(process.pid)
 
 
 def reasons(report):
@@ -91,14 +101,14 @@ class Pod:
         self.folder = folder
         self.claim = folder / "claim"
         self.volume = self.claim / "kiwistore"
-        self.run = RunDirectory(folder / "run dir")
+        self.run = RunDirectory(folder / "run dir", pod_router_name)
         self.address = (HOST, free_port())
         self.api_port = free_port()
         self.metrics_port = free_port()
         self.env = os.environ | {"KIWISTORE_METRICS_PORT": str(self.metrics_port)}
         self.routing = "Kiwi"
         self.token = TOKEN
-        self.sidecar = self.launcher = None
+        self.sidecar = self.launcher = self.router = None
         self.claim.mkdir()
         self.run.path.mkdir()
         self._log = (folder / "log").open("ab")
@@ -109,6 +119,8 @@ class Pod:
     def close(self):
         if self.sidecar:
             self.kill_sidecar_container()
+        if self.router:
+            self.kill_router_container()
         self.run.kill_all()
         if self.launcher:
             self.launcher.kill()
@@ -143,6 +155,7 @@ class Pod:
     def start(self, mounted, *options):
         self.mount("declaration", json.dumps(mounted))
         self.start_launcher()
+        self.start_router()
         self.start_sidecar(*options)
 
     def start_with_store(self, store, *options, **fields):
@@ -153,6 +166,12 @@ class Pod:
 
     def start_launcher(self):
         self.launcher = start_launcher(self.run.path, self.folder / "bin", log=self._log)
+
+    def start_router(self):
+        words = [f"--run-dir={self.run.path}", f"--bind={HOST}", f"--port={self.address[1]}"]
+        self.router = subprocess.Popen(
+            [*KIWI_STORE, "router", *words], stdout=self._log, stderr=self._log, env=self.env
+        )
 
     def start_sidecar(self, *options):
         values = {
@@ -175,13 +194,10 @@ class Pod:
         self.await_report(lambda report: True)
 
     def kill_sidecar_container(self):
-        if self.sidecar.poll() is None:
-            descendants = psutil.Process(self.sidecar.pid).children(recursive=True)
-            self.sidecar.kill()
-            self.sidecar.wait()
-            for process in descendants:
-                kill(process.pid)
-        self.run.kill_router()  # no descendant once the control process that started it has died
+        kill_container(self.sidecar)
+
+    def kill_router_container(self):
+        kill_container(self.router)
 
     def declaration(self, count=3, **fields):
         return declaration(count, self.routing, store_id=self.store_id) | fields

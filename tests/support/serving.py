@@ -28,7 +28,7 @@ import psutil
 from kiwi_sandbox.engine import find_engine
 from kiwi_sidecar.router.control import RouterControl
 from kiwi_sidecar.service.client import ControlClient, SidecarAway
-from kiwi_sidecar.service.router_process import control_name
+from kiwi_sidecar.service.control_socket import local_router_name
 from tests.support.engines import HOST, START_SECONDS, free_port
 from tests.support.volumes import KIWI_STORE, kiwi_store_json
 
@@ -74,8 +74,9 @@ def is_listening(address):
 class RunDirectory:
     """The processes behind a launcher's files."""
 
-    def __init__(self, path):
+    def __init__(self, path, name_router=local_router_name):
         self.path = Path(path)
+        self._name_router = name_router
 
     @property
     def launcher_pid(self):
@@ -100,7 +101,7 @@ class RunDirectory:
 
     @property
     def router(self):
-        return RouterControl(control_name(self.path))
+        return RouterControl(self._name_router(self.path))
 
     @property
     def router_pid(self):
@@ -109,7 +110,7 @@ class RunDirectory:
 
     def kill_router(self):
         """Returns its process id, or None. Finds one that has no socket yet, too."""
-        mark, killed = f"--control={control_name(self.path)}", None
+        mark, killed = f"--control={self._name_router(self.path)}", None
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if mark in process.cmdline():

@@ -27,7 +27,7 @@ COMMANDS = {
     "restore": "Fill an empty volume from a backup.",
     "dump": "Print every live key.",
 }
-HIDDEN_COMMANDS = ("sidecar", "precompile")
+HIDDEN_COMMANDS = ("sidecar", "router", "precompile")
 
 
 class Commands(click.Group):

@@ -10,6 +10,7 @@ from kiwi_sidecar.topology.model import MAX_INSTANCES, Routing
 INSTANCE_COUNT = click.IntRange(1, MAX_INSTANCES)
 PORT = click.IntRange(1024, 65535)  # Kiwi takes no lower one
 PATH = click.Path(path_type=Path, resolve_path=True, readable=False)
+DIRECTORY = click.Path(path_type=Path, exists=True, file_okay=False, resolve_path=True)
 
 
 class RoutingName(click.Choice[Routing]):
@@ -35,6 +36,9 @@ class ByteSize(click.ParamType[int]):
         return size
 
 
+run_dir_option = click.option(
+    "--run-dir", type=DIRECTORY, required=True, help="Shared by the pod's containers."
+)
 volume_argument = click.argument("volume", type=PATH)
 instances_option = click.option(
     "--instances", type=INSTANCE_COUNT, required=True, help="The number of RocksDB instances."

@@ -11,12 +11,11 @@ from kiwi_sidecar.service.restarts import keep_restarting
 
 # Left unresolved: the kubelet updates a mounted file by swapping the link that leads to it.
 _MOUNTED_FILE = click.Path(path_type=Path, readable=False)
-_DIRECTORY = click.Path(path_type=Path, exists=True, file_okay=False, resolve_path=True)
 
 
 @click.command()
-@click.option("--claim", type=_DIRECTORY, required=True, help="Where the claim is mounted.")
-@click.option("--run-dir", type=_DIRECTORY, required=True, help="Shared with the launcher.")
+@click.option("--claim", type=options.DIRECTORY, required=True, help="Where the claim is mounted.")
+@options.run_dir_option
 @click.option("--declaration", type=_MOUNTED_FILE, required=True, help="What the store should be.")
 @click.option("--token-file", type=_MOUNTED_FILE, required=True, help="The API's bearer token.")
 @click.option("--password-file", type=_MOUNTED_FILE, required=True, help="The store's password.")
@@ -43,7 +42,7 @@ def command(
     start_timeout: float,
 ) -> None:
     """Supervise the store of a pod."""
-    keep_restarting(last_step=lambda: _stop_router(run_dir))
+    keep_restarting("control process")
     _import_aiohttp_without_certificates()
     from kiwi_sidecar.service.pod import serve_pod  # slow, and only for the children
 
@@ -69,10 +68,3 @@ def _import_aiohttp_without_certificates() -> None:
     del os.environ["SSL_CERT_FILE"]
     if former is not None:
         os.environ["SSL_CERT_FILE"] = former
-
-
-def _stop_router(run_dir: Path) -> None:
-    from kiwi_sidecar.router.control import RouterControl
-    from kiwi_sidecar.service.router_process import control_name
-
-    RouterControl(control_name(run_dir)).stop()

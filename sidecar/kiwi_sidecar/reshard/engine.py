@@ -16,7 +16,7 @@ class Engine(Protocol):
     def stop(self, instances: Collection[int]) -> None:
         """Returns once the processes that hold these instances are gone, and keeps them so.
 
-        Under Redis routing their requests are held first, and all other instances go on serving.
+        Their requests are held first. Under Redis routing all other instances go on serving.
         Raises `EngineAway` if replies are still owed after some seconds.
         """
 
@@ -26,7 +26,7 @@ class Engine(Protocol):
 
         Does nothing more than that read for one that runs already. Raises `Refusal` if one does
         not serve within a deadline, and then leaves them all as `stop` does. Raises `EngineAway`
-        if the store is declared stopped or has no launcher.
+        if the store is declared stopped, or has no launcher or no router.
         """
 
     def release(self) -> None:

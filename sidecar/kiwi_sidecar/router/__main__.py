@@ -1,6 +1,8 @@
+import asyncio
 import gc
 import logging
 import sys
+from collections.abc import Callable
 
 import click
 import uvloop
@@ -11,14 +13,11 @@ from kiwi_sidecar.router.process import Router
 from kiwi_sidecar.router.reasons import RouterReason
 
 _REFUSED = 3
+_HEARTBEAT_SECONDS = 1
 
 
-@click.command()
-@click.option("--control", required=True, help="The name of the abstract control socket.")
-@click.option("--bind", required=True, help="The address that clients connect to.")
-@click.option("--port", required=True, type=click.IntRange(1, 65535))
-def main(control: str, bind: str, port: int) -> None:
-    """Routes Redis clients to engines, as the sidecar orders on the control socket."""
+def serve(control: str, bind: str, port: int, heartbeat: Callable[[], None] | None = None) -> None:
+    """Calls `heartbeat` each second, for as long as the event loop turns."""
     logging.basicConfig(format="%(asctime)s router: %(message)s")
     if (listener := abstract_sockets.listen(control)) is None:
         refusal = Refusal(
@@ -29,8 +28,27 @@ def main(control: str, bind: str, port: int) -> None:
         )
         click.echo(refusal, err=True)
         sys.exit(_REFUSED)
+
+    def beat() -> None:
+        if heartbeat:
+            asyncio.get_running_loop().call_later(_HEARTBEAT_SECONDS, beat)
+            heartbeat()
+
+    async def run() -> None:
+        beat()
+        await Router(bind, port).run(listener)
+
     gc.freeze()  # a full collection would otherwise walk every module while requests wait
-    uvloop.run(Router(bind, port).run(listener))
+    uvloop.run(run())
+
+
+@click.command()
+@click.option("--control", required=True, help="The name of the abstract control socket.")
+@click.option("--bind", required=True, help="The address that clients connect to.")
+@click.option("--port", required=True, type=click.IntRange(1, 65535))
+def main(control: str, bind: str, port: int) -> None:
+    """Routes Redis clients to engines, as the sidecar orders on the control socket."""
+    serve(control, bind, port)
 
 
 if __name__ == "__main__":

@@ -130,6 +130,18 @@ class RouterControl:
             router.kill()
             _await_end(router)
 
+    def dismiss(self) -> None:
+        """`stop` for a router in another container, which the caller can neither see nor kill.
+
+        Returns once it is gone, or has a successor with no table.
+        """
+        give_up_at = time.monotonic() + _ANSWER_SECONDS
+        with suppress(Refusal):
+            status = self._ask(Order(action="stop"))
+            while status.epoch is not None and time.monotonic() < give_up_at:
+                time.sleep(_POLL_SECONDS)
+                status = self._ask(Order(action="status"))
+
     def kill(self) -> None:
         """For a router that is `Silent`. It need not be the caller's child."""
         with suppress(Refusal, psutil.NoSuchProcess), self._connection() as stream:

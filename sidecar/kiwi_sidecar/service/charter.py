@@ -9,10 +9,12 @@ from pathlib import Path
 from kiwi_sidecar.router.control import Engine, Table
 from kiwi_sidecar.service import probe
 from kiwi_sidecar.service.orders import Endpoint, Terms
+from kiwi_sidecar.topology.hashing import REDIS_SLOTS
 from kiwi_sidecar.topology.model import Routing
 from kiwi_sidecar.topology.state import Layout, Phase, StoreState
 
 _LOOPBACK = "127.0.0.1"
+_ONE_ENGINE = bytes(REDIS_SLOTS)  # under Kiwi routing, Kiwi itself finds a key's instance
 
 Roots = Mapping[Path, tuple[int, ...]]  # each engine's data directory, and the instances in it
 
@@ -37,11 +39,17 @@ def private_endpoint() -> Endpoint:
     )
 
 
+class Entrance(Endpoint):
+    """What the router offers to clients. A change of it restarts no engine."""
+
+    disabled_commands: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Choices:
     """What the user decides."""
 
-    entrance: Endpoint  # where clients connect
+    entrance: Entrance
     settings: dict[str, str]
 
 
@@ -55,37 +63,24 @@ class Charter:
     def roots(self) -> Roots:
         return roots_of(self.volume, self.state.layout)
 
-    @property
-    def is_routed(self) -> bool:
-        return self.state.layout.placement.routing is Routing.REDIS
-
-    @property
-    def needs_router(self) -> bool:
-        """Also ahead of a change of routing, so that its start is no part of the pause."""
-        reshard = self.state.reshard
-        if reshard and reshard.phase is not Phase.PREPARING and not reshard.is_committed:
-            return self.is_routed or reshard.target.routing is Routing.REDIS
-        return self.is_routed
-
     def terms_for(self, root: Path) -> Terms:
-        endpoint = private_endpoint() if self.is_routed else self.choices.entrance
         return Terms(
-            **endpoint.model_dump(),
+            **private_endpoint().model_dump(),
             store_id=self.state.store_id,
             data_dir=root,
             db_instance_num=len(self.roots[root]),
             settings=self.choices.settings,
-            is_routed=self.is_routed,
+            is_routed=True,
             engine_count=len(self.roots),
         )
 
     def includes(self, terms: Terms) -> bool:
-        return terms.store_id == self.state.store_id and terms.data_dir in self.roots
+        is_ours = terms.store_id == self.state.store_id and terms.data_dir in self.roots
+        return is_ours and terms.is_routed
 
     def is_met_by(self, terms: Terms) -> bool:
         """A share that a reshard has outdated is no reason for a restart."""
-        is_in_place = self.is_routed or terms.endpoint == self.choices.entrance
-        return self.includes(terms) and is_in_place and terms.settings == self.choices.settings
+        return self.includes(terms) and terms.settings == self.choices.settings
 
     def table(self, answered: Mapping[Path, Terms]) -> Table:
         """A switch can be undone only while none of its engines has taken a write, so none of them
@@ -93,14 +88,16 @@ class Charter:
         on_trial = self._on_trial()
         withheld = on_trial if on_trial - answered.keys() else set()
         given = (None if root in withheld else answered.get(root) for root in self.roots)
+        placement, entrance = self.state.layout.placement, self.choices.entrance
         return Table(
             epoch=self.state.epoch,
-            slot_map=self.state.layout.placement.slot_map(),
+            slot_map=placement.slot_map() if placement.routing is Routing.REDIS else _ONE_ENGINE,
             engines=tuple(
                 Engine(port=one.port, password=one.password) if one and one.password else None
                 for one in given
             ),
-            password=self.choices.entrance.password,
+            password=entrance.password,
+            disabled_commands=entrance.disabled_commands,
         )
 
     def _on_trial(self) -> set[Path]:

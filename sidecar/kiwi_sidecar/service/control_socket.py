@@ -1,7 +1,7 @@
-"""The unix socket on which commands reach the sidecar that serves a volume.
+"""The unix sockets on which commands reach a volume's sidecar, and the sidecar its router.
 
-Its name is abstract, and comes from the volume's place in the file system. So it puts nothing into
-the volume, and a copy of the volume has another.
+Their names are abstract. The sidecar's comes from the volume's place in the file system. So it puts
+nothing into the volume, and a copy of the volume has another.
 """
 
 import hashlib
@@ -21,8 +21,16 @@ def place_of(volume: Path) -> str:
     """The same through any path to the volume, which need not exist yet."""
     resolved = volume.resolve()
     parent = resolved.parent.stat()
-    place = os.fsencode(f"{parent.st_dev}/{parent.st_ino}/{resolved.name}")
-    return hashlib.sha256(place).hexdigest()[:24]
+    return _digest(f"{parent.st_dev}/{parent.st_ino}/{resolved.name}")
+
+
+def local_router_name(run_dir: Path) -> str:
+    return f"kiwi-store/router/{place_of(run_dir)}"
+
+
+def pod_router_name(run_dir: Path) -> str:
+    """By the path alone: each container mounts it on a root file system of its own."""
+    return f"kiwi-store/router/{_digest(str(run_dir))}"
 
 
 def listen(volume: Path) -> socket.socket:
@@ -49,6 +57,10 @@ def connect(volume: Path, timeout_seconds: float) -> socket.socket | None:
             return stream
         stream.close()
     return None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
 
 
 def _name(volume: Path) -> str:

@@ -1,5 +1,5 @@
-"""The processes that serve a store: an engine for each data root and, under Redis routing, the
-router. Kiwi routing is the case of one data root, whose engine has the public port itself.
+"""The processes that serve a store: the router, and behind it an engine for each data root. Under
+Kiwi routing one data root holds all instances, and under Redis routing each has its own.
 
 Whoever holds `turn` may start or stop them. Between a reshard's `stop` and its `start` or `release`
 the fleet is held, and the supervisor leaves it and the volume alone.
@@ -16,10 +16,10 @@ from typing import TypeVar
 
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.service import probe
-from kiwi_sidecar.service.charter import Charter, Choices
+from kiwi_sidecar.service.charter import Charter, Choices, Entrance
 from kiwi_sidecar.service.engine import SupervisedEngine
 from kiwi_sidecar.service.orders import Terms
-from kiwi_sidecar.service.router_process import SupervisedRouter
+from kiwi_sidecar.service.router import SupervisedRouter
 from kiwi_sidecar.service.startup import EngineFailure, Starter
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Fleet:
 
     @property
     def is_serving(self) -> bool:
-        return self.engines_serve and (self.router.is_serving or not self._is_routed)
+        return self.engines_serve and self.router.is_serving
 
     @property
     def is_reachable(self) -> bool:
@@ -86,7 +86,7 @@ class Fleet:
     @property
     def failure(self) -> Refusal | None:
         failures = [engine.failure for engine in self.engines.values()]
-        failures.append(self.router.failure if self._is_routed else None)
+        failures.append(self.router.failure if self.running else None)
         return next(filter(None, failures), None)
 
     @property
@@ -102,11 +102,7 @@ class Fleet:
         is_overdue = time.monotonic() - self._launcher_seen_at > _LAUNCHER_GRACE_SECONDS
         return is_overdue and self.starter.launcher.token() is None
 
-    @property
-    def _is_routed(self) -> bool:
-        return any(terms.is_routed for terms in self.running.values())
-
-    # Once a reshard may be running, all but `watch` and `probe_router` need the turn.
+    # Once a reshard may be running, all but `watch` need the turn.
 
     def take_over(self) -> None:
         engines = {}
@@ -143,18 +139,17 @@ class Fleet:
                     self._blame(refusal, terms)
 
     def make_way(self, charter: Charter) -> None:
-        """Ends what has no part in the charter, and may have its port."""
+        """Ends the engines that have no part in the charter."""
         self.halt(self._strays(charter))
         self.expect(charter.roots)
-        if self.router.is_listening and not charter.is_routed:
-            self.router.stop()
 
     def halt(self, roots: Iterable[Path]) -> None:
         in_parallel(SupervisedEngine.halt, [self.engines[root] for root in roots])
 
     def withdraw(self, roots: Mapping[Path, Collection[int]]) -> None:
         """Stops these engines, once the router is keeping back their instances' requests."""
-        self.router.hold([number for numbers in roots.values() for number in numbers])
+        # An engine's place in the router's table is the number of its first instance.
+        self.router.hold([min(numbers) for numbers in roots.values() if numbers])
         self.halt(roots.keys() & self.running.keys())
 
     def halt_all(self) -> None:
@@ -175,7 +170,7 @@ class Fleet:
             entrance = charter.choices.entrance
             if self.last_served and self.last_served.entrance.port != entrance.port:
                 probe.check_port_is_free(entrance)
-            log.info("Restarting for the new settings or password")
+            log.info("Restarting for the new settings")
             self.withdraw(outdated)
         return bool(outdated)
 
@@ -200,39 +195,30 @@ class Fleet:
             self.router.look()
             self.note_served()
 
-    def probe_router(self) -> None:
-        if self.engines_serve and not self.is_held:  # or else the read might wait in the router
-            self.router.probe()
-
     def tend_router(self, charter: Charter | None) -> None:
         """Brings the router in line. With no charter, a store that serves is left as it is."""
         if not self.running and (self.failure or self.misses_launcher):
             self.router.stop()
-        elif charter and not self._strays(charter):
-            if not charter.needs_router:
-                self.router.stop()
-            elif self.running:
-                with suppress(Refusal):  # the router keeps its own failure, for the report
-                    self.router.prepare(charter.choices.entrance)
-                    self.publish(charter)
+        elif charter and self.running and not self._strays(charter):
+            with suppress(Refusal):  # the router keeps its own failure, for the report
+                self.router.prepare(charter.choices.entrance)
+                self.publish(charter)
 
     def publish(self, charter: Charter) -> None:
         """Routes to the engines that have answered, and ends any hold in the same step.
 
         The port first opens only once all have. A router that replaces another opens it at once.
         """
-        if charter.is_routed and (self.router.has_opened or self.engines_serve):
+        if self.router.has_opened or self.engines_serve:
             answered = {root: one for root, one in self.running.items() if self.engines[root].pulse}
-            self.router.route(
-                charter.choices.entrance, charter.table(answered), is_whole=self.engines_serve
-            )
+            self.router.route(charter.choices.entrance, charter.table(answered))
         self.note_served()
 
     def note_served(self) -> None:
         if self.engines_serve:
             terms, *others = self.running.values()
             self.stopped_for_switch = False
-            entrance = self.router.entrance if terms.is_routed else terms.endpoint
+            entrance = self.router.entrance if terms.is_routed else Entrance(**dict(terms.endpoint))
             if entrance and all(one.settings == terms.settings for one in others):
                 self.last_served = Choices(entrance, terms.settings)
 

@@ -9,8 +9,8 @@ from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.service import api, control_socket, metrics, probe, process
 from kiwi_sidecar.service.declarations import Declared
 from kiwi_sidecar.service.local_launcher import running_launcher
+from kiwi_sidecar.service.local_router import LocalRouter
 from kiwi_sidecar.service.orders import Endpoint
-from kiwi_sidecar.service.router_process import SupervisedRouter
 from kiwi_sidecar.service.startup import LAUNCHER_ABSENT
 from kiwi_sidecar.service.supervisor import Supervisor
 from kiwi_sidecar.service.terms import Site
@@ -42,20 +42,17 @@ def serve_locally(
     with control_socket.listen(volume) as listener, running_launcher(volume, engine) as launcher:
         if metrics_port:
             probe.check_port_is_free(Endpoint(address=ADDRESS, port=metrics_port, password=None))
+        router = LocalRouter(launcher.run_dir, start_timeout_seconds=start_timeout_seconds)
         supervisor = Supervisor(
             Site(volume, ADDRESS, port, lambda: password),
             launcher,
-            SupervisedRouter(
-                launcher.run_dir,
-                start_timeout_seconds=start_timeout_seconds,
-                log_path=launcher.run_dir / "router.log",
-            ),
+            router,
             lambda: declared,
             start_timeout_seconds=start_timeout_seconds,
         )
         process.serve(
             supervisor,
-            partial(_supervise, supervisor, announce),
+            partial(_supervise, supervisor, router, announce),
             [
                 partial(api.serve_socket, supervisor, listener),
                 *metrics.exporters(supervisor, ADDRESS, metrics_port),
@@ -63,7 +60,9 @@ def serve_locally(
         )
 
 
-def _supervise(supervisor: Supervisor, announce: Callable[[Report], None]) -> None:
+def _supervise(
+    supervisor: Supervisor, router: LocalRouter, announce: Callable[[Report], None]
+) -> None:
     fleet, has_served = supervisor.fleet, False
     fleet.take_over()
     try:
@@ -76,6 +75,8 @@ def _supervise(supervisor: Supervisor, announce: Callable[[Report], None]) -> No
             if has_served:
                 continue
             report = supervisor.report()
+            if router.failure:
+                raise router.failure
             if fleet.failure and not (may_go_back or report.reshard):
                 raise fleet.failure
             if fleet.misses_launcher:
@@ -85,4 +86,5 @@ def _supervise(supervisor: Supervisor, announce: Callable[[Report], None]) -> No
                 announce(report)
     finally:
         # A store that an earlier run left serving is not stopped by a mistyped command.
-        supervisor.end_session(stop_serving=supervisor.closing.is_set() or not fleet.is_reachable)
+        is_reachable = fleet.is_reachable or router.is_of_another_release
+        supervisor.end_session(stop_serving=supervisor.closing.is_set() or not is_reachable)

@@ -45,7 +45,7 @@ class Terms(Endpoint):
     data_dir: Path
     db_instance_num: int
     settings: dict[str, str]  # the whole store's
-    is_routed: bool = False
+    is_routed: bool = False  # false if a killed 0.2.0 left it on the store's own port
     engine_count: int = 1  # of those that share what the settings grant
 
     @property

@@ -1,6 +1,6 @@
 """The control process of a pod.
 
-It stops nothing on its way out. The launcher stops the engines, and the restart loop the router.
+It stops nothing on its way out. The engines and the router end with their own containers.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.service import api, control_socket, metrics, process
 from kiwi_sidecar.service.declarations import PodDeclarations
 from kiwi_sidecar.service.orders import Launcher
-from kiwi_sidecar.service.router_process import SupervisedRouter
+from kiwi_sidecar.service.router import SupervisedRouter
 from kiwi_sidecar.service.supervisor import Supervisor
 from kiwi_sidecar.service.terms import Site
 
@@ -38,7 +38,11 @@ def serve_pod(
     supervisor = Supervisor(
         Site(volume, address, port, lambda: parse_password(password_file.read_bytes()), token_file),
         Launcher(run_dir),
-        SupervisedRouter(run_dir, start_timeout_seconds=start_timeout_seconds),
+        SupervisedRouter(
+            control_socket.pod_router_name(run_dir),
+            run_dir,
+            start_timeout_seconds=start_timeout_seconds,
+        ),
         declarations.current,
         start_timeout_seconds=start_timeout_seconds,
     )

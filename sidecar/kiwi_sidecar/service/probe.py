@@ -1,4 +1,4 @@
-"""Asks an engine or the router whether it serves.
+"""Asks an engine whether it serves.
 
 A Redis client library would double this process's memory.
 """
@@ -48,18 +48,14 @@ class Connection:
 
 @contextmanager
 def logged_in(endpoint: Endpoint, timeout_seconds: float = TIMEOUT_SECONDS) -> Iterator[Connection]:
-    address = ip_address(endpoint.address)
-    host = (
-        {4: "127.0.0.1", 6: "::1"}[address.version] if address.is_unspecified else endpoint.address
-    )
-    with socket.create_connection((host, endpoint.port), timeout_seconds) as stream:
+    with socket.create_connection((endpoint.address, endpoint.port), timeout_seconds) as stream:
         # Linux can give a client the very port that it dials, which would keep Kiwi from binding.
         if stream.getsockname() == stream.getpeername():
             stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1\0\0\0\0\0\0\0")
             raise ConnectionRefusedError
         connection = Connection(stream)
         if endpoint.password is not None:
-            if not _is_error(connection.call(b"GET", _PROBE_KEY), "NOAUTH"):
+            if not _is_error(connection.call(b"TYPE", _PROBE_KEY), "NOAUTH"):
                 raise WrongAnswer("answers without the password")
             if _is_error(connection.call(b"AUTH", endpoint.password.encode())):
                 raise WrongAnswer("rejects its own password")
@@ -67,22 +63,22 @@ def logged_in(endpoint: Endpoint, timeout_seconds: float = TIMEOUT_SECONDS) -> I
 
 
 def read_once(endpoint: Endpoint) -> None:
-    """Raises `OSError` or `WrongAnswer`. PING would prove nothing: it never reaches storage."""
+    """Raises `OSError` or `WrongAnswer`. PING would prove nothing: it never reaches storage. TYPE
+    does, and has a short reply whatever a client has stored under the key."""
     with logged_in(endpoint) as connection:
-        reply = connection.call(b"GET", _PROBE_KEY)
-    if _is_error(reply) and "WRONGTYPE" not in str(reply):
-        raise WrongAnswer(f"answers GET with {str(reply)!r}")
+        reply = connection.call(b"TYPE", _PROBE_KEY)
+    if _is_error(reply):
+        raise WrongAnswer(f"answers TYPE with {str(reply)!r}")
 
 
 class Pulse:
     """A read every second."""
 
-    def __init__(self, endpoint: Endpoint, *, has_answered: bool = True) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.has_answered = has_answered
         self.loss: Exception | None = None  # the latest, after too many in a row
         self._misses = 0
-        self._due_at = time.monotonic() + _PULSE_SECONDS if has_answered else 0
+        self._due_at = time.monotonic() + _PULSE_SECONDS
 
     @property
     def is_due(self) -> bool:
@@ -98,7 +94,7 @@ class Pulse:
             self._misses += 1
             self.loss = error if self._misses > _MISSES_ALLOWED else None
         else:
-            self._misses, self.loss, self.has_answered = 0, None, True
+            self._misses, self.loss = 0, None
 
     def silence(self, reason: ServiceReason, next_step: str) -> Finding | None:
         if (loss := self.loss) is None:

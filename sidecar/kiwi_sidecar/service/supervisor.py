@@ -26,7 +26,7 @@ from kiwi_sidecar.service.failures import as_refusals
 from kiwi_sidecar.service.fleet import Fleet
 from kiwi_sidecar.service.orders import Launcher
 from kiwi_sidecar.service.reports import NOT_READY, Verdict, report_of_service
-from kiwi_sidecar.service.router_process import SupervisedRouter
+from kiwi_sidecar.service.router import SupervisedRouter
 from kiwi_sidecar.service.session import Session, has_work_while_stopped
 from kiwi_sidecar.service.sizes import Gauge
 from kiwi_sidecar.service.startup import Starter
@@ -131,7 +131,6 @@ class Supervisor:
                 self._tend_router()
         if not keeps_session:
             self.end_session()
-        self.fleet.probe_router()
         if not self.fleet.is_starting:  # or else `watch` does the waiting
             self._wake.wait(_BRISK_PASS_SECONDS if self.fleet.router.is_starting else _PASS_SECONDS)
 

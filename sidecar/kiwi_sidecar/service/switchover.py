@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Protocol
@@ -18,7 +19,6 @@ from kiwi_sidecar.service.child import Cancelled
 from kiwi_sidecar.service.engine import FIRST_DELAY_SECONDS, SupervisedEngine
 from kiwi_sidecar.service.failures import as_refusals
 from kiwi_sidecar.service.fleet import Fleet, in_parallel
-from kiwi_sidecar.service.router_process import router_failed
 from kiwi_sidecar.service.startup import NO_LAUNCHER, EngineFailure
 
 log = logging.getLogger(__name__)
@@ -48,9 +48,6 @@ class Switchover:
     def stop(self, instances: Collection[int]) -> None:
         self._fleet.is_held = True
         with self._fleet.turn:
-            charter = self._authority.charter_for_switch()
-            if charter and charter.needs_router and not charter.is_routed:
-                self._with_router(charter, lambda: None)
             self._withdraw(instances)
 
     def start(self, instances: Collection[int]) -> None:
@@ -101,9 +98,7 @@ class Switchover:
             raise EngineAway("the store is declared stopped")
         self._fleet.make_way(charter)
         self._start_engines(charter, self._roots_of(instances))
-        if charter.is_routed:
-            self._with_router(charter, lambda: self._fleet.publish(charter))
-        self._fleet.note_served()
+        self._publish(charter)
 
     def _start_engines(self, charter: Charter, roots: Roots) -> None:
         """An engine that is killed while it starts says nothing about the layout: try again."""
@@ -132,23 +127,18 @@ class Switchover:
                 return
             self._starter.closing.wait(FIRST_DELAY_SECONDS)
 
-    def _with_router(self, charter: Charter, action: Callable[[], None]) -> None:
-        """Acts once the router is up, and again if it is killed meanwhile."""
+    def _publish(self, charter: Charter) -> None:
+        """Once the router is up, and again if it is killed meanwhile. A router that fails says
+        nothing about the layout."""
         router = self._fleet.router
         give_up_at = time.monotonic() + self._starter.timeout_seconds
         router.failure = None
-        while True:
-            try:
+        while not router.failure and time.monotonic() < give_up_at:
+            with suppress(Refusal):  # the router keeps its own failure
                 router.prepare(charter.choices.entrance)
                 if router.is_up:
-                    return action()
-            except Refusal as refusal:
-                if refusal.reason != RouterReason.UNREACHABLE:
-                    raise
+                    return self._fleet.publish(charter)
             if self._starter.closing.wait(_ROUTER_POLL_SECONDS):
                 raise Interrupted
             router.look()
-            if router.failure:
-                raise router.failure
-            if time.monotonic() > give_up_at:
-                raise router_failed(f"none within {self._starter.timeout_seconds:g} s")
+        raise EngineAway("the router was not running")

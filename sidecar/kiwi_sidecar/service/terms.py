@@ -6,17 +6,15 @@ from pathlib import Path
 
 from kiwi_sidecar.kiwi.settings import check_settings
 from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.service.charter import Choices
+from kiwi_sidecar.service.charter import Choices, Entrance
 from kiwi_sidecar.service.failures import as_refusals
 from kiwi_sidecar.service.fleet import Fleet
-from kiwi_sidecar.service.orders import Endpoint
 from kiwi_sidecar.service.reasons import ServiceReason
-from kiwi_sidecar.topology.model import Routing
-from kiwi_sidecar.topology.state import Phase, StoreState
+from kiwi_sidecar.topology.state import StoreState
 
 _RESTART_PENDING = Finding(
     reason=ServiceReason.RESTART_PENDING,
-    expected="the engine to have the declared settings and password",
+    expected="the engine to have the declared settings",
     found="the former ones, since a reshard is in progress",
     next_step="It restarts with the new ones when the reshard ends.",
 )
@@ -54,15 +52,10 @@ def choose(
             raise
         password = former.entrance.password
         warnings.append(refusal.finding)
-    if state.reshard and former:
-        # Clients are given the mounted password, so it waits only for a switch that is under way.
-        is_routed = state.topology.routing is Routing.REDIS  # then it restarts nothing
-        is_free = is_routed or state.phase not in (Phase.SWITCHING, Phase.CLEANING)
-        kept = (former.settings, password if is_free else former.entrance.password)
-        if (settings, password) != kept:
-            settings, password = kept
-            warnings.append(_RESTART_PENDING)
-    entrance = Endpoint(address=site.address, port=site.port, password=password)
+    if state.reshard and former and settings != former.settings:
+        settings = former.settings
+        warnings.append(_RESTART_PENDING)
+    entrance = Entrance(address=site.address, port=site.port, password=password)
     return Choices(entrance, settings), warnings
 
 
