@@ -8,6 +8,7 @@ import click
 from kiwi_sidecar.backup_models.location import Location
 from kiwi_sidecar.backup_models.retention import MAX_KEPT, Retention
 from kiwi_sidecar.cli import options, output
+from kiwi_sidecar.command_names import check_disabled
 from kiwi_sidecar.kiwi.settings import MAX_PASSWORD_BYTES, check_settings, parse_password
 from kiwi_sidecar.protocol import BackupSettings, Report
 from kiwi_sidecar.refusal import Finding, Refusal
@@ -44,6 +45,13 @@ def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> 
     metavar="KEY=VALUE",
     help="A Kiwi setting. May be repeated.",
 )
+@click.option(
+    "--disable-command",
+    "disabled_commands",
+    multiple=True,
+    metavar="NAME",
+    help="Refuse this command, such as FLUSHALL. May be repeated.",
+)
 @click.option("--metrics-port", type=options.PORT, help="Serve /metrics on it, on 127.0.0.1.")
 @click.option("--backup-to", metavar="URL", help="Back up there: now, and before each switch.")
 @click.option("--backup-schedule", metavar="CRON", help="And at these times.")
@@ -61,6 +69,7 @@ def command(
     engine: str,
     password_file: BinaryIO | None,
     config: dict[str, str],
+    disabled_commands: tuple[str, ...],
     metrics_port: int | None,
     backup_to: str | None,
     backup_schedule: str | None,
@@ -70,6 +79,7 @@ def command(
 ) -> None:
     """Serve the store in VOLUME until interrupted, with the gate and online resharding."""
     check_settings(config)
+    check_disabled(disabled_commands)
     if metrics_port == port:
         raise click.UsageError("--metrics-port must differ from --port.")
     backup = _backup_settings(backup_to, backup_schedule, backup_time_zone, Retention(**kept))
@@ -93,6 +103,7 @@ def command(
         engine=_find_engine(engine),
         password=password,
         settings=config,
+        disabled_commands=tuple(name.lower() for name in disabled_commands),
         backup=backup,
         metrics_port=metrics_port,
         start_timeout_seconds=start_timeout,

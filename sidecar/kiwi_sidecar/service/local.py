@@ -28,6 +28,7 @@ def serve_locally(
     engine: Path,
     password: str | None,
     settings: Mapping[str, str],
+    disabled_commands: tuple[str, ...],
     backup: BackupSettings | None,
     metrics_port: int | None,
     start_timeout_seconds: float,
@@ -37,7 +38,13 @@ def serve_locally(
     process.start_logging()
     store_id = read_state(volume).store_id
     declared = Declared(
-        Declaration(topology=topology, store_id=store_id, config=dict(settings), backup=backup)
+        Declaration(
+            topology=topology,
+            store_id=store_id,
+            config=dict(settings),
+            disabled_commands=disabled_commands,
+            backup=backup,
+        )
     )
     with control_socket.listen(volume) as listener, running_launcher(volume, engine) as launcher:
         if metrics_port:

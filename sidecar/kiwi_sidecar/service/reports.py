@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from kiwi_sidecar.protocol import Report, report_of
+from kiwi_sidecar.protocol import CAPABILITIES, Report, report_of
 from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.service.declarations import Declared
 from kiwi_sidecar.service.fleet import Fleet
@@ -50,6 +50,7 @@ def report_of_service(
         refusal = failure.finding
     warnings = (
         objection,
+        verdict.declared.passed_over if verdict.declared else None,
         *report.warnings,
         *verdict.warnings,
         *others,
@@ -61,6 +62,7 @@ def report_of_service(
         update={
             "phase": Phase.REFUSED if refusal else report.phase,
             "version": _VERSION,
+            "capabilities": CAPABILITIES,
             "serving": fleet.is_serving,
             "declaration": verdict.declared.declaration if verdict.declared else None,
             "refusal": refusal,

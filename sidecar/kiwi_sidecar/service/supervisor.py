@@ -316,7 +316,7 @@ class Supervisor:
         return Charter(self.site.volume, state, self._choices)
 
     def _choose(self, state: StoreState, declaration: Declaration) -> Choices:
-        choices, self._choice_warnings = choose(self.site, state, declaration.config, self.fleet)
+        choices, self._choice_warnings = choose(self.site, state, declaration, self.fleet)
         return choices
 
     def _sync_after_stop(self) -> None:

@@ -1,16 +1,24 @@
-"""Chooses the settings and the password. A bad change never costs a store its engine."""
+"""Chooses the settings, the password and the disabled commands.
+
+A bad change never costs a store its engine.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
+from kiwi_sidecar.command_names import check_disabled
 from kiwi_sidecar.kiwi.settings import check_settings
+from kiwi_sidecar.protocol import Declaration
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.service.charter import Choices, Entrance
 from kiwi_sidecar.service.failures import as_refusals
 from kiwi_sidecar.service.fleet import Fleet
 from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.topology.state import StoreState
+
+Choice = TypeVar("Choice")
 
 _RESTART_PENDING = Finding(
     reason=ServiceReason.RESTART_PENDING,
@@ -32,31 +40,40 @@ class Site:
 
 
 def choose(
-    site: Site, state: StoreState, declared: Mapping[str, str], fleet: Fleet
+    site: Site, state: StoreState, declaration: Declaration, fleet: Fleet
 ) -> tuple[Choices, list[Finding]]:
-    """Refuses bad settings or a bad password only if the store has not served with good ones."""
+    """Refuses a bad choice only if the store has not served with a good one."""
     former = fleet.last_served
     warnings = []
-    try:
-        settings = _usable(declared, fleet)
-    except Refusal as refusal:
-        if former is None:
-            raise
-        settings = former.settings
-        warnings.append(refusal.finding)
-    try:
-        with as_refusals():
-            password = site.read_password()
-    except Refusal as refusal:
-        if former is None:
-            raise
-        password = former.entrance.password
-        warnings.append(refusal.finding)
+
+    def new_or_former(new: Callable[[], Choice], of_former: Callable[[Choices], Choice]) -> Choice:
+        try:
+            with as_refusals():
+                return new()
+        except Refusal as refusal:
+            if former is None:
+                raise
+            warnings.append(refusal.finding)
+            return of_former(former)
+
+    settings = new_or_former(lambda: _usable(declaration.config, fleet), lambda one: one.settings)
     if state.reshard and former and settings != former.settings:
         settings = former.settings
         warnings.append(_RESTART_PENDING)
-    entrance = Entrance(address=site.address, port=site.port, password=password)
+    entrance = Entrance(
+        address=site.address,
+        port=site.port,
+        password=new_or_former(site.read_password, lambda one: one.entrance.password),
+        disabled_commands=new_or_former(
+            lambda: _disabled(declaration), lambda one: one.entrance.disabled_commands
+        ),
+    )
     return Choices(entrance, settings), warnings
+
+
+def _disabled(declaration: Declaration) -> tuple[str, ...]:
+    check_disabled(declaration.disabled_commands)
+    return declaration.disabled_commands
 
 
 def _usable(declared: Mapping[str, str], fleet: Fleet) -> dict[str, str]:
