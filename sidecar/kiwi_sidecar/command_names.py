@@ -14,7 +14,7 @@ _ALWAYS_ENABLED = frozenset(
 _OTHERS = """
     client cluster command config dbsize echo info time multi watch
     del unlink exists touch type keys scan randomkey flushall flushdb
-    expire expireat pexpire pexpireat persist ttl pttl expiretime pexpiretime
+    expire expireat pexpire pexpireat persist ttl pttl
     get set setex psetex setnx getset getdel getex mget mset msetnx append strlen
     getrange substr setrange incr incrby incrbyfloat decr decrby
     getbit setbit bitcount bitpos bitop
