@@ -1,0 +1,91 @@
+"""When two replies that are not the same bytes are both right, because Redis leaves it open."""
+
+from tests.compatibility.arguments import FIXED_TIME_SECONDS
+
+SCANS = {b"SCAN", b"HSCAN", b"SSCAN", b"ZSCAN"}
+RANDOM = {b"SPOP", b"SRANDMEMBER", b"RANDOMKEY"}
+
+
+def agree(words, ours, theirs, slack_millis):
+    """`slack_millis` is how far apart the two servers' clocks for one expiry may be."""
+    if ours == theirs:
+        return True
+    if ours.kind != theirs.kind or ours.value is None or theirs.value is None:
+        return False
+    name = words[0].upper()
+    if ours.kind == "-":
+        # Kiwi, the judge of these, words its errors in its own way.
+        return name.startswith(b"V") and ours.value.split()[0] == theirs.value.split()[0]
+    if name in (b"TTL", b"PTTL", b"EXPIRETIME", b"PEXPIRETIME"):
+        return _expiries_agree(name, int(ours.value), int(theirs.value), slack_millis)
+    has_actions = name in (b"CLIENT", b"COMMAND", b"CONFIG")
+    view = _VIEWS.get(b" ".join(words[:2]).upper() if has_actions else name)
+    try:
+        return view is not None and view(ours) == view(theirs)
+    except (TypeError, ValueError, IndexError, AttributeError):  # ours has another shape
+        return False
+
+
+def _expiries_agree(name, ours, theirs, slack_millis):
+    unit = 1 if name.startswith(b"P") else 1000
+    is_fixed = name.endswith(b"TIME") and 0 <= theirs * unit - FIXED_TIME_SECONDS * 1000 <= 10**6
+    return min(ours, theirs) >= 0 and not is_fixed and abs(ours - theirs) <= 1 + slack_millis / unit
+
+
+def members(reply):
+    if isinstance(reply.value, tuple):
+        return [item.value for item in reply.value]
+    return [reply.value] if reply.kind == "$" and reply.value is not None else []
+
+
+def scanned(words, pages):
+    """A whole scan's entries. A scan may repeat one, and ZSCAN's digits depend on the encoding."""
+    name, items = words[0].upper(), [item for page in pages for item in page.value[1].value]
+    is_bare = words[-1].upper() in (b"NOVALUES", b"NOSCORES") and len(words) % 2 == 0
+    if name in (b"SCAN", b"SSCAN") or is_bare:
+        return sorted(set(items))
+    if name == b"ZSCAN":
+        items[1::2] = [one._replace(value=b"%r" % float(one.value)) for one in items[1::2]]
+    return [item for pair in sorted(set(_pairs(items))) for item in pair]
+
+
+def _pairs(items):
+    return list(zip(items[::2], items[1::2], strict=True))
+
+
+def _unordered(reply):
+    return sorted(reply.value)
+
+
+def _shape(reply):
+    return [item.kind for item in reply.value] if isinstance(reply.value, tuple) else None
+
+
+def _type_only(reply):
+    return None
+
+
+def _greeting(reply):
+    fields = {name.value: value for name, value in _pairs(reply.value)}
+    own = (b"server", b"version", b"id")
+    return {name: value.kind if name in own else value for name, value in fields.items()}
+
+
+def _key_positions(reply):
+    """Each command's name, arity, first key, last key and step, which clients route by."""
+    return [(one.value[:2], one.value[3:6]) if one.value else one for one in reply.value]
+
+
+_VIEWS = {
+    **dict.fromkeys(b"KEYS HKEYS HVALS SMEMBERS SDIFF SINTER SUNION".split(), _unordered),
+    b"HGETALL": lambda reply: sorted(_pairs(reply.value)),
+    # Sent alone, these are also checked against the data.
+    **dict.fromkeys(SCANS | RANDOM, _shape),
+    # These describe the server itself.
+    b"TIME": lambda reply: (_shape(reply), len(reply.value[0].value)),
+    b"HELLO": _greeting,
+    b"COMMAND INFO": _key_positions,
+    b"CONFIG GET": _shape,
+    **dict.fromkeys([b"INFO", b"CLIENT ID", b"CLIENT INFO", b"COMMAND"], _type_only),
+}
+_VIEWS |= {b"COMMAND " + one: _type_only for one in (b"COUNT", b"LIST", b"DOCS")}
