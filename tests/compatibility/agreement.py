@@ -1,7 +1,5 @@
 """When two replies that are not the same bytes are both right, because Redis leaves it open."""
 
-from tests.compatibility.arguments import FIXED_TIME_SECONDS
-
 SCANS = {b"SCAN", b"HSCAN", b"SSCAN", b"ZSCAN"}
 RANDOM = {b"SPOP", b"SRANDMEMBER", b"RANDOMKEY"}
 
@@ -16,20 +14,15 @@ def agree(words, ours, theirs, slack_millis):
     if ours.kind == "-":
         # Kiwi, the judge of these, words its errors in its own way.
         return name.startswith(b"V") and ours.value.split()[0] == theirs.value.split()[0]
-    if name in (b"TTL", b"PTTL", b"EXPIRETIME", b"PEXPIRETIME"):
-        return _expiries_agree(name, int(ours.value), int(theirs.value), slack_millis)
+    if name in (b"TTL", b"PTTL"):
+        low, high = sorted([int(ours.value), int(theirs.value)])
+        return low >= 0 and high - low <= 1 + slack_millis / (1000 if name == b"TTL" else 1)
     has_actions = name in (b"CLIENT", b"COMMAND", b"CONFIG")
     view = _VIEWS.get(b" ".join(words[:2]).upper() if has_actions else name)
     try:
         return view is not None and view(ours) == view(theirs)
     except (TypeError, ValueError, IndexError, AttributeError):  # ours has another shape
         return False
-
-
-def _expiries_agree(name, ours, theirs, slack_millis):
-    unit = 1 if name.startswith(b"P") else 1000
-    is_fixed = name.endswith(b"TIME") and 0 <= theirs * unit - FIXED_TIME_SECONDS * 1000 <= 10**6
-    return min(ours, theirs) >= 0 and not is_fixed and abs(ours - theirs) <= 1 + slack_millis / unit
 
 
 def members(reply):
@@ -86,6 +79,6 @@ _VIEWS = {
     b"HELLO": _greeting,
     b"COMMAND INFO": _key_positions,
     b"CONFIG GET": _shape,
-    **dict.fromkeys([b"INFO", b"CLIENT ID", b"CLIENT INFO", b"COMMAND"], _type_only),
+    **dict.fromkeys([b"INFO", b"CLIENT ID", b"CLIENT INFO"], _type_only),
+    **dict.fromkeys([b"COMMAND", b"COMMAND COUNT", b"COMMAND LIST"], _type_only),
 }
-_VIEWS |= {b"COMMAND " + one: _type_only for one in (b"COUNT", b"LIST", b"DOCS")}

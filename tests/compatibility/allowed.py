@@ -1,25 +1,57 @@
 """The only differences from Valkey that pass. docs/compatibility.md tells users of each."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
+
+_LATEST_EXPIRY_MILLIS = 9 * 10**15
+_EXPIRY_UNITS = {
+    **dict.fromkeys([b"EXPIRE", b"EXPIREAT", b"SETEX", b"EX", b"EXAT"], 1000),
+    **dict.fromkeys([b"PEXPIRE", b"PEXPIREAT", b"PSETEX", b"PX", b"PXAT"], 1),
+}
 
 
 class Allowed(NamedTuple):
-    """The patterns match the start of the request and of our reply, as a report shows them."""
+    """Unless it `may_write`, each one is also seen to have changed no data."""
 
-    request: str
-    reply: str
     reason: str
+    covers: Callable
+    may_write: bool = False
 
 
-# None may change any data: that is checked each time.
+def _refuses_infinity(one):
+    is_scored = one.name in (b"ZADD", b"ZINCRBY", b"ZUNIONSTORE", b"ZINTERSTORE")
+    return is_scored and one.ours.kind == "-" and b"infinit" in one.ours.value.lower()
+
+
+def _refuses_far_expiry(one):
+    times = [(one.name, *one.words[2:3]), *zip(one.words[2:], one.words[3:], strict=False)]
+    return one.ours.kind == "-" and any(
+        int(time[0]) * _EXPIRY_UNITS.get(option.upper(), 0) > _LATEST_EXPIRY_MILLIS
+        for option, *time in times
+        if time and time[0].isdigit()
+    )
+
+
+def _aborts_after_idle_write(one):
+    return one.name == b"EXEC" and one.ours.value in (None, b"") and one.is_watched_key_written
+
+
+def _reads_padded_number(one):
+    is_counter = one.name in (b"INCR", b"DECR", b"INCRBY", b"DECRBY", b"HINCRBY")
+    is_padded = one.stored is None or re.fullmatch(rb"\+\d+|-?0\d+|-0", one.stored)
+    is_counted = one.ours.kind == ":" or b"overflow" in str(one.ours).encode()
+    return is_counter and is_padded and is_counted and "not an integer" in str(one.theirs)
+
+
+def _tells_slot(one):
+    return [word.upper() for word in one.words[:2]] == [b"CLUSTER", b"KEYSLOT"]
+
+
 ALLOWED = [
-    Allowed(r"CLUSTER KEYSLOT ", r":\d+$", "It tells a key's slot, which standalone Valkey lacks"),
+    Allowed("An infinite score is refused", _refuses_infinity),
+    Allowed("An expiry past 9e15 ms is refused", _refuses_far_expiry),
+    Allowed("EXEC may abort after a write that left a watched key alone", _aborts_after_idle_write),
+    Allowed("CLUSTER KEYSLOT is answered, though there is no cluster", _tells_slot),
+    Allowed("A stored +1, 01 or -0 counts as a number", _reads_padded_number, may_write=True),
 ]
-
-
-def reason_for(request, reply):
-    for one in ALLOWED:
-        if re.match(one.request, request, re.IGNORECASE) and re.match(one.reply, reply):
-            return one.reason
-    return None

@@ -6,8 +6,7 @@ from kiwi_sidecar.command_names import ACCEPTED
 from tests.compatibility.forms import FAMILIES
 
 TYPES = ["string", "hash", "list", "set", "zset", "lex"]
-# In the year 2100. Relative expiries end before it, or long after.
-FIXED_TIME_SECONDS = 4_102_444_800
+_YEAR_2100_SECONDS = 4_102_444_800
 
 _PLAIN = [b"a", b"b", b"c", b"ab", b"abc", b"B", b"1", b"2", b"10", b"-1", b"hello world"]
 _AWKWARD = [
@@ -182,7 +181,7 @@ class Arguments:
         return self._lifetime(1000)
 
     def _moment(self, unit):
-        usual = FIXED_TIME_SECONDS * unit + self.pick([0, 1, 499, 500, 999, 1000])
+        usual = _YEAR_2100_SECONDS * unit + self.pick([0, 1, 499, 500, 999, 1000])
         past = [b"0", b"1", b"-1", b"%d" % (1_000_000_000 * unit)]
         far = [b"%d" % (2**63 - 1), b"%d" % -(2**63), b"%d" % (10**11 * unit), b"%d" % 2**53]
         return self._number(b"%d" % usual, _NOT_INTEGERS, past, past, far)

@@ -37,12 +37,12 @@ class Report:
         self.differences = defaultdict(lambda: defaultdict(list))  # by command, then by likeness
 
     def add(self, episode, difference):
-        if reason := difference.allowance:
-            self.allowed[reason] += 1
+        if allowance := difference.allowance:
+            self.allowed[allowance.reason] += 1
             return
         likeness = bool(difference.probe), _likeness(difference.ours), _likeness(difference.theirs)
         is_placed = not difference.probe or len(difference.story) < len(episode.steps)
-        name = difference.words[0].upper().decode() if is_placed else "(some command)"
+        name = difference.name.decode() if is_placed else "(some command)"
         self.differences[name][likeness].append((episode.name, difference))
 
     def __str__(self):
@@ -66,7 +66,7 @@ class Report:
 
 def _likeness(reply):
     if reply.kind in "-?":
-        return re.sub(rb"['`].*", b"", reply.value)[:40]
+        return re.sub(rb"['`:].*", b"", reply.value)[:40]
     return reply.kind, reply.value in (None, ())
 
 

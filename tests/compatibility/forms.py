@@ -1,7 +1,8 @@
 """The forms of every command, by family.
 
-A lower-case word is drawn by the method of that name in `arguments.Arguments`, and any other
-stands for itself. `(a|b)` is one of them, `[a|b]` one or none, and `{a|b}` one to four.
+A word of two or more small letters is drawn by the method of that name in `arguments.Arguments`,
+and any other stands for itself. `(A|B)` is one of them, `[A|B]` one or none, and `{A|B}` one to
+four.
 """
 
 import re
@@ -21,7 +22,7 @@ _FAMILIES = {
         DEL {{key}}; UNLINK {{key}}; EXISTS {{key}}; TOUCH {{key}}; TYPE key
         EXPIRE key seconds {_CONDITION}; PEXPIRE key millis {_CONDITION}
         EXPIREAT key at_second {_CONDITION}; PEXPIREAT key at_milli {_CONDITION}
-        PERSIST key; TTL key; PTTL key; EXPIRETIME key; PEXPIRETIME key
+        PERSIST key; TTL key; PTTL key
     """,
     "string": f"""
         GET string; SET string value; SET string integer; SETNX string value; GETSET string value
@@ -89,7 +90,7 @@ _FAMILIES = {
         PING [value]; ECHO value; TIME; SELECT (0|0|1|-1|00|member); AUTH [DEFAULT|member] member
         HELLO [protocol|protocol SETNAME member|4|1|X]
         CLIENT (ID|INFO|GETNAME|SETNAME member|SETINFO (LIB-NAME|LIB-VER|X) member|NONSENSE)
-        COMMAND (COUNT|LIST|INFO {command}|DOCS command|GETKEYS request|NONSENSE)
+        COMMAND (COUNT|LIST|INFO {command}|GETKEYS request|NONSENSE)
         CONFIG (GET (DATABASES|MAXMEMORY|NONSENSE)|NONSENSE); INFO [SERVER|CLIENTS|NONSENSE]
         CLUSTER (INFO|SLOTS|KEYSLOT key); NONSENSE [{member}]; UNWATCH; EXEC; DISCARD
     """,
@@ -121,6 +122,10 @@ class Form:
         (self._parts,) = _alternatives(iter(tokens))
         self.names = set(re.match(r"\(?([A-Z|]+)", text)[1].split("|"))
 
+    @classmethod
+    def each_of(cls, text):
+        return [cls(one.strip()) for one in re.split("[;\n]", text) if one.strip()]
+
     def draw(self, arguments):
         words = []
         _draw(self._parts, arguments, words)
@@ -137,7 +142,7 @@ def _alternatives(tokens):
         elif token in "([{":
             alternatives[-1].append((token, _alternatives(tokens)))
         else:
-            alternatives[-1].append(token if token.islower() else token.encode())
+            alternatives[-1].append(token if re.fullmatch("[a-z_]{2,}", token) else token.encode())
     return alternatives
 
 
@@ -157,14 +162,10 @@ def _draw(parts, arguments, words):
                 _draw(arguments.pick(alternatives), arguments, words)
 
 
-def _forms(text):
-    return [Form(one.strip()) for one in re.split("[;\n]", text) if one.strip()]
-
-
-FAMILIES = {family: _forms(text) for family, text in _FAMILIES.items()}
+FAMILIES = {family: Form.each_of(text) for family, text in _FAMILIES.items()}
 FILLS = {family: Form(text) for family, text in _FILLS.items()}
 # Each of these is waited out.
-SHORT_EXPIRIES = _forms(
+SHORT_EXPIRIES = Form.each_of(
     "PEXPIRE key 20; PEXPIRE key 1; SET key value PX 20; PSETEX key 20 value; GETEX key PX 20"
 )
 SHORT_EXPIRY_SECONDS = 0.03

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from tests.compatibility.agreement import RANDOM, SCANS, agree, members, scanned
-from tests.compatibility.allowed import reason_for
+from tests.compatibility.allowed import ALLOWED
 from tests.compatibility.wire import Connection, Reply, abridge
 
 _MOST_PAGES = 5000
@@ -30,10 +30,16 @@ class Difference(Exception):
     theirs: Reply
     probe: tuple = ()
     story: list = field(default_factory=list)
+    is_watched_key_written: bool = False
+    stored: bytes | None = None  # the string or field that `words` name, if that is known
+
+    @property
+    def name(self):
+        return self.words[0].upper()
 
     @property
     def allowance(self):
-        return None if self.probe else reason_for(abridge(self.words), str(self.ours))
+        return next((one for one in ALLOWED if not self.probe and one.covers(self)), None)
 
 
 class Play:
@@ -45,6 +51,7 @@ class Play:
         self.compared = []  # the names of the commands whose replies were
         self._slowest_seconds = 0
         self._queued = []
+        self._watched, self._near_watched = set(), set()  # keys, and commands that then named one
         self._before = []
 
     async def run(self):
@@ -72,8 +79,7 @@ class Play:
                 if self.is_careful or number == len(self.episode.steps):
                     self._before = await self._compare_data(step.commands[-1])
             except Difference as difference:
-                if self.is_careful and difference.allowance and step.commands == [difference.words]:
-                    await self._check_unchanged(difference.words)
+                await self._examine(difference, is_alone=step.commands == [difference.words])
                 difference.story = self._story(number, difference)
                 raise
 
@@ -97,6 +103,7 @@ class Play:
         for words, ours, theirs in zip(step.commands, all_ours, all_theirs, strict=True):
             self.compared.append(words[0].upper())
             self._compare(words, ours, theirs)
+            self._track(step.connection, words, theirs)
         if name in RANDOM:
             await self._follow_draw(first, ours, theirs, members(pool))
         elif name in SCANS and theirs.kind == "*":
@@ -106,12 +113,19 @@ class Play:
             if self.episode.has_the_store:  # Valkey's DBSIZE counts a key until it sees it expired
                 await self._ask(1, [(b"EXISTS", *self.episode.keys)])
 
-    def _compare(self, words, ours, theirs):
-        name = words[0].upper()
+    def _track(self, connection, words, theirs):
+        name, is_done = words[0].upper(), theirs.kind != "-" or b"EXECABORT" in theirs.value
         if theirs == ("+", b"QUEUED"):
             self._queued.append(words)
-        elif name == b"MULTI" and theirs.kind == "+":
-            self._queued = []
+        elif name in (b"EXEC", b"DISCARD", b"RESET", b"UNWATCH") and is_done and not connection:
+            self._queued, self._watched, self._near_watched = [], set(), set()
+        elif name == b"WATCH" and is_done:
+            self._watched.update(words[1:])
+        elif self._watched and (name.startswith(b"FLUSH") or self._watched.intersection(words)):
+            self._near_watched.add(name.lower())
+
+    def _compare(self, words, ours, theirs):
+        name = words[0].upper()
         if ours == theirs:
             return
         is_run = name == b"EXEC" and ours.kind == theirs.kind == "*" and ours.value and theirs.value
@@ -166,6 +180,17 @@ class Play:
                 raise Difference(blamed, ours, theirs, probe)
         self._read_at = time.monotonic()
         return list(zip(probes, all_theirs, strict=True))
+
+    async def _examine(self, difference, is_alone):
+        """Adds the facts that decide whether it is allowed."""
+        (writes,) = await self._ask_judge((b"ACL", b"CAT", b"write"))
+        difference.is_watched_key_written = not self._near_watched.isdisjoint(members(writes))
+        if self.is_careful and is_alone:
+            name, words = difference.name, difference.words
+            read = (b"HGET", *words[1:3]) if name.startswith(b"H") else (b"GET", *words[1:2])
+            difference.stored = b"".join(members(*await self._ask_judge(read)))
+            if difference.allowance and not difference.allowance.may_write:
+                await self._check_unchanged(words)
 
     async def _check_unchanged(self, words):
         probes = [probe for probe, _ in self._before]

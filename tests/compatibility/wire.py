@@ -42,7 +42,7 @@ def abridge(items, show=quote):
     return " ".join(map(show, items[:_SHOWN_ITEMS])) + rest
 
 
-def _parse(data, start):
+def parse(data, start=0):
     """Returns the reply and its end. Raises EOFError if it has not all come."""
     end = data.find(b"\r\n", start)
     if end < 0:
@@ -63,7 +63,7 @@ def _parse(data, start):
         raise ValueError("an unknown type")
     items = []
     for _ in range(size * 2 if kind == "%" else size):
-        item, end = _parse(data, end)
+        item, end = parse(data, end)
         items.append(item)
     return Reply(kind, tuple(items)), end
 
@@ -104,7 +104,7 @@ class Connection(asyncio.Protocol):
         data, start = self._data + data, 0
         try:
             while start < len(data):
-                reply, start = _parse(data, start)
+                reply, start = parse(data, start)
                 self._replies.append(reply)
         except EOFError:
             pass
