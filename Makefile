@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+SEED ?= 1
+DIFFERENTIAL := $(BIN)/python -m tests.compatibility.differential --commands 250000
 
-.PHONY: demo test test-slow test-gitops e2e bench lint
+.PHONY: demo test test-slow test-gitops test-compatibility differential e2e bench lint
 
 demo: $(INSTALLED)
 	$(BIN)/kiwi-sandbox demo
@@ -15,6 +17,16 @@ test-slow: $(INSTALLED)
 
 test-gitops: $(INSTALLED)
 	$(BIN)/pytest -m gitops tests/gitops
+
+test-compatibility: $(INSTALLED)
+	$(BIN)/pytest -m compatibility tests/compatibility
+
+# A million commands, in four parts with a seed each.
+differential: $(INSTALLED)
+	$(DIFFERENTIAL) --routing Kiwi --protocol 2 --seed $(SEED)1
+	$(DIFFERENTIAL) --routing Kiwi --protocol 3 --seed $(SEED)2
+	$(DIFFERENTIAL) --routing Redis --protocol 2 --seed $(SEED)3
+	$(DIFFERENTIAL) --routing Redis --protocol 3 --seed $(SEED)4
 
 e2e: $(INSTALLED)
 	$(BIN)/pytest -m e2e --verbose --tb=short --maxfail=3 tests/kubelet

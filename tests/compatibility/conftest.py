@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.compatibility.servers import valkey_server
+from tests.support.routing import RoutedStore
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +32,9 @@ def go_program(tmp_path_factory):
         return program
 
     return build
+
+
+@pytest.fixture(scope="module", params=["Kiwi", "Redis"])
+def store(request, tmp_path_factory):
+    with RoutedStore(tmp_path_factory.mktemp("store"), routing=request.param) as store:
+        yield store

@@ -1,4 +1,4 @@
-// Checks histories with Porcupine. It reads each as one line of JSON, asks its caller what an
+// Checks a history with Porcupine. It reads it as one line of JSON, asks its caller what an
 // operation does to a state, and prints a verdict.
 package main
 
@@ -48,26 +48,24 @@ func step(before, in, _ any) (bool, any) {
 
 func main() {
 	model := porcupine.Model{Init: func() any { return state{} }, Step: step}
-	for {
-		line, err := caller.ReadBytes('\n')
-		if err != nil {
-			return
-		}
-		var operations []operation
-		if err := json.Unmarshal(line, &operations); err != nil {
-			log.Fatal(err)
-		}
-		var history []porcupine.Operation
-		var sent [mostClients]int
-		for index, one := range operations {
-			history = append(history, porcupine.Operation{
-				ClientId: one.Client,
-				Input:    input{index, one.Client, sent[one.Client]},
-				Call:     one.Call,
-				Return:   one.Return,
-			})
-			sent[one.Client]++
-		}
-		fmt.Println(porcupine.CheckOperationsTimeout(model, history, patience))
+	line, err := caller.ReadBytes('\n')
+	if err != nil {
+		log.Fatal(err)
 	}
+	var operations []operation
+	if err := json.Unmarshal(line, &operations); err != nil {
+		log.Fatal(err)
+	}
+	var history []porcupine.Operation
+	var sent [mostClients]int
+	for index, one := range operations {
+		history = append(history, porcupine.Operation{
+			ClientId: one.Client,
+			Input:    input{index, one.Client, sent[one.Client]},
+			Call:     one.Call,
+			Return:   one.Return,
+		})
+		sent[one.Client]++
+	}
+	fmt.Println(porcupine.CheckOperationsTimeout(model, history, patience))
 }
