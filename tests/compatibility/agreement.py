@@ -58,9 +58,9 @@ def _type_only(reply):
     return None
 
 
-def _greeting(reply):
+def _description(reply):
     fields = {name.value: value for name, value in _pairs(reply.value)}
-    own = (b"server", b"version", b"id")
+    own = (b"server", b"version", b"id", b"vset-uid")
     return {name: value.kind if name in own else value for name, value in fields.items()}
 
 
@@ -76,7 +76,8 @@ _VIEWS = {
     **dict.fromkeys(SCANS | RANDOM, _shape),
     # These describe the server itself.
     b"TIME": lambda reply: (_shape(reply), len(reply.value[0].value)),
-    b"HELLO": _greeting,
+    b"HELLO": _description,
+    b"VINFO": _description,
     b"COMMAND INFO": _key_positions,
     b"CONFIG GET": _shape,
     **dict.fromkeys([b"INFO", b"CLIENT ID", b"CLIENT INFO"], _type_only),

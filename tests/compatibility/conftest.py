@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.compatibility.servers import valkey_server
+from tests.compatibility.valkey import valkey_server
 from tests.support.routing import RoutedStore
 
 

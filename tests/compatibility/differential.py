@@ -20,7 +20,7 @@ import uvloop
 from kiwi_sandbox.engine import find_engine
 from tests.compatibility import episodes
 from tests.compatibility.playing import Play
-from tests.compatibility.servers import valkey_server
+from tests.compatibility.valkey import valkey_server
 from tests.compatibility.wire import abridge
 from tests.support.engines import Server
 from tests.support.routing import RoutedStore

@@ -3,6 +3,7 @@ import pytest
 from kiwi_sidecar.command_names import ACCEPTED
 from tests.compatibility import episodes
 from tests.compatibility.differential import Comparison
+from tests.compatibility.valkey import valkey_server
 from tests.support.engines import Server, real_kiwi
 from tests.support.routing import Wire
 
@@ -31,11 +32,34 @@ def test_valkey_agrees_with_valkey(second_valkey, judge):
 
 
 @real_kiwi
-@pytest.mark.parametrize("name", ["ZREMRANGEBYRANK", "SREM", "LRANGE", "ZUNIONSTORE", "GETSET"])
-def test_a_known_fault_of_kiwi_is_found_without_the_router(kiwi, judge, name):
-    report = Comparison(kiwi, judge, only={name}).run(5_000)
-    found = [one for group in report.differences[name].values() for _, one in group]
-    assert any("-" not in (one.ours.kind, one.theirs.kind) for one in found), str(report)
+@pytest.mark.slow
+def test_the_wrong_answers_of_kiwi_are_found_without_the_router(kiwi, judge):
+    names = {"ZREMRANGEBYRANK", "SREM", "LRANGE", "ZUNIONSTORE", "GETSET"}
+    report = Comparison(kiwi, judge, only=names).run(20_000)
+    assert names <= {
+        name
+        for name, groups in report.differences.items()
+        for group in groups.values()
+        for _, one in group
+        if "-" not in (one.ours.kind, one.theirs.kind)
+    }
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("RPOP", "LPOP"),
+        ("HKEYS", "HVALS"),
+        ("RPUSHX", "LPUSHX"),  # the same reply, and other data
+        ("PEXPIREAT", "EXPIREAT"),  # the same reply, and another expiry
+    ],
+)
+def test_two_swapped_commands_are_found(tmp_path, judge, one, other):
+    renames = [(one, "spare"), (other, one), ("spare", other)]
+    options = [word for pair in renames for word in ("--rename-command", *pair)]
+    with valkey_server(tmp_path, *options) as address:
+        report = Comparison(address, judge, only={one}).run(500)
+    assert one in report.differences
 
 
 @real_kiwi
