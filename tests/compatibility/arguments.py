@@ -67,10 +67,10 @@ class Arguments:
     def chance(self, probability):
         return self.random.random() < probability
 
-    def enlarge(self, count):
+    def enlarge(self, count, member_bytes):
         """Returns many new members, of which later commands name a few."""
         stem = self.pick(self._members)[:8]
-        members = [b"%b%d" % (stem, number) for number in range(count)]
+        members = [(b"%b%d" % (stem, number)).ljust(member_bytes, b".") for number in range(count)]
         self._members += self.random.sample(members, 4)
         return members
 

@@ -25,8 +25,10 @@ from tests.compatibility.wire import abridge
 from tests.support.engines import Server
 from tests.support.routing import RoutedStore
 
-# Each kind's share of the commands, and how many of its episodes run at once.
-_SHARES = {"keys": (0.985, 200), "store": (0.005, 1), "vector": (0.01, 100)}
+# Each kind's share of the commands, and how many of its episodes run at once. A kind whose share is
+# less than an episode is left out.
+_SHARES = {"keys": (0.98, 200), "store": (0.007, 1), "vector": (0.01, 100), "huge": (0.003, 2)}
+_EPISODE_COMMANDS = 40
 _SHOWN_FOR_A_COMMAND = 4
 
 
@@ -84,8 +86,9 @@ class Comparison:
     def run(self, commands):
         report = Report()
         for kind, (share, at_once) in _SHARES.items():
-            if episodes.is_wanted(kind, self.only) and (self.kiwi or kind != "vector"):
-                uvloop.run(self._phase(report, kind, max(commands * share, 100), at_once))
+            is_possible = commands * share >= _EPISODE_COMMANDS and (self.kiwi or kind != "vector")
+            if is_possible and episodes.is_wanted(kind, self.only):
+                uvloop.run(self._phase(report, kind, int(commands * share), at_once))
         return report
 
     def replay(self, name):
@@ -100,7 +103,7 @@ class Comparison:
             while report.compared.total() < goal:
                 await self._judge(report, f"{kind}-{next(numbers)}")
 
-        await asyncio.gather(*(work() for _ in range(min(at_once, int(commands) // 50 + 1))))
+        await asyncio.gather(*(work() for _ in range(min(at_once, commands // _EPISODE_COMMANDS))))
 
     async def _judge(self, report, name):
         episode = episodes.generate(self.seed, name, self.protocol, self.only)

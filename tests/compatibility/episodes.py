@@ -1,7 +1,7 @@
 """An episode is a few dozen commands on five keys of its own. Its seed and name decide them all.
 
 "keys" episodes run side by side. A "store" episode has the store to itself, and a "vector" one is
-judged by Kiwi.
+judged by Kiwi. A "huge" one has a key that Kiwi cannot send in one reply.
 """
 
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ def generate(seed, name, protocol, only=None):
 
 
 def is_wanted(kind, only):
-    families = [*TYPES, "key", "connection"] if kind == "keys" else [kind]
+    families = [*TYPES, "key", "connection"] if kind in ("keys", "huge") else [kind]
     return any(_chosen(FAMILIES[family], only) for family in families)
 
 
@@ -76,8 +76,11 @@ class _Author:
 
     def episode(self):
         steps = [Step([self.fill(key) for key in self.draw.keys[self.draw.pick([0, 0, 1]) :]])]
-        if self.kind != "vector" and self.draw.chance(0.02):
-            steps += self.large()
+        if self.kind == "huge":
+            steps += self.large(*self.draw.pick([(60, 100_000), (6000, 1000), (30_000, 150)]))
+        elif self.kind != "vector" and self.draw.chance(0.02):
+            # Past the sizes at which either server changes its encoding.
+            steps += self.large(self.draw.pick([130, 130, 600, 1100, 2500]), self.draw.pick([1, 9]))
         for _ in range(_ROUNDS):
             steps += self.round()
         if self.allows("QUIT") and self.draw.chance(0.05):
@@ -106,12 +109,10 @@ class _Author:
         name, _, *rest = FILLS[self.draw.homes[key]].draw(self.draw)
         return (name, key, *rest)
 
-    def large(self):
-        """Past the sizes at which either server changes its encoding, or pages."""
-        key, count = self.draw.keys[0], self.draw.pick([130, 130, 600, 1100, 2500])
-        members = self.draw.enlarge(count)
+    def large(self, count, member_bytes):
+        key, members = self.draw.keys[0], self.draw.enlarge(count, member_bytes)
         if self.family == "string":
-            return [Step([(b"SET", key, b"".join(members) * self.draw.pick([1, 20]))])]
+            return [Step([(b"SET", key, b"".join(members))])]
         name = self.fill(key)[0]
         words = {
             "hash": lambda member: (member, self.draw.value()),
