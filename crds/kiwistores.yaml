@@ -441,7 +441,7 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                      pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                       x-kubernetes-int-or-string: true
                     description: As in a pod.
                     type: object
@@ -450,16 +450,76 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                      pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                       x-kubernetes-int-or-string: true
                     description: As in a pod. Write half a CPU as 500m or "0.5".
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              router:
+                description: The container that clients connect to. It passes their commands on to Kiwi.
+                properties:
+                  disabledCommands:
+                    description: Commands to refuse, such as FLUSHALL, in any letter case. An edit restarts
+                      nothing.
+                    items:
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - messageExpression: '''%s is not a command that can be disabled: check its spelling.
+                          Give one name in each item, with no subcommand, and none that clients need to
+                          connect''.format([self])'
+                        rule: self.lowerAscii() in ["append", "bitcount", "bitop", "bitpos", "client",
+                          "cluster", "command", "config", "dbsize", "decr", "decrby", "del", "echo", "exists",
+                          "expire", "expireat", "flushall", "flushdb", "get", "getbit", "getdel", "getex",
+                          "getrange", "getset", "hdel", "hexists", "hget", "hgetall", "hincrby", "hincrbyfloat",
+                          "hkeys", "hlen", "hmget", "hmset", "hscan", "hset", "hsetnx", "hstrlen", "hvals",
+                          "incr", "incrby", "incrbyfloat", "info", "keys", "lindex", "linsert", "llen",
+                          "lmove", "lpop", "lpush", "lpushx", "lrange", "lrem", "lset", "ltrim", "mget",
+                          "mset", "msetnx", "multi", "persist", "pexpire", "pexpireat", "psetex", "pttl",
+                          "randomkey", "rpop", "rpoplpush", "rpush", "rpushx", "sadd", "scan", "scard",
+                          "sdiff", "sdiffstore", "set", "setbit", "setex", "setnx", "setrange", "sinter",
+                          "sinterstore", "sismember", "smembers", "smismember", "smove", "spop", "srandmember",
+                          "srem", "sscan", "strlen", "substr", "sunion", "sunionstore", "time", "touch",
+                          "ttl", "type", "unlink", "vadd", "vcard", "vdim", "vemb", "vinfo", "vismember",
+                          "vrem", "vsim", "watch", "zadd", "zcard", "zcount", "zincrby", "zinterstore",
+                          "zlexcount", "zmscore", "zpopmax", "zpopmin", "zrange", "zrangebylex", "zrangebyscore",
+                          "zrank", "zrem", "zremrangebylex", "zremrangebyrank", "zremrangebyscore", "zrevrange",
+                          "zrevrangebylex", "zrevrangebyscore", "zrevrank", "zscan", "zscore", "zunionstore"]
+                    maxItems: 256
+                    type: array
+                  resources:
+                    description: 'The default requests 200m and 128Mi. Where both other containers have
+                      a limit, it has the
+
+                      higher of theirs, up to 1 CPU and 1Gi. It uses one core at most.'
+                    properties:
+                      limits:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: As in a pod.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: As in a pod. Write half a CPU as 500m or "0.5".
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               routing:
                 default: Kiwi
-                description: How a key finds its instance. Redis adds hash tags, and reshards that fail
-                  no request.
+                description: How a key finds its instance. Redis adds hash tags, and lets single slots
+                  be moved.
                 enum:
                 - Kiwi
                 - Redis
@@ -489,7 +549,7 @@ spec:
                     type: array
                   type:
                     default: ClusterIP
-                    description: Kiwi has no TLS, so think before exposing it.
+                    description: There is no TLS, so think before exposing it.
                     enum:
                     - ClusterIP
                     - NodePort
@@ -511,8 +571,8 @@ spec:
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
                   image:
-                    description: The default is the operator's choice when the pod was last edited or
-                      rolled.
+                    description: The router's too. By default, the operator's choice at the pod's last
+                      edit or roll.
                     maxLength: 1024
                     pattern: ^\S+$
                     type: string
@@ -532,7 +592,7 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
-                          pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                          pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                           x-kubernetes-int-or-string: true
                         description: As in a pod.
                         type: object
@@ -541,7 +601,7 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
-                          pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                          pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                           x-kubernetes-int-or-string: true
                         description: As in a pod. Write half a CPU as 500m or "0.5".
                         type: object
@@ -800,19 +860,14 @@ spec:
                     description: How long the engine was stopped for the switch.
                     type: number
                   result:
-                    enum:
-                    - Finished
-                    - Aborted
-                    - Failed
+                    description: Finished, Aborted or Failed.
                     type: string
                   source:
                     properties:
                       dbInstanceNum:
                         type: integer
                       routing:
-                        enum:
-                        - Kiwi
-                        - Redis
+                        description: Kiwi or Redis.
                         type: string
                     required:
                     - dbInstanceNum
@@ -826,9 +881,7 @@ spec:
                       dbInstanceNum:
                         type: integer
                       routing:
-                        enum:
-                        - Kiwi
-                        - Redis
+                        description: Kiwi or Redis.
                         type: string
                     required:
                     - dbInstanceNum
@@ -849,9 +902,7 @@ spec:
                   hashtagRuleVersion:
                     type: integer
                   routing:
-                    enum:
-                    - Kiwi
-                    - Redis
+                    description: Kiwi or Redis.
                     type: string
                   slotCount:
                     type: integer
@@ -872,15 +923,8 @@ spec:
                 description: The spec that this describes, or -1 until the operator has seen the store.
                 type: integer
               phase:
-                description: Absent until the volume has been checked.
-                enum:
-                - Refused
-                - Stable
-                - Preparing
-                - Copying
-                - CatchingUp
-                - Switching
-                - Cleaning
+                description: Refused, Stable, Preparing, Copying, CatchingUp, Switching or Cleaning. Absent
+                  until the volume has been checked.
                 type: string
               reshard:
                 description: The reshard in progress, about twice a second.
@@ -923,9 +967,7 @@ spec:
                           dbInstanceNum:
                             type: integer
                           routing:
-                            enum:
-                            - Kiwi
-                            - Redis
+                            description: Kiwi or Redis.
                             type: string
                         required:
                         - dbInstanceNum
@@ -936,9 +978,7 @@ spec:
                           dbInstanceNum:
                             type: integer
                           routing:
-                            enum:
-                            - Kiwi
-                            - Redis
+                            description: Kiwi or Redis.
                             type: string
                         required:
                         - dbInstanceNum
@@ -1025,6 +1065,11 @@ spec:
               sidecar:
                 description: The sidecar that the store's pod is given.
                 properties:
+                  capabilities:
+                    description: What it is known to support, such as Router.
+                    items:
+                      type: string
+                    type: array
                   image:
                     type: string
                   outdated:

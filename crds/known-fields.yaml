@@ -33,18 +33,20 @@ spec:
   - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, size(it.filter(key,
       !(key in ["affinity", "auth", "backup", "bootstrap", "config", "dbInstanceNum", "deletionProtection",
       "image", "imagePullPolicy", "imagePullSecrets", "nodeSelector", "paused", "podAnnotations", "podLabels",
-      "podSecurityContext", "priorityClassName", "reshard", "resources", "routing", "service", "serviceAccountName",
-      "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints"]))) == 0)'
+      "podSecurityContext", "priorityClassName", "reshard", "resources", "router", "routing", "service",
+      "serviceAccountName", "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints"])))
+      == 0)'
     message: unknown field spec.*
     messageExpression: '''unknown field "spec.'' + (dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()]
       : []).map(it, it.filter(key, !(key in ["affinity", "auth", "backup", "bootstrap", "config", "dbInstanceNum",
       "deletionProtection", "image", "imagePullPolicy", "imagePullSecrets", "nodeSelector", "paused",
       "podAnnotations", "podLabels", "podSecurityContext", "priorityClassName", "reshard", "resources",
-      "routing", "service", "serviceAccountName", "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints"]))).filter(keys,
-      size(keys) > 0)[0][0] + ''"; use one of affinity, auth, backup, bootstrap, config, dbInstanceNum,
-      deletionProtection, image, imagePullPolicy, imagePullSecrets, nodeSelector, paused, podAnnotations,
-      podLabels, podSecurityContext, priorityClassName, reshard, resources, routing, service, serviceAccountName,
-      sidecar, stopped, storage, tolerations, topologySpreadConstraints'''
+      "router", "routing", "service", "serviceAccountName", "sidecar", "stopped", "storage", "tolerations",
+      "topologySpreadConstraints"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of affinity, auth,
+      backup, bootstrap, config, dbInstanceNum, deletionProtection, image, imagePullPolicy, imagePullSecrets,
+      nodeSelector, paused, podAnnotations, podLabels, podSecurityContext, priorityClassName, reshard,
+      resources, router, routing, service, serviceAccountName, sidecar, stopped, storage, tolerations,
+      topologySpreadConstraints'''
   - expression: dyn(object).?spec.?imagePullSecrets.orValue([]).all(it, size(it.filter(key, !(key in ["name"])))
       == 0)
     message: unknown field spec.imagePullSecrets[].*
@@ -67,6 +69,18 @@ spec:
     message: unknown field spec.sidecar.resources.*
     messageExpression: '''unknown field "spec.sidecar.resources.'' + (dyn(object).?spec.?sidecar.?resources.hasValue()
       ? [dyn(object).?spec.?sidecar.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
+      "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
+  - expression: '(dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()] : []).all(it,
+      size(it.filter(key, !(key in ["disabledCommands", "resources"]))) == 0)'
+    message: unknown field spec.router.*
+    messageExpression: '''unknown field "spec.router.'' + (dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()]
+      : []).map(it, it.filter(key, !(key in ["disabledCommands", "resources"]))).filter(keys, size(keys)
+      > 0)[0][0] + ''"; use one of disabledCommands, resources'''
+  - expression: '(dyn(object).?spec.?router.?resources.hasValue() ? [dyn(object).?spec.?router.?resources.value()]
+      : []).all(it, size(it.filter(key, !(key in ["limits", "requests"]))) == 0)'
+    message: unknown field spec.router.resources.*
+    messageExpression: '''unknown field "spec.router.resources.'' + (dyn(object).?spec.?router.?resources.hasValue()
+      ? [dyn(object).?spec.?router.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
       "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
   - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
       size(it.filter(key, !(key in ["existingClaim", "size", "storageClassName"]))) == 0)'

@@ -16,7 +16,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kiwi-operator
     app.kubernetes.io/name: kiwi-operator
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kiwi-operator
   namespace: kiwi-system
 ---
@@ -464,7 +464,7 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                      pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                       x-kubernetes-int-or-string: true
                     description: As in a pod.
                     type: object
@@ -473,16 +473,76 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                      pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                       x-kubernetes-int-or-string: true
                     description: As in a pod. Write half a CPU as 500m or "0.5".
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              router:
+                description: The container that clients connect to. It passes their commands on to Kiwi.
+                properties:
+                  disabledCommands:
+                    description: Commands to refuse, such as FLUSHALL, in any letter case. An edit restarts
+                      nothing.
+                    items:
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - messageExpression: '''%s is not a command that can be disabled: check its spelling.
+                          Give one name in each item, with no subcommand, and none that clients need to
+                          connect''.format([self])'
+                        rule: self.lowerAscii() in ["append", "bitcount", "bitop", "bitpos", "client",
+                          "cluster", "command", "config", "dbsize", "decr", "decrby", "del", "echo", "exists",
+                          "expire", "expireat", "flushall", "flushdb", "get", "getbit", "getdel", "getex",
+                          "getrange", "getset", "hdel", "hexists", "hget", "hgetall", "hincrby", "hincrbyfloat",
+                          "hkeys", "hlen", "hmget", "hmset", "hscan", "hset", "hsetnx", "hstrlen", "hvals",
+                          "incr", "incrby", "incrbyfloat", "info", "keys", "lindex", "linsert", "llen",
+                          "lmove", "lpop", "lpush", "lpushx", "lrange", "lrem", "lset", "ltrim", "mget",
+                          "mset", "msetnx", "multi", "persist", "pexpire", "pexpireat", "psetex", "pttl",
+                          "randomkey", "rpop", "rpoplpush", "rpush", "rpushx", "sadd", "scan", "scard",
+                          "sdiff", "sdiffstore", "set", "setbit", "setex", "setnx", "setrange", "sinter",
+                          "sinterstore", "sismember", "smembers", "smismember", "smove", "spop", "srandmember",
+                          "srem", "sscan", "strlen", "substr", "sunion", "sunionstore", "time", "touch",
+                          "ttl", "type", "unlink", "vadd", "vcard", "vdim", "vemb", "vinfo", "vismember",
+                          "vrem", "vsim", "watch", "zadd", "zcard", "zcount", "zincrby", "zinterstore",
+                          "zlexcount", "zmscore", "zpopmax", "zpopmin", "zrange", "zrangebylex", "zrangebyscore",
+                          "zrank", "zrem", "zremrangebylex", "zremrangebyrank", "zremrangebyscore", "zrevrange",
+                          "zrevrangebylex", "zrevrangebyscore", "zrevrank", "zscan", "zscore", "zunionstore"]
+                    maxItems: 256
+                    type: array
+                  resources:
+                    description: 'The default requests 200m and 128Mi. Where both other containers have
+                      a limit, it has the
+
+                      higher of theirs, up to 1 CPU and 1Gi. It uses one core at most.'
+                    properties:
+                      limits:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: As in a pod.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: As in a pod. Write half a CPU as 500m or "0.5".
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               routing:
                 default: Kiwi
-                description: How a key finds its instance. Redis adds hash tags, and reshards that fail
-                  no request.
+                description: How a key finds its instance. Redis adds hash tags, and lets single slots
+                  be moved.
                 enum:
                 - Kiwi
                 - Redis
@@ -512,7 +572,7 @@ spec:
                     type: array
                   type:
                     default: ClusterIP
-                    description: Kiwi has no TLS, so think before exposing it.
+                    description: There is no TLS, so think before exposing it.
                     enum:
                     - ClusterIP
                     - NodePort
@@ -534,8 +594,8 @@ spec:
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
                   image:
-                    description: The default is the operator's choice when the pod was last edited or
-                      rolled.
+                    description: The router's too. By default, the operator's choice at the pod's last
+                      edit or roll.
                     maxLength: 1024
                     pattern: ^\S+$
                     type: string
@@ -555,7 +615,7 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
-                          pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                          pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                           x-kubernetes-int-or-string: true
                         description: As in a pod.
                         type: object
@@ -564,7 +624,7 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
-                          pattern: ^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
+                          pattern: ^([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$
                           x-kubernetes-int-or-string: true
                         description: As in a pod. Write half a CPU as 500m or "0.5".
                         type: object
@@ -823,19 +883,14 @@ spec:
                     description: How long the engine was stopped for the switch.
                     type: number
                   result:
-                    enum:
-                    - Finished
-                    - Aborted
-                    - Failed
+                    description: Finished, Aborted or Failed.
                     type: string
                   source:
                     properties:
                       dbInstanceNum:
                         type: integer
                       routing:
-                        enum:
-                        - Kiwi
-                        - Redis
+                        description: Kiwi or Redis.
                         type: string
                     required:
                     - dbInstanceNum
@@ -849,9 +904,7 @@ spec:
                       dbInstanceNum:
                         type: integer
                       routing:
-                        enum:
-                        - Kiwi
-                        - Redis
+                        description: Kiwi or Redis.
                         type: string
                     required:
                     - dbInstanceNum
@@ -872,9 +925,7 @@ spec:
                   hashtagRuleVersion:
                     type: integer
                   routing:
-                    enum:
-                    - Kiwi
-                    - Redis
+                    description: Kiwi or Redis.
                     type: string
                   slotCount:
                     type: integer
@@ -895,15 +946,8 @@ spec:
                 description: The spec that this describes, or -1 until the operator has seen the store.
                 type: integer
               phase:
-                description: Absent until the volume has been checked.
-                enum:
-                - Refused
-                - Stable
-                - Preparing
-                - Copying
-                - CatchingUp
-                - Switching
-                - Cleaning
+                description: Refused, Stable, Preparing, Copying, CatchingUp, Switching or Cleaning. Absent
+                  until the volume has been checked.
                 type: string
               reshard:
                 description: The reshard in progress, about twice a second.
@@ -946,9 +990,7 @@ spec:
                           dbInstanceNum:
                             type: integer
                           routing:
-                            enum:
-                            - Kiwi
-                            - Redis
+                            description: Kiwi or Redis.
                             type: string
                         required:
                         - dbInstanceNum
@@ -959,9 +1001,7 @@ spec:
                           dbInstanceNum:
                             type: integer
                           routing:
-                            enum:
-                            - Kiwi
-                            - Redis
+                            description: Kiwi or Redis.
                             type: string
                         required:
                         - dbInstanceNum
@@ -1048,6 +1088,11 @@ spec:
               sidecar:
                 description: The sidecar that the store's pod is given.
                 properties:
+                  capabilities:
+                    description: What it is known to support, such as Router.
+                    items:
+                      type: string
+                    type: array
                   image:
                     type: string
                   outdated:
@@ -1140,7 +1185,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kiwi-operator
     app.kubernetes.io/name: kiwi-operator
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kiwi-operator
 rules:
 - apiGroups:
@@ -1207,7 +1252,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kiwi-operator
     app.kubernetes.io/name: kiwi-operator
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kiwi-operator
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -1224,7 +1269,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kiwi-operator
     app.kubernetes.io/name: kiwi-operator
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kiwi-operator-lease
   namespace: kiwi-system
 rules:
@@ -1250,7 +1295,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kiwi-operator
     app.kubernetes.io/name: kiwi-operator
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kiwi-operator-lease
   namespace: kiwi-system
 roleRef:
@@ -1268,7 +1313,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kiwi-operator
     app.kubernetes.io/name: kiwi-operator
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kiwi-operator
   namespace: kiwi-system
 spec:
@@ -1284,17 +1329,17 @@ spec:
       labels:
         app.kubernetes.io/instance: kiwi-operator
         app.kubernetes.io/name: kiwi-operator
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       containers:
       - command:
         - kiwi-operator
         - run
-        - --sidecar-image=kiwi-operator:0.2.0
+        - --sidecar-image=kiwi-operator:0.3.0
         - --health-url=http://0.0.0.0:8080/healthz
         - --metrics-url=http://0.0.0.0:8081/metrics
         - --lease=kiwi-system/kiwi-operator
-        image: kiwi-operator:0.2.0
+        image: kiwi-operator:0.3.0
         imagePullPolicy: IfNotPresent
         livenessProbe:
           httpGet:
@@ -1399,18 +1444,20 @@ spec:
   - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, size(it.filter(key,
       !(key in ["affinity", "auth", "backup", "bootstrap", "config", "dbInstanceNum", "deletionProtection",
       "image", "imagePullPolicy", "imagePullSecrets", "nodeSelector", "paused", "podAnnotations", "podLabels",
-      "podSecurityContext", "priorityClassName", "reshard", "resources", "routing", "service", "serviceAccountName",
-      "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints"]))) == 0)'
+      "podSecurityContext", "priorityClassName", "reshard", "resources", "router", "routing", "service",
+      "serviceAccountName", "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints"])))
+      == 0)'
     message: unknown field spec.*
     messageExpression: '''unknown field "spec.'' + (dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()]
       : []).map(it, it.filter(key, !(key in ["affinity", "auth", "backup", "bootstrap", "config", "dbInstanceNum",
       "deletionProtection", "image", "imagePullPolicy", "imagePullSecrets", "nodeSelector", "paused",
       "podAnnotations", "podLabels", "podSecurityContext", "priorityClassName", "reshard", "resources",
-      "routing", "service", "serviceAccountName", "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints"]))).filter(keys,
-      size(keys) > 0)[0][0] + ''"; use one of affinity, auth, backup, bootstrap, config, dbInstanceNum,
-      deletionProtection, image, imagePullPolicy, imagePullSecrets, nodeSelector, paused, podAnnotations,
-      podLabels, podSecurityContext, priorityClassName, reshard, resources, routing, service, serviceAccountName,
-      sidecar, stopped, storage, tolerations, topologySpreadConstraints'''
+      "router", "routing", "service", "serviceAccountName", "sidecar", "stopped", "storage", "tolerations",
+      "topologySpreadConstraints"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of affinity, auth,
+      backup, bootstrap, config, dbInstanceNum, deletionProtection, image, imagePullPolicy, imagePullSecrets,
+      nodeSelector, paused, podAnnotations, podLabels, podSecurityContext, priorityClassName, reshard,
+      resources, router, routing, service, serviceAccountName, sidecar, stopped, storage, tolerations,
+      topologySpreadConstraints'''
   - expression: dyn(object).?spec.?imagePullSecrets.orValue([]).all(it, size(it.filter(key, !(key in ["name"])))
       == 0)
     message: unknown field spec.imagePullSecrets[].*
@@ -1433,6 +1480,18 @@ spec:
     message: unknown field spec.sidecar.resources.*
     messageExpression: '''unknown field "spec.sidecar.resources.'' + (dyn(object).?spec.?sidecar.?resources.hasValue()
       ? [dyn(object).?spec.?sidecar.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
+      "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
+  - expression: '(dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()] : []).all(it,
+      size(it.filter(key, !(key in ["disabledCommands", "resources"]))) == 0)'
+    message: unknown field spec.router.*
+    messageExpression: '''unknown field "spec.router.'' + (dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()]
+      : []).map(it, it.filter(key, !(key in ["disabledCommands", "resources"]))).filter(keys, size(keys)
+      > 0)[0][0] + ''"; use one of disabledCommands, resources'''
+  - expression: '(dyn(object).?spec.?router.?resources.hasValue() ? [dyn(object).?spec.?router.?resources.value()]
+      : []).all(it, size(it.filter(key, !(key in ["limits", "requests"]))) == 0)'
+    message: unknown field spec.router.resources.*
+    messageExpression: '''unknown field "spec.router.resources.'' + (dyn(object).?spec.?router.?resources.hasValue()
+      ? [dyn(object).?spec.?router.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
       "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
   - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
       size(it.filter(key, !(key in ["existingClaim", "size", "storageClassName"]))) == 0)'

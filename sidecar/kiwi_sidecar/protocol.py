@@ -6,12 +6,17 @@ and return the `Report` that follows, or 409 with a `Finding`. So does `POST /v1
 any reshard that has not switched. `POST /v1/backup` asks for a backup to the declared destination,
 and returns a `BackupTicket`. A wrong token gets 401, and a malformed body 400.
 
+The two are upgraded at different times, so a release may only add to these messages. Replies are
+read with `Message.read`, which tolerates what a later release has added. What is sent to a sidecar
+must not be half understood: a new field of `Declaration` gets a `Capability`, which `with_needs`
+names and `check_needs` enforces.
+
 No message holds a secret. The credentials of a destination are files beside the API's token.
 """
 
 import hmac
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
@@ -23,7 +28,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from kiwi_sidecar.backup_models.retention import Retention
 from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.topology.model import Routing, Topology
+from kiwi_sidecar.topology.model import Routing, Topology, read_leniently
 from kiwi_sidecar.topology.placement import Manifest, Placement
 from kiwi_sidecar.topology.progress import Progress
 from kiwi_sidecar.topology.reasons import TopologyReason
@@ -49,8 +54,11 @@ CAPABILITIES: tuple[str, ...] = tuple(Capability)  # of this release
 
 
 class Message(BaseModel):
-    # The operator and a sidecar are upgraded at different times, so unknown fields are passed over.
     model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
+
+    @classmethod
+    def read(cls, content: str | bytes) -> Self:
+        return read_leniently(cls, content)
 
 
 def revision_of(credentials: bytes, token: bytes) -> str:
@@ -95,10 +103,21 @@ class Declaration(Message):
     # The capabilities without which a sidecar would pass over a field that matters.
     needs: tuple[str, ...] = ()
 
+    def with_needs(self) -> Self:
+        """Names what its present fields need."""
+        uses = {
+            Capability.BACKUPS: self.backup or self.restore,
+            Capability.DISABLED_COMMANDS: self.disabled_commands,
+        }
+        return self.model_copy(update={"needs": tuple(need for need in uses if uses[need])})
+
+    def unmet_by(self, capabilities: Collection[str]) -> list[str]:
+        return [need for need in self.needs if need not in capabilities]
+
 
 def check_needs(declaration: Declaration) -> None:
     """A sidecar calls this before it acts on a declaration, whether sent or mounted."""
-    if lacking := [need for need in declaration.needs if need not in CAPABILITIES]:
+    if lacking := declaration.unmet_by(CAPABILITIES):
         raise Refusal(
             TopologyReason.SIDECAR_TOO_OLD,
             expected="a sidecar that can do all that the declaration needs",
@@ -213,7 +232,10 @@ class Report(Message):
     last_reshard: Outcome | None = None
     stopped_reshard: Outcome | None = None
     version: str | None = None  # the sidecar's release
-    capabilities: tuple[str, ...] = ()  # a sidecar gives its `CAPABILITIES`
+    # Its `CAPABILITIES`. Backups came with `version`, a release before this field.
+    capabilities: tuple[str, ...] = Field(
+        default_factory=lambda report: (Capability.BACKUPS,) if report.get("version") else ()
+    )
     backup: BackupReport | None = None
     restore: Transfer | None = None
 

@@ -15,7 +15,7 @@ HERE = "somewhere"  # the namespace of what is rendered
 
 def store_pod(name):
     spec = Spec.model_validate(store()["spec"])
-    return pod_template(Names(HERE, name), "data", spec, PodDefaults("sidecar"))
+    return pod_template(Names(HERE, name), "data", spec, PodDefaults("sidecar"), with_router=True)
 
 
 def ports(pod):

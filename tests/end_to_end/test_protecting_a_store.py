@@ -73,7 +73,7 @@ def test_a_refused_pod_stays_up_and_unready_and_says_why(store):
     assert refused["phase"] == "Running"
     assert [one["ready"] for one in refused["containerStatuses"]] == [False]
     containers = refused["initContainerStatuses"] + refused["containerStatuses"]
-    assert [(one["restartCount"], *one["state"]) for one in containers] == [(0, "running")] * 2
+    assert [(one["restartCount"], *one["state"]) for one in containers] == [(0, "running")] * 3
     assert store.listeners().keys() & {6379, 9379} == {9379}
     assert not instance.exists()
 

@@ -92,10 +92,10 @@ def test_a_new_image_replaces_the_pod_only_after_the_reshard(store):
         assert store.pod_uid() == pod
         store.edit(reshard={"rateLimit": None})
         assert store.await_settled(4).last_reshard.result == "Finished"
-    assert store.kubectl.get("pod", "orders-0")["spec"]["containers"][0]["image"] == "kiwi:next"
+    assert store.pod()["spec"]["initContainers"][-1]["image"] == "kiwi:next"
 
 
-def test_a_store_goes_to_redis_routing_and_then_moves_slots_unnoticed(store):
+def test_a_store_goes_to_redis_routing_and_moves_slots_unnoticed(store):
     with checked_writes(store) as load:
         pod = store.pod_uid()
         store.edit(reshard={"routing": "Redis"})
@@ -104,8 +104,6 @@ def test_a_store_goes_to_redis_routing_and_then_moves_slots_unnoticed(store):
         store.wait_until(
             "to switch", lambda one: one.manifest.routing == "Redis" and not one.reshard
         )
-        load.wait_for_writes(100)
-        unanswered = load.unanswered
 
         store.edit(routing="Redis", reshard={"dbInstanceNum": 4})
         assert [one.slots for one in store.await_settled(4).instances] == [4096] * 4
@@ -116,4 +114,4 @@ def test_a_store_goes_to_redis_routing_and_then_moves_slots_unnoticed(store):
         assert [one.slots for one in moved.instances] == [3996, 4096, 4196, 4096]
         assert "0-99" in moved.instances[2].ranges
         store.await_settled(4)
-    assert (load.unanswered, store.pod_uid()) == (unanswered, pod)
+    assert (load.unanswered, store.pod_uid()) == (0, pod)

@@ -3,10 +3,8 @@
 import json
 
 from kiwi_sidecar.backup_models.credentials import BACKUP_KEY, RESTORE_KEY
-from kiwi_sidecar.protocol import BackupReport, BackupSuccess, Intent, revision_of
-from kiwi_sidecar.topology.request import Origin
-from kiwi_sidecar.topology.state import Phase, Result
-from tests.support.operator import NOON, claim, ended, report, request, running
+from kiwi_sidecar.protocol import BackupReport, BackupSuccess, revision_of
+from tests.support.operator import NOON, claim, report
 
 S3 = {"url": "s3://bucket/orders", "credentialsSecretRef": {"name": "s3"}}
 KEYS = {"AWS_ACCESS_KEY_ID": "the-id", "AWS_SECRET_ACCESS_KEY": "s3cret-1"}
@@ -102,43 +100,6 @@ def test_a_restore_is_declared_only_until_the_store_has_data(bench):
     assert (declared(bench).restore, list(bench.secret("orders-token"))) == (None, ["token"])
 
 
-def test_a_sidecar_that_would_ignore_a_restore_is_told_nothing(bench):
-    bench.put_secret("s3", KEYS)
-    bench.apply(bootstrap={"restore": S3}, sidecar={"image": "ours:0.1.0"})
-    bench.start_pod(version=None)
-    status = bench.until_condition("Stalled", "SidecarTooOld")
-    assert "spec.sidecar.image" in status["Stalled"]["message"]
-    assert bench.sidecar.declarations == []
-
-
-def test_a_sidecar_that_would_switch_with_no_backup_gets_no_reshard(bench):
-    bench.put_secret("s3", KEYS)
-    bench.serve()
-    sidecar, to_four = bench.sidecar, {"dbInstanceNum": 4}
-    sidecar.set(version=None)
-    bench.apply(backup=S3, reshard=to_four, config={"timeout": 1})
-    assert bench.until_condition("Stalled", "SidecarTooOld")["Ready"]["status"] == "True"
-    count = len(sidecar.declarations)
-    bench.full_pass()
-    assert (declared(bench).config, len(sidecar.declarations)) == ({"timeout": "1"}, count)
-    assert sidecar.intents == []
-
-    # Withdrawing it would make the next sidecar repeat it.
-    sidecar.set(stopped_reshard=ended(request(4), Result.ABORTED))
-    bench.full_pass()
-    assert sidecar.intents == []
-    sidecar.set(stopped_reshard=None)
-
-    sidecar.set(phase=Phase.COPYING, reshard=running(request(4)))
-    assert bench.until("the abort", lambda: sidecar.intents)[0] == Intent(epoch=1, request=None)
-    sidecar.set(reshard=running(request(5, Origin.COMMAND)))
-    bench.until("the abort of a command's reshard", lambda: sidecar.aborts)
-
-    sidecar.set(version="0.2.0", phase=Phase.STABLE, reshard=None)
-    bench.until("the request", lambda: sidecar.intents[-1].request == request(4))
-    assert declared(bench).backup.url == S3["url"]
-
-
 def test_a_directory_counts_as_safe_only_on_a_claim_of_its_own(bench):
     backup = {"url": "local:///backups/orders"}
     assert [one["reason"] for one in bench.serve(backup=backup)["warnings"]] == [
@@ -154,8 +115,8 @@ def test_a_directory_counts_as_safe_only_on_a_claim_of_its_own(bench):
     assert bench.until_condition("Reconciling", "UpdatingPod")["warnings"] == []
     pod, mount = bench.template(), {"name": "backups", "mountPath": "/backups"}
     assert {"name": "backups", "persistentVolumeClaim": {"claimName": "nfs"}} in pod["volumes"]
-    assert mount in pod["initContainers"][0]["volumeMounts"]
-    assert mount not in pod["containers"][0]["volumeMounts"]
+    containers = pod["initContainers"] + pod["containers"]
+    assert [one["name"] for one in containers if mount in one["volumeMounts"]] == ["sidecar"]
 
     bench.finish_rollout()
     bench.kubectl("delete", "pvc", "nfs", "--wait=false")

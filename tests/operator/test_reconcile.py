@@ -56,7 +56,7 @@ def test_a_new_store_gets_its_objects_and_none_of_the_resources_labels(bench):
     for name, child in children.items():
         assert ("ownerReferences" in child["metadata"]) == (name in OWNED)
         assert "app.kubernetes.io/instance" not in child["metadata"]["labels"]
-        assert "annotations" not in child["metadata"]
+        assert ("annotations" in child["metadata"]) == (name == "StatefulSet/orders")
     ports = bench.template()["initContainers"][0]["ports"]
     assert {port["name"]: port["containerPort"] for port in ports} == {
         "control": 9379,
@@ -67,7 +67,7 @@ def test_a_new_store_gets_its_objects_and_none_of_the_resources_labels(bench):
 
     connection = bench.secret(status["connectionSecret"])
     assert status["endpoint"] == f"orders.{bench.kubectl.namespace}.svc:6379"
-    assert connection["url"] == f"redis://:{connection['password']}@{status['endpoint']}"
+    assert connection["url"] == f"redis://default:{connection['password']}@{status['endpoint']}"
     assert len(connection["password"]) >= 32
     heading, row = (line.split() for line in bench.kubectl("get", "kiwistores").splitlines())
     assert heading[:5] == ["NAME", "READY", "INSTANCES", "PHASE", "PROGRESS"]
@@ -160,7 +160,7 @@ def test_a_reshard_is_submitted_followed_and_folded_without_touching_the_pod(ben
 
 
 def image(bench):
-    return bench.template()["containers"][0]["image"]
+    return bench.container("kiwi")["image"]
 
 
 def test_a_new_image_and_password_wait_for_a_reshards_end(bench):
@@ -182,6 +182,7 @@ def test_a_new_image_and_password_wait_for_a_reshards_end(bench):
 def test_a_sidecars_crash_lets_no_waiting_edit_through_unless_it_keeps_crashing(bench):
     def sidecar_is(state):
         containers = [
+            {"name": "router", "image": "ours:1", "ready": True},
             {"name": "kiwi", "image": "kiwi:1", "ready": True},
             {"name": "sidecar", "image": "ours:1", "ready": False, "state": state},
         ]

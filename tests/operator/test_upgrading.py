@@ -27,6 +27,10 @@ def sidecar_image(bench):
     return bench.template()["initContainers"][0]["image"]
 
 
+def sidecar_of(status):
+    return status["sidecar"]["image"], status["sidecar"]["outdated"]
+
+
 def test_a_spec_that_was_stored_by_the_first_release_does_not_count_as_edited():
     fields = {
         "imagePullSecrets": [{"name": "registry"}],
@@ -46,14 +50,14 @@ def test_a_spec_that_was_stored_by_the_first_release_does_not_count_as_edited():
 def test_an_upgrade_reports_the_old_pod_and_keeps_it_until_asked(kubeconfig, new_bench, tmp_path):
     bench, metrics = new_bench(), Metrics()
     with start_operator(kubeconfig, tmp_path / "old.log", "--sidecar-image=ours:1"):
-        assert bench.serve()["sidecar"] == {"image": "ours:1", "outdated": False}
+        assert sidecar_of(bench.serve()) == ("ours:1", False)
     children = bench.children()
 
     upgraded = "--sidecar-image=ours:2", "--platform-assigns-user", metrics.option
     with start_operator(kubeconfig, tmp_path / "new.log", *upgraded):
         bench.full_pass()
         status = bench.until_condition("Reconciling", "Settled")
-        assert status["sidecar"] == {"image": "ours:1", "outdated": True}
+        assert sidecar_of(status) == ("ours:1", True)
         assert [warning["reason"] for warning in status["warnings"]] == ["SidecarOutdated"]
         assert metrics("store_sidecar_outdated", namespace=bench.kubectl.namespace) == 1
         assert bench.children() == children
@@ -63,10 +67,7 @@ def test_an_upgrade_reports_the_old_pod_and_keeps_it_until_asked(kubeconfig, new
 
         bench.apply(podAnnotations={"kiwistore.io/restarted-at": "now"})
         status = bench.until_condition("Reconciling", "UpdatingPod")
-        assert (status["sidecar"], status["warnings"]) == (
-            {"image": "ours:2", "outdated": False},
-            [],
-        )
+        assert (sidecar_of(status), status["warnings"]) == (("ours:2", False), [])
         security = bench.template()["securityContext"]
         assert not {"runAsUser", "runAsGroup", "fsGroup"} & set(security)
         assert security["fsGroupChangePolicy"] == "OnRootMismatch"

@@ -20,17 +20,19 @@ from kiwi_operator.manifests import lease_rules, operator_rules
 from kiwi_sandbox.network import usable_port
 from kiwi_sandbox.processes import Daemon, python_environment
 from kiwi_sandbox.waiting import wait_for
-from kiwi_sidecar.protocol import Declaration, Intent, Report, ReshardReport
+from kiwi_sidecar.protocol import CAPABILITIES, Declaration, Intent, Report, ReshardReport
 from kiwi_sidecar.refusal import Finding
 from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.progress import Progress
 from kiwi_sidecar.topology.request import Origin, ReshardRequest
 from kiwi_sidecar.topology.state import Outcome, Phase, Plan
+from tests.support.releases import RECORDED
 
 CHECKOUT = Path(__file__).parents[2]
 OPERATOR = Path(sys.executable).with_name("kiwi-operator")
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
+RELEASE = {"version": VERSION, "capabilities": CAPABILITIES}
 MISMATCH = Finding(
     reason="TopologyMismatch", expected="5 instances", found="3", next_step="Correct the spec."
 )
@@ -106,7 +108,7 @@ def on_disk(count):
 
 def report(count=3, **fields):
     usual = {"phase": Phase.STABLE, "serving": True, "store_id": uuid4(), "epoch": 1}
-    return Report(**usual | on_disk(count) | {"version": VERSION} | fields)
+    return Report(**usual | on_disk(count) | RELEASE | fields)
 
 
 def account_kubeconfig(plane, path, *, account, namespace="default"):
@@ -196,8 +198,9 @@ class ScriptedSidecar(ThreadingHTTPServer):
     def __init__(self, token):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.token = token
-        self.report = Report(phase=None, version=VERSION)
-        self.declarations, self.intents, self.polls, self.aborts = [], [], 0, 0
+        self.report = Report(phase=None, **RELEASE)
+        self.recorded = None  # another release's report as JSON, to answer with instead
+        self.declarations, self.intents, self.polls = [], [], 0
         self.refusal_of_intents = None
         self.answering = threading.Event()
         self.answering.set()
@@ -222,10 +225,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.answering.wait()
         self._reply(200, self._report())
 
-    def do_POST(self):
-        self.server.aborts += self.path == "/v1/abort"
-        self._reply(200, self._report())
-
     def do_PUT(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if self.path == "/v1/declaration":
@@ -233,22 +232,22 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.server.intents.append(Intent.model_validate_json(body))
             if self.server.refusal_of_intents:
-                return self._reply(409, self.server.refusal_of_intents)
+                return self._reply(409, dict(self.server.refusal_of_intents))
         return self._reply(200, self._report())
 
     def _report(self):
-        report = self.server.report
+        report = self.server.recorded or self.server.report.model_dump(mode="json")
         if not self.server.declarations:
             return report
-        unknown = {} if report.version else {"backup": None, "restore": None}  # as 0.1.0 does
-        declaration = self.server.declarations[-1].model_copy(update=unknown)
-        return report.model_copy(update={"declaration": declaration})
+        sent = self.server.declarations[-1].model_dump(mode="json")
+        known = sent if "capabilities" in report else RECORDED["reports"]["stable"]["declaration"]
+        return report | {"declaration": {name: sent[name] for name in known}}
 
     def _reply(self, status, message):
         is_allowed = self.headers["Authorization"] == f"Bearer {self.server.token}"
         self.send_response(status if is_allowed else 401)
         self.end_headers()
-        self.wfile.write(message.model_dump_json().encode() if is_allowed else b"")
+        self.wfile.write(json.dumps(message).encode() if is_allowed else b"")
 
     def log_message(self, *_):
         pass
@@ -317,11 +316,25 @@ class Bench:
     def patch(self, kind, name, change, *options):
         self.kubectl("patch", kind, name, "--type=merge", f"--patch={json.dumps(change)}", *options)
 
-    def start_pod(self, **fields):
+    def container(self, name):
+        pod = self.template()
+        return next(one for one in pod["initContainers"] + pod["containers"] if one["name"] == name)
+
+    def mounted(self):
+        data = self.get("api/v1", "configmaps", "orders-declaration")["data"]
+        return json.loads(data["declaration.json"])
+
+    def delete_pod(self):
+        self.kubectl("delete", "pod", "orders-0")
+        self.sidecar.close()
+        self.sidecar = None
+
+    def start_pod(self, recorded=None, **fields):
         """As the StatefulSet's controller and a kubelet would. Fields go into the Report."""
         owner = self.until("the StatefulSet", self.stateful_set)
         self.sidecar = ScriptedSidecar(self.secret("orders-token")["token"])
         self.sidecar.set(**fields)
+        self.sidecar.recorded = recorded
         pod = {"apiVersion": "v1", "kind": "Pod"} | copy.deepcopy(owner["spec"]["template"])
         reference = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "orders"}
         pod["metadata"]["name"] = "orders-0"

@@ -10,6 +10,8 @@ PASSWORD_KEY = "password"
 TOKEN_KEY = "token"
 
 SIDECAR_CONTAINER = "sidecar"
+KIWI_CONTAINER = "kiwi"
+ROUTER_CONTAINER = "router"
 CONTROL_PORT_NAME = "control"
 
 

@@ -7,6 +7,7 @@ store that is deleted and made again has its data, knows its volume, and keeps i
 import base64
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import quote
@@ -18,12 +19,13 @@ from kiwi_operator.children.pod import PodDefaults, pod_template, without_empty
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.fields import applied_fields
 from kiwi_operator.resource.base import GROUP, Json
-from kiwi_operator.resource.spec import PodSettings, Spec
+from kiwi_operator.resource.spec import Spec
 from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT, Declaration
 
 SETTINGS_LABEL = f"{GROUP}/settings-digest"
 TEMPLATE_LABEL = f"{GROUP}/template-digest"
 ROLLING_LABEL = f"{GROUP}/rolling"
+CAPABILITIES_ANNOTATION = f"{GROUP}/sidecar-capabilities"
 
 
 def secret_values(secret: Json | None) -> dict[str, bytes]:
@@ -48,12 +50,27 @@ def sidecar_image(template: Json) -> str:
     return next((one["image"] for one in containers if one["name"] == keys.SIDECAR_CONTAINER), "")
 
 
+def has_router(template: Json) -> bool:
+    return any(one["name"] == keys.ROUTER_CONTAINER for one in template["spec"]["containers"])
+
+
+def recorded_capabilities(stateful_set: Json) -> list[str]:
+    """What the sidecar in its template is known to support."""
+    annotations = stateful_set["metadata"].get("annotations", {})
+    return list(annotations.get(CAPABILITIES_ANNOTATION, "").split())
+
+
 @dataclass(frozen=True)
 class Blueprint:
     names: Names
     store_uid: str
     spec: Spec
     defaults: PodDefaults
+    with_router: bool = True
+
+    @property
+    def sidecar_image(self) -> str:
+        return self.defaults.sidecar_image_for(self.spec)
 
     @property
     def claim_name(self) -> str:
@@ -71,12 +88,14 @@ class Blueprint:
         content = {"immutable": True, "data": {keys.IDENTITY_KEY: str(store_id)}}
         return self._kept(kinds.CONFIG_MAP, self.names.identity) | content
 
-    def connection(self, password: str) -> Json:
+    def connection(self, password: str, *, through_router: bool) -> Json:
+        # valkey-cli logs in only if the URL has a user, and Kiwi itself only if it has none.
+        login = f"{'default' if through_router else ''}:{quote(password, safe='')}"
         values = {
             keys.PASSWORD_KEY: password,
             "host": self.names.host,
             "port": str(ENGINE_PORT),
-            "url": f"redis://:{quote(password, safe='')}@{self.names.host}:{ENGINE_PORT}",
+            "url": f"redis://{login}@{self.names.host}:{ENGINE_PORT}",
         }
         return self._kept(kinds.SECRET, self.names.connection) | _secret_data(values)
 
@@ -99,7 +118,7 @@ class Blueprint:
         service["metadata"] |= without_empty(extras)
         spec = {
             "type": settings.type,
-            # A sidecar's crash makes the pod unready. The port is open only while Kiwi serves.
+            # A sidecar's crash makes the pod unready. The router goes on serving.
             "publishNotReadyAddresses": True,
             "selector": self.names.selector,
             "ports": [_port("redis", ENGINE_PORT)],
@@ -124,10 +143,12 @@ class Blueprint:
     def is_outdated(self, live: Json) -> bool:
         """Whether the operator, and not the spec, has changed since this StatefulSet's template."""
         if self.edits_pod(live):
-            return sidecar_image(live["spec"]["template"]) != sidecar_image(self._template)
+            return sidecar_image(live["spec"]["template"]) != self.sidecar_image
         return bool(live["metadata"]["labels"].get(TEMPLATE_LABEL) != self._template_digest)
 
-    def stateful_set(self, *, keeping: Json | None = None, rolling: bool = False) -> Json:
+    def stateful_set(
+        self, capabilities: Collection[str], *, keeping: Json | None = None, rolling: bool = False
+    ) -> Json:
         """With `keeping`, the pod stays as that StatefulSet has it."""
         template: Json | None = self._template
         digests = {SETTINGS_LABEL: self._settings_digest, TEMPLATE_LABEL: self._template_digest}
@@ -139,6 +160,8 @@ class Blueprint:
         stateful_set = self._owned(kinds.STATEFUL_SET, self.names.store)
         turn = {ROLLING_LABEL: "true"} if rolling else {}
         stateful_set["metadata"]["labels"] |= without_empty(digests) | turn
+        known = {CAPABILITIES_ANNOTATION: " ".join(sorted(capabilities))}
+        stateful_set["metadata"]["annotations"] = known
         spec = {
             "replicas": 1,
             "serviceName": self.names.headless_service,
@@ -151,7 +174,9 @@ class Blueprint:
 
     @cached_property
     def _template(self) -> Json:
-        return pod_template(self.names, self.claim_name, self.spec, self.defaults)
+        return pod_template(
+            self.names, self.claim_name, self.spec, self.defaults, with_router=self.with_router
+        )
 
     @cached_property
     def _template_digest(self) -> str:
@@ -159,10 +184,7 @@ class Blueprint:
 
     @cached_property
     def _settings_digest(self) -> str:
-        settings = self.spec.model_dump(
-            include=set(PodSettings.model_fields), by_alias=True, exclude_defaults=True
-        )
-        return _digest([self.claim_name, settings])
+        return _digest([self.claim_name, self.spec.shaping_pod()])
 
     def _kept(self, kind: kinds.Kind, name: str) -> Json:
         metadata = {"namespace": self.names.namespace, "name": name, "labels": self.names.labels}

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from kiwi_operator.children import names as keys
 from kiwi_operator.children.names import Names
+from kiwi_operator.kube.quantity import amount
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import PodSettings, Resources
 from kiwi_sidecar.launcher import launcher_script
 from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT, METRICS_PORT
 
 USER_ID = 10001
-KIWI_CONTAINER = "kiwi"
 # Kiwi gives its two runtimes 40 s in all to stop.
 GRACE_SECONDS = 60
 
@@ -19,8 +19,13 @@ MOUNTS = {
     for name in ("claim", "run", "scratch", "declaration", "token", "connection")
 }
 BACKUP_MOUNT = "/backups"
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"  # for logs and exec
 _PATHS = MOUNTS | {"backups": BACKUP_MOUNT}
 SIDECAR_RESOURCES = Resources(requests={"cpu": "50m", "memory": "128Mi"})
+# It serves every request, so it outweighs the sidecar's bulk work for CPU.
+ROUTER_REQUESTS = {"cpu": "200m", "memory": "128Mi"}
+# One thread, and its clients' buffers with their copies.
+ROUTER_LIMITS = {"cpu": "1", "memory": "1Gi"}
 
 
 @dataclass(frozen=True)
@@ -30,17 +35,38 @@ class PodDefaults:
     sidecar_image: str
     platform_assigns_user: bool = False
 
+    def sidecar_image_for(self, settings: PodSettings) -> str:
+        return settings.sidecar.image or self.sidecar_image
+
 
 def without_empty(fields: Json) -> Json:
     """The API server drops empty values, so we would never read them back."""
     return {name: value for name, value in fields.items() if value not in (None, {}, [])}
 
 
-def pod_template(names: Names, claim: str, settings: PodSettings, defaults: PodDefaults) -> Json:
+def pod_template(
+    names: Names, claim: str, settings: PodSettings, defaults: PodDefaults, *, with_router: bool
+) -> Json:
+    # Native sidecars are stopped after the main container, one by one from the last. So the router
+    # finishes its requests while Kiwi runs, and the sidecar outlives both.
+    *behind, front = (
+        _sidecar(settings, defaults),
+        _kiwi(settings),
+        *([_router(settings, defaults)] if with_router else []),
+    )
+    serving = {
+        "ports": [_port("redis", ENGINE_PORT)],
+        # Slow enough to fail that a short restart changes no endpoint.
+        "readinessProbe": {
+            "tcpSocket": {"port": ENGINE_PORT},
+            "periodSeconds": 2,
+            "failureThreshold": 3,
+        },
+    }
+    default_container = {_DEFAULT_CONTAINER: keys.KIWI_CONTAINER} if with_router else {}
     spec = {
-        # A native sidecar, so that it outlives the engine when the pod is deleted.
-        "initContainers": [_sidecar(settings, defaults)],
-        "containers": [_kiwi(settings)],
+        "initContainers": [container | {"restartPolicy": "Always"} for container in behind],
+        "containers": [front | serving],
         "volumes": _volumes(names, claim, settings.sidecar.backup_claim),
         "securityContext": _security_context(defaults) | settings.pod_security_context,
         "terminationGracePeriodSeconds": GRACE_SECONDS,
@@ -56,7 +82,7 @@ def pod_template(names: Names, claim: str, settings: PodSettings, defaults: PodD
     }
     metadata = {
         "labels": {"app.kubernetes.io/name": "kiwi"} | settings.pod_labels | names.labels,
-        "annotations": settings.pod_annotations,
+        "annotations": default_container | settings.pod_annotations,
     }
     return {"metadata": without_empty(metadata), "spec": without_empty(spec)}
 
@@ -125,11 +151,9 @@ def _sidecar(settings: PodSettings, defaults: PodDefaults) -> Json:
     # No probe: a sidecar that is down must not take a serving engine out of its Service.
     fields = {
         "name": keys.SIDECAR_CONTAINER,
-        "image": settings.sidecar.image or defaults.sidecar_image,
+        "image": defaults.sidecar_image_for(settings),
         "imagePullPolicy": settings.sidecar.image_pull_policy,
-        "restartPolicy": "Always",
         "ports": [_port(keys.CONTROL_PORT_NAME, API_PORT), _port("metrics", METRICS_PORT)],
-        # Not an option, which a sidecar that is pinned to an earlier release would refuse.
         "env": [{"name": "KIWISTORE_METRICS_PORT", "value": str(METRICS_PORT)}],
     }
     return _container(
@@ -142,16 +166,9 @@ def _sidecar(settings: PodSettings, defaults: PodDefaults) -> Json:
 
 def _kiwi(settings: PodSettings) -> Json:
     fields = {
-        "name": KIWI_CONTAINER,
+        "name": keys.KIWI_CONTAINER,
         "image": settings.image,
         "imagePullPolicy": settings.image_pull_policy,
-        "ports": [_port("redis", ENGINE_PORT)],
-        # Slow enough to fail that the restart of a switch changes no endpoint.
-        "readinessProbe": {
-            "tcpSocket": {"port": ENGINE_PORT},
-            "periodSeconds": 2,
-            "failureThreshold": 3,
-        },
     }
     return _container(
         fields,
@@ -159,3 +176,39 @@ def _kiwi(settings: PodSettings) -> Json:
         volumes=["claim", "run", "scratch"],
         resources=settings.resources,
     )
+
+
+def _router(settings: PodSettings, defaults: PodDefaults) -> Json:
+    options = "--run-dir", MOUNTS["run"], "--bind", "0.0.0.0", "--port", str(ENGINE_PORT)
+    fields = {
+        "name": keys.ROUTER_CONTAINER,
+        "image": defaults.sidecar_image_for(settings),
+        "imagePullPolicy": settings.sidecar.image_pull_policy,
+    }
+    return _container(
+        fields,
+        command=["kiwi-store", "router", *options],
+        volumes=["run", "scratch"],
+        resources=settings.router.resources or _router_resources(settings),
+    )
+
+
+def _router_resources(settings: PodSettings) -> Resources:
+    """A quota may demand a limit on each container, and a LimitRange may cap it.
+
+    So the router has a limit where both others do, and none higher than theirs.
+    """
+    others = [
+        (resources or Resources()).limits
+        for resources in (settings.resources, settings.sidecar.resources)
+    ]
+    limits = {
+        name: min(enough, max((one[name] for one in others), key=amount), key=amount)
+        for name, enough in ROUTER_LIMITS.items()
+        if all(name in one for one in others)
+    }
+    requests = {
+        name: min(usual, limits.get(name, usual), key=amount)
+        for name, usual in ROUTER_REQUESTS.items()
+    }
+    return Resources(requests=requests, limits=limits)

@@ -1,6 +1,7 @@
 """The plugin's error, in the form of a sidecar's refusal, and its exit statuses."""
 
 from enum import IntEnum
+from typing import Self
 
 from kiwi_operator.plugin import Json
 from kiwi_operator.plugin.reasons import Reason
@@ -39,3 +40,8 @@ class Failure(Exception):
             "found": found,
             "next_step": next_step,
         }
+
+    @classmethod
+    def of(cls, finding: Json) -> Self:
+        """A later release's sidecar may give more fields."""
+        return cls(**{name: finding[name] for name in ("reason", "expected", "found", "next_step")})

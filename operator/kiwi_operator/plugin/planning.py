@@ -1,18 +1,20 @@
 """A plan, as the store's sidecar makes it. Nothing here changes anything."""
 
+import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from kiwi_operator.plugin import Json, output
 from kiwi_operator.plugin.failure import Failure
-from kiwi_operator.plugin.goals import Goal, Shape
+from kiwi_operator.plugin.goals import Goal, Pin, Shape
 from kiwi_operator.plugin.picture import SlotMap, draw_change
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
+from kiwi_sidecar.protocol import Capability
 from kiwi_sidecar.terminal import format_bytes
 from kiwi_sidecar.topology import plans
-from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.topology.model import Routing, Topology, read_leniently
 from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.request import Approval, Origin, ReshardRequest, SlotRange
 from kiwi_sidecar.topology.state import Layout, Phase, Plan, Reshard, StoreState
@@ -65,7 +67,7 @@ def propose(store: Store, snapshot: Snapshot, reshard: Json) -> Proposal:
         approved_plan=reshard.get("approvedPlan"),
     )
     needs_approval = not _is_approved(request, plan)
-    rows = _rows(plan) | _terms(reshard, needs_approval) | {"Digest": plan["digest"]}
+    rows = _rows(plan, snapshot) | _terms(reshard, needs_approval) | {"Digest": plan["digest"]}
     changes = "".join(f"\n  {change}" for change in plan["behaviour_changes"])
     text = output.paragraphs(
         output.fields(rows),
@@ -81,7 +83,7 @@ def _check_is_plannable(store: Store, snapshot: Snapshot, goal: Goal) -> None:
         return
     other = Goal.of_request(running["request"])
     inherits_pins = other.shape == goal.shape and other.pins and not goal.pins
-    is_commands = running["request"]["origin"] == Origin.COMMAND
+    is_commands = running["request"]["origin"] != Origin.SPEC
     if not running["committed"] and (is_commands or inherits_pins):
         raise Failure(
             Reason.RESHARD_IN_PROGRESS,
@@ -98,7 +100,7 @@ def _topology(shape: Shape) -> Topology:
 def _is_approved(request: ReshardRequest, plan: Json) -> bool:
     reshard = Reshard(
         request=request,
-        plan=Plan.model_validate(plan, extra="ignore"),
+        plan=read_leniently(Plan, json.dumps(plan)),
         phase=Phase.PREPARING,
         migration_epoch=0,
         target=Placement.generate(request.target, slot_map_version=0),
@@ -111,12 +113,12 @@ def _picture(live: Json, request: ReshardRequest, digest: str) -> str:
     """The new map is worked out here, and is drawn only if the sidecar's digest vouches for it."""
     before = SlotMap.of(live)
     owners = bytes(owner for owner in before.owners if owner is not None)
-    if len(owners) == len(before.owners):
+    if len(owners) == len(before.owners) and before.shape.routing in tuple(Routing):
         placement = Placement.of(
             _topology(before.shape),
             owners,
             slot_map_version=live["slot_map_version"],
-            pinned=tuple(map(SlotRange.model_validate, live["pinned"])),
+            pinned=tuple(SlotRange(**Pin.of(pin)._asdict()) for pin in live["pinned"]),
         )
         layout = Layout(placement=placement, instances=())
         state = StoreState(store_id=live["store_id"], epoch=live["epoch"], layout=layout)
@@ -127,7 +129,11 @@ def _picture(live: Json, request: ReshardRequest, digest: str) -> str:
     return "The slot map is not drawn: it is too finely split, or has just changed."
 
 
-def _rows(plan: Json) -> Json:
+def _rows(plan: Json, snapshot: Snapshot) -> Json:
+    holds_requests = (
+        Capability.ROUTER in snapshot.recorded.get("sidecar", {}).get("capabilities", ())
+        or plan["source"]["routing"] == plan["target"]["routing"] == "Redis"
+    )
     return {
         "From": Shape.of(plan["source"]),
         "To": Shape.of(plan["target"]),
@@ -138,7 +144,7 @@ def _rows(plan: Json) -> Json:
         "Memory needed": f"{format_bytes(plan['memory_bytes_needed'])}, in the sidecar",
         "Estimated time": output.duration(plan["estimated_seconds"]),
         "At the switch": "requests wait, and none fails"
-        if plan["source"]["routing"] == plan["target"]["routing"] == "Redis"
+        if holds_requests
         else "Kiwi restarts, and clients must reconnect",
     }
 

@@ -95,7 +95,7 @@ class Store:
                     f"Otherwise see {self._describe}."
                 )
             if result.returncode:
-                raise Failure(**answer)
+                raise Failure.of(answer)
             return answer
         last_words = _COMMAND_ENDED.sub("", result.stderr).strip().rpartition("\n")[2].rstrip(".")
         if result.returncode == _EXIT_USAGE and re.search("No such (command|option)", last_words):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from typing import TypeVar
-from uuid import UUID
 
 from kiwi_operator.children.objects import secret_values
 from kiwi_operator.children.pod import BACKUP_MOUNT
@@ -13,7 +12,7 @@ from kiwi_operator.reasons import Caution, Problem
 from kiwi_operator.resource import spec as resource
 from kiwi_sidecar.backup_models.credentials import Credentials
 from kiwi_sidecar.backup_models.location import Location
-from kiwi_sidecar.protocol import Declaration, Remote, Report, revision_of
+from kiwi_sidecar.protocol import Remote, Report, revision_of
 from kiwi_sidecar.refusal import Finding, Refusal
 
 AnyRemote = TypeVar("AnyRemote", bound=Remote)
@@ -47,39 +46,11 @@ def with_revision(remote: AnyRemote | None, content: bytes | None, token: str) -
     return remote.model_copy(update={"credentials_revision": revision_of(content, token.encode())})
 
 
-def as_understood(declaration: Declaration, report: Report) -> Declaration | None:
-    """What this sidecar may be told. One from before backups would restore to an empty store."""
-    if report.version is not None:
-        return declaration
-    return None if declaration.restore else declaration.model_copy(update={"backup": None})
-
-
-def lacks_support(spec: resource.Spec, report: Report) -> bool:
-    return spec.backup is not None and report.version is None
-
-
-def problems(spec: resource.Spec, report: Report, *, store_id: UUID | None) -> Iterator[Finding]:
-    if report.version is None and spec.bootstrap.restore and store_id is None:
-        yield _too_old(spec, "bootstrap.restore", "so the volume is left empty")
-    if lacks_support(spec, report):
-        yield _too_old(spec, "spec.backup", "so there is no backup and no reshard")
+def problems(report: Report) -> Iterator[Finding]:
     obstacle = report.reshard.progress.waiting_for if report.reshard else None
     if obstacle and obstacle.reason == _BACKUP_FAILED:
         yield obstacle
     yield from (warning for warning in report.warnings if warning.reason == _SCHEDULE_INVALID)
-
-
-def _too_old(spec: resource.Spec, field: str, effect: str) -> Finding:
-    return Finding(
-        reason=Problem.SIDECAR_TOO_OLD,
-        expected=f"a sidecar that knows {field}",
-        found=f"that of release 0.1.0, {effect}",
-        next_step=(
-            "Remove spec.sidecar.image, or name a newer one."
-            if spec.sidecar.image
-            else "Replace the pod with `kubectl kiwi restart`."
-        ),
-    )
 
 
 def disk_warning(spec: resource.Spec) -> Finding | None:

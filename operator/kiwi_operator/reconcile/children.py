@@ -1,6 +1,7 @@
 """Finds a store's objects, and brings them in line with its spec."""
 
 import contextlib
+import dataclasses
 import secrets
 from collections.abc import Iterator
 from uuid import UUID
@@ -15,7 +16,7 @@ from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.kube.kinds import Kind, store_of
 from kiwi_operator.reasons import Problem, Wait
-from kiwi_operator.reconcile import backups, claim, deferral
+from kiwi_operator.reconcile import backups, capabilities, claim, deferral
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.reconcile.roll import Roll
 from kiwi_operator.resource.base import Json
@@ -95,9 +96,12 @@ class Children:
     async def converge(self, declaration: Declaration | None, roll: Roll) -> Declaration | None:
         """With anything wrong, a new store gets nothing, and a running one gets the rest.
 
-        Returns the declaration with what only the store's objects can tell.
+        Returns the declaration with what only the store's objects can tell, or None if the running
+        sidecar would misread it.
         """
         blueprint, facts = self._blueprint, self._facts
+        if declaration and facts.report and declaration.unmet_by(facts.report.capabilities):
+            declaration = None
         password = None
         with noting_problems(facts):
             password = self._password_in_force(await self._password())
@@ -117,17 +121,20 @@ class Children:
                     await self._create(kinds.CLAIM, blueprint.claim())
                 )
             if password:
-                await self._create_once(blueprint.connection(password))
-                await self._put(kinds.SECRET, blueprint.connection(password))
+                is_routed = capabilities.serves_through_router(blueprint, facts)
+                connection = blueprint.connection(password, through_router=is_routed)
+                await self._create_once(connection)
+                await self._put(kinds.SECRET, connection)
             # With no credentials: an apply could never remove a key that was there at the create.
             token = self.token or secrets.token_hex(32)
             await self._create_once(blueprint.token(token, {}))
             await self._put(kinds.SECRET, blueprint.token(token, credentials))
-            if declaration:
-                await self.mount(self._completed(declaration, credentials))
+            completed = self._completed(declaration, credentials) if declaration else None
+            await self.mount(completed)
             await self._put(kinds.SERVICE, blueprint.headless_service())
             if self._claim:
                 await self._put_stateful_set(roll)
+                await self.mount(completed)  # again, since the template may have another image
         with noting_problems(facts):
             await self._put(kinds.SERVICE, blueprint.service())
         with noting_problems(facts):
@@ -136,26 +143,53 @@ class Children:
                 facts.claim_size = claim.requested_size(grown)
         return self._completed(declaration, credentials) if declaration else None
 
-    async def mount(self, declaration: Declaration) -> None:
+    async def mount(self, declaration: Declaration | None) -> None:
+        """Leaves the pod the newest declaration that its next sidecar is known to understand."""
+        known = capabilities.of_next_pod(self._blueprint, self._facts)
+        if declaration is None or declaration.unmet_by(known):
+            last = self._mounted()
+            if last and not last.unmet_by(known):
+                return
+            if (misread := declaration or last) is None:
+                return
+            declaration = capabilities.stopped_instead(misread)
         await self._put(kinds.CONFIG_MAP, self._blueprint.declaration(declaration))
+
+    def _mounted(self) -> Declaration | None:
+        data = self._live.get((kinds.CONFIG_MAP, self._names.declaration), {}).get("data", {})
+        try:
+            return Declaration.read(data.get(keys.DECLARATION_KEY, ""))
+        except ValidationError:
+            return None
 
     async def record_identity(self, store_id: UUID) -> None:
         await self._create(kinds.CONFIG_MAP, self._blueprint.identity(store_id))
         self._facts.store_id = store_id
 
     async def _put_stateful_set(self, roll: Roll) -> None:
-        blueprint, facts, live = self._blueprint, self._facts, self._facts.stateful_set
+        blueprint, facts, live = self._fitted_blueprint(), self._facts, self._facts.stateful_set
         with roll.turn(self._cluster.cache, blueprint.spec, facts) as rolling:
             is_due = live is not None and (
-                blueprint.edits_pod(live) or (rolling and facts.is_outdated)
+                blueprint.edits_pod(live)
+                or (rolling and facts.is_outdated)
+                or capabilities.has_wrong_pod(facts)
             )
             keeping = None if is_due and not self._holds_pod() else live
-            wanted = blueprint.stateful_set(keeping=keeping, rolling=rolling)
+            supported = capabilities.of_next_pod if keeping else capabilities.of_new_template
+            wanted = blueprint.stateful_set(
+                supported(blueprint, facts), keeping=keeping, rolling=rolling
+            )
             self._note_stateful_set(await self._put(kinds.STATEFUL_SET, wanted))
 
     def _note_stateful_set(self, live: Json | None) -> None:
         self._facts.stateful_set = live
-        self._facts.is_outdated = live is not None and self._blueprint.is_outdated(live)
+        self._facts.is_outdated = live is not None and self._fitted_blueprint().is_outdated(live)
+
+    def _fitted_blueprint(self) -> Blueprint:
+        with_router = capabilities.needs_router(self._blueprint, self._facts)
+        if with_router != self._blueprint.with_router:
+            self._blueprint = dataclasses.replace(self._blueprint, with_router=with_router)
+        return self._blueprint
 
     def _holds_pod(self) -> bool:
         if self._claim and "deletionTimestamp" in self._claim["metadata"]:
@@ -186,13 +220,9 @@ class Children:
 
     def _copied_for(self, key: str, url: str) -> bytes:
         """Those of another URL would send the data to a bucket of this name on their server."""
-        mounted = self._live.get((kinds.CONFIG_MAP, self._names.declaration), {}).get("data", {})
-        with contextlib.suppress(ValidationError):
-            declared = Declaration.model_validate_json(mounted.get(keys.DECLARATION_KEY, ""))
-            remote = declared.backup if key == BACKUP_KEY else declared.restore
-            if remote and remote.url == url:
-                return self._copied().get(key, b"")
-        return b""
+        declared = self._mounted()
+        remote = declared and (declared.backup if key == BACKUP_KEY else declared.restore)
+        return self._copied().get(key, b"") if remote and remote.url == url else b""
 
     def _completed(self, declaration: Declaration, credentials: dict[str, bytes]) -> Declaration:
         backup = backups.with_revision(declaration.backup, credentials.get(BACKUP_KEY), self.token)

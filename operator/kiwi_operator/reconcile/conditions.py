@@ -66,7 +66,7 @@ def _problem(spec: Spec | None, facts: Facts) -> Finding | None:
         *facts.problems,
         report.refusal if report else None,
         pod_state.failure(facts.pod),
-        *(backups.problems(spec, report, store_id=facts.store_id) if spec and report else ()),
+        *(backups.problems(report) if spec and report else ()),
         _disagreement(spec, report) if spec and report and intent.is_accepted(report) else None,
     )
     return next(filter(None, candidates), None)

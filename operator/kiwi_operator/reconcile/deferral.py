@@ -26,6 +26,9 @@ def pod_must_stay(spec: Spec, facts: Facts) -> bool:
 
 
 def _is_switching(facts: Facts) -> bool:
-    """A long switch fails the pod's probe, with nothing wrong."""
-    phase = facts.report.phase if facts.report else None
-    return phase in (Phase.SWITCHING, Phase.CLEANING) and not pod_state.failure(facts.pod)
+    """A long switch fails the pod's probe, with nothing wrong. So might an unknown phase."""
+    report = facts.report
+    if report is None or report.phase is None or pod_state.failure(facts.pod):
+        return False
+    is_unknown = report.reshard is not None and not report.phase.is_known
+    return is_unknown or report.phase in (Phase.SWITCHING, Phase.CLEANING)

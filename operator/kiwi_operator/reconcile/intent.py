@@ -9,6 +9,7 @@ from kiwi_operator.kube.quantity import byte_count
 from kiwi_operator.reasons import Problem
 from kiwi_operator.resource.spec import Backup, Reshard, Spec
 from kiwi_sidecar.backup_models.retention import Retention
+from kiwi_sidecar.command_names import check_disabled
 from kiwi_sidecar.kiwi.settings import check_settings
 from kiwi_sidecar.protocol import BackupSettings, Declaration, Intent, Report, RestoreSource
 from kiwi_sidecar.refusal import Refusal
@@ -21,6 +22,7 @@ from kiwi_sidecar.topology.state import Phase
 def declaration_of(spec: Spec, store_id: UUID | None) -> Declaration:
     config = {key: str(value) for key, value in sorted(spec.config.items())}
     check_settings(config)
+    check_disabled(spec.router.disabled_commands)
     restore = spec.bootstrap.restore if store_id is None else None
     return Declaration(
         topology=spec.topology,
@@ -31,7 +33,13 @@ def declaration_of(spec: Spec, store_id: UUID | None) -> Declaration:
         stopped=spec.stopped,
         backup=_settings_of(spec.backup) if spec.backup else None,
         restore=RestoreSource(url=restore.url, backup_id=restore.backup) if restore else None,
-    )
+        disabled_commands=tuple(sorted({name.lower() for name in spec.router.disabled_commands})),
+    ).with_needs()
+
+
+def is_in_force(declaration: Declaration, report: Report) -> bool:
+    """A sidecar repeats only the fields that it knows, and `needs` may not be among them."""
+    return report.declaration is not None and report.declaration.with_needs() == declaration
 
 
 def _settings_of(backup: Backup) -> BackupSettings:
@@ -90,8 +98,14 @@ def may_go_on(spec: Spec, report: Report) -> bool:
 
 
 def is_accepted(report: Report) -> bool:
-    """The sidecar has judged the volume, and has nothing against it."""
-    return report.phase not in (None, Phase.REFUSED) and report.refusal is None
+    """The sidecar has judged the volume, and has nothing against it.
+
+    A phase of a later release might mean anything, so nothing is begun in one.
+    """
+    phase = report.phase
+    return (
+        phase is not None and phase.is_known and phase is not Phase.REFUSED and not report.refusal
+    )
 
 
 def _is_met(request: ReshardRequest, report: Report) -> bool:
@@ -104,7 +118,7 @@ def next_intent(request: ReshardRequest | None, report: Report) -> Intent | None
     running, stopped = report.reshard, report.stopped_reshard
     if report.epoch is None:
         return None
-    if running and (running.committed or running.request.origin is Origin.COMMAND):
+    if running and (running.committed or running.request.origin is not Origin.SPEC):
         return None
     if running and running.request == request:
         return None

@@ -1,6 +1,6 @@
 """What a pod's status means for its store."""
 
-from kiwi_operator.children.pod import KIWI_CONTAINER
+from kiwi_operator.children.names import SIDECAR_CONTAINER
 from kiwi_operator.reasons import Problem, Wait
 from kiwi_operator.reconcile.facts import Note
 from kiwi_operator.resource.base import Json
@@ -25,6 +25,11 @@ def _condition(pod: Json, kind: str) -> Json:
     return next((condition for condition in conditions if condition["type"] == kind), {})
 
 
+def _containers(pod: Json) -> list[Json]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
 def is_ready(pod: Json | None) -> bool:
     if pod is None or "deletionTimestamp" in pod["metadata"]:
         return False
@@ -46,11 +51,11 @@ def is_up(pod: Json | None, report: Report | None) -> bool:
 
 
 def _serves_alone(pod: Json | None) -> bool:
-    """Kiwi passes its probe, and only the sidecar's container keeps the pod from being ready."""
+    """The port passes its probe, and only the sidecar's container keeps the pod unready."""
     if pod is None or "deletionTimestamp" in pod["metadata"]:
         return False
-    containers = pod.get("status", {}).get("containerStatuses", ())
-    passes = any(one["name"] == KIWI_CONTAINER and one.get("ready") for one in containers)
+    others = [one for one in _containers(pod) if one["name"] != SIDECAR_CONTAINER]
+    passes = bool(others) and all(one.get("ready") for one in others)
     # A lost node leaves its containers' statuses as they were, and gives no such reason.
     return passes and _condition(pod, "Ready").get("reason") == "ContainersNotReady"
 
@@ -58,11 +63,7 @@ def _serves_alone(pod: Json | None) -> bool:
 def failure(pod: Json | None) -> Finding | None:
     if pod is None:
         return None
-    status = pod.get("status", {})
-    for container in (
-        *status.get("initContainerStatuses", ()),
-        *status.get("containerStatuses", ()),
-    ):
+    for container in _containers(pod):
         if cause := _FAILURES.get(container.get("state", {}).get("waiting", {}).get("reason")):
             return Finding(
                 reason=Problem.CONTAINER_FAILING,

@@ -63,9 +63,6 @@ class Sidecar:
     async def submit(self, intent: Intent) -> Report:
         return await self._call("PUT", "intent", intent)
 
-    async def abort(self) -> Report:
-        return await self._call("POST", "abort", None)
-
     async def _call(self, method: str, resource: str, message: BaseModel | None) -> Report:
         async with self.standing_aside():
             with metrics.ERRORS.labels("sidecar").count_exceptions(Unreachable):
@@ -86,7 +83,7 @@ class Sidecar:
                     raise Refusal(**Finding.model_validate_json(await response.read()).model_dump())
                 if response.status != HTTPStatus.OK:
                     raise Unreachable(f"answers {response.status} {response.reason}")
-                return Report.model_validate_json(await response.read())
+                return Report.read(await response.read())
         except ValidationError:
             raise Unreachable("sends a reply that this operator cannot read") from None
         except (aiohttp.ClientError, TimeoutError):

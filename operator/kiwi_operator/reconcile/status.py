@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from kiwi_operator.children.names import Names
-from kiwi_operator.children.objects import sidecar_image
+from kiwi_operator.children.objects import recorded_capabilities, sidecar_image
 from kiwi_operator.reasons import Caution, Problem
 from kiwi_operator.reconcile.conditions import verdicts
 from kiwi_operator.reconcile.facts import Facts
@@ -71,7 +71,8 @@ def _objects(facts: Facts) -> dict[str, Any]:
     sidecar = None
     if facts.stateful_set:
         image = sidecar_image(facts.stateful_set["spec"]["template"])
-        sidecar = SidecarStatus(image=image, outdated=facts.is_outdated)
+        known = recorded_capabilities(facts.stateful_set)
+        sidecar = SidecarStatus(image=image, outdated=facts.is_outdated, capabilities=known)
     return {"store_id": facts.store_id and str(facts.store_id), "sidecar": sidecar}
 
 

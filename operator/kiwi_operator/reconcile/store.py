@@ -6,6 +6,7 @@ operators may overlap.
 """
 
 import contextlib
+import json
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from kiwi_operator.kube.cache import Key, key_of
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.queue import Pace
 from kiwi_operator.reasons import Problem, Wait
-from kiwi_operator.reconcile import backups, events, intent, pod_state
+from kiwi_operator.reconcile import backups, capabilities, events, intent, pod_state
 from kiwi_operator.reconcile.answer import Address, Answer, Connect, ask
 from kiwi_operator.reconcile.children import Children, noting_problems
 from kiwi_operator.reconcile.facts import Facts, Note
@@ -38,7 +39,8 @@ from kiwi_operator.resource.status import ConditionType, Status
 from kiwi_operator.slots import Slots
 from kiwi_sidecar.protocol import Declaration, Intent, Report
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.request import Origin, ReshardRequest
+from kiwi_sidecar.topology.model import read_leniently
+from kiwi_sidecar.topology.request import ReshardRequest
 
 logger = logging.getLogger(__name__)
 
@@ -93,8 +95,8 @@ class Reconciler:
 
     async def _report(self, store: Json, spec: Spec | None, facts: Facts) -> Status:
         key, previous = key_of(store), Status()
-        with contextlib.suppress(ValidationError):  # another release's status is simply replaced
-            previous = Status.model_validate(store.get("status", {}))
+        with contextlib.suppress(ValidationError):  # a status that cannot be read is replaced
+            previous = read_leniently(Status, json.dumps(store.get("status", {})))
         now = datetime.now(UTC).replace(microsecond=0)
         status = describe(Names(*key), store["metadata"]["generation"], spec, facts, previous, now)
         metrics.STORES.note(key, spec, status, is_reachable=facts.report is not None)
@@ -140,7 +142,9 @@ class _Pass:
         if may_write:
             with noting_problems(facts):
                 declaration = intent.declaration_of(spec, facts.store_id)
-            declaration = await self._children.converge(declaration, roll)
+            wanted, declaration = declaration, await self._children.converge(declaration, roll)
+            if wanted and (finding := capabilities.too_old(spec, wanted, facts)):
+                facts.problems.append(finding)
 
         if sidecar and facts.report and not spec.paused:
             with _noting_silence(sidecar, facts):
@@ -160,8 +164,6 @@ class _Pass:
                 is_declared = True
         may_go_on = intent.may_go_on(self._spec, report)
         with noting_problems(self._facts):
-            if backups.lacks_support(self._spec, report):
-                return await self._call_off(sidecar, report)
             if self._spec.reshard is None or (request and (is_declared or may_go_on)):
                 return await self._submit(sidecar, request, report)
         # The spec's own reshard cannot be asked for. That must not let another one commit.
@@ -176,27 +178,15 @@ class _Pass:
             # Recorded before it is declared: no engine starts on data that could be forgotten.
             await self._children.record_identity(report.store_id)
             recorded = {"store_id": report.store_id, "restore": None}
-            declaration = declaration.model_copy(update=recorded)
+            declaration = declaration.model_copy(update=recorded).with_needs()
             await self._children.mount(declaration)
-        understood = backups.as_understood(declaration, report)
-        if understood is None:
-            return report
         # An equal one may have come from the mounted file, which may not create a store.
-        if report.declaration != understood or understood.store_id is None:
+        if not intent.is_in_force(declaration, report) or declaration.store_id is None:
             await self._cluster.confirm_spec()
-            report = facts.report = await sidecar.declare(understood)
-        if report.declaration != understood:
+            report = facts.report = await sidecar.declare(declaration)
+        if not intent.is_in_force(declaration, report):
             self._wait_for_sidecar()
         return report
-
-    async def _call_off(self, sidecar: Sidecar, report: Report) -> None:
-        """This sidecar would switch with no backup. Its successor is asked for the reshard."""
-        running = report.reshard
-        if running and not running.committed and running.request.origin is Origin.COMMAND:
-            await self._cluster.confirm_spec()
-            self._facts.report = await sidecar.abort()
-        elif running or self._spec.reshard is None:  # a withdrawal lets a stopped one start again
-            await self._submit(sidecar, None, report)
 
     async def _submit(
         self, sidecar: Sidecar, request: ReshardRequest | None, report: Report

@@ -7,6 +7,7 @@ import json
 
 from kiwi_operator.resource.base import MANAGER_LABEL, STORE_LABEL, Json
 from kiwi_sidecar.backup_models.location import URL_PATTERN
+from kiwi_sidecar.command_names import DISABLEABLE
 from kiwi_sidecar.kiwi.settings import USER_SETTINGS
 
 # A pod's revision label is the StatefulSet's name plus 11 characters, and may have 63.
@@ -210,6 +211,16 @@ CONFIG = validations(
             "'%s is not a Kiwi setting that a store may set; "
             "kubectl explain kiwistore.spec.config lists them'"
             f".format([self.filter(key, !(key in {_SETTINGS}))[0]])"
+        ),
+    }
+)
+
+COMMAND_TO_DISABLE = validations(
+    {
+        "rule": f"self.lowerAscii() in {json.dumps(sorted(DISABLEABLE))}",
+        "messageExpression": (
+            "'%s is not a command that can be disabled: check its spelling. Give one name in each "
+            "item, with no subcommand, and none that clients need to connect'.format([self])"
         ),
     }
 )

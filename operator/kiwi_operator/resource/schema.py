@@ -20,12 +20,22 @@ def openapi_schema() -> Json:
     schema = _structural(source, source.pop("$defs"))
     schema["required"] = ["spec"]
     schema["properties"]["status"]["default"] = {}
+    _open_enums(schema["properties"]["status"])
     schema["properties"] |= {
         "apiVersion": {"type": "string"},
         "kind": {"type": "string"},
         "metadata": {"type": "object"},
     }
     return schema | rules.ROOT
+
+
+def _open_enums(node: Json) -> None:
+    """Status repeats what a sidecar says, and a later one may have more to say."""
+    for child in node.get("properties", {}).values():
+        if choices := child.pop("enum", None):
+            known = f"{', '.join(choices[:-1])} or {choices[-1]}."
+            child["description"] = f"{known} {child.get('description', '')}".strip()
+        _open_enums(child)
 
 
 def _structural(source: Json, definitions: Json) -> Json:

@@ -16,13 +16,16 @@ from kiwi_sidecar.topology.request import Approval
 
 ByteSize = Annotated[str, Field(max_length=16, json_schema_extra=rules.BYTE_SIZE)]
 # Checked here too, since the StatefulSet's own error for `8GB` names no field.
+_NUMBER = r"([0-9]+[.]?[0-9]*|[.][0-9]+)"
 Quantity = Annotated[
-    int | str, Field(json_schema_extra={"pattern": r"^[0-9.]+([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$"})
+    int | str,
+    Field(json_schema_extra={"pattern": rf"^{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$"}),
 ]
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
 Image = Annotated[str, Field(max_length=1024, pattern=r"^\S+$")]
 TimeOfDay = Annotated[str, Field(max_length=16, json_schema_extra=rules.TIME_OF_DAY)]
 Slot = Annotated[int, Field(ge=0, le=REDIS_SLOTS - 1)]
+CommandName = Annotated[str, Field(max_length=64, json_schema_extra=rules.COMMAND_TO_DISABLE)]
 PullPolicy = Literal["Always", "IfNotPresent", "Never"]
 ExtraLabels = Annotated[dict[str, str], Field(json_schema_extra=rules.EXTRA_LABELS)]
 
@@ -181,7 +184,7 @@ class Sidecar(ResourceModel):
     """The container that checks the volume and moves data."""
 
     image: Image | None = None
-    """The default is the operator's choice when the pod was last edited or rolled."""
+    """The router's too. By default, the operator's choice at the pod's last edit or roll."""
     image_pull_policy: PullPolicy | None = None
     """As in a pod."""
     resources: Resources | None = None
@@ -190,11 +193,21 @@ class Sidecar(ResourceModel):
     """A claim on other storage, to mount at /backups for local:// URLs."""
 
 
+class Router(ResourceModel):
+    """The container that clients connect to. It passes their commands on to Kiwi."""
+
+    resources: Resources | None = None
+    """The default requests 200m and 128Mi. Where both other containers have a limit, it has the
+    higher of theirs, up to 1 CPU and 1Gi. It uses one core at most."""
+    disabled_commands: list[CommandName] = Field(default=[], max_length=256)
+    """Commands to refuse, such as FLUSHALL, in any letter case. An edit restarts nothing."""
+
+
 class Service(ResourceModel):
     """The Service that clients connect to."""
 
     type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
-    """Kiwi has no TLS, so think before exposing it."""
+    """There is no TLS, so think before exposing it."""
     labels: ExtraLabels = Field(default={})
     """The store's own labels are never copied to its objects."""
     annotations: dict[str, str] = Field(default={})
@@ -204,7 +217,7 @@ class Service(ResourceModel):
 
 
 class PodSettings(ResourceModel):
-    """The fields that shape the pod. An edit to one of these, and to no other, replaces it."""
+    """The fields that shape the pod. Only an edit to what `shaping_pod` gives replaces it."""
 
     image: Image
     """Any image with kiwi on its PATH, a POSIX sh, mkfifo and sleep."""
@@ -215,6 +228,7 @@ class PodSettings(ResourceModel):
     resources: Resources | None = None
     """For the Kiwi container."""
     sidecar: Sidecar = Sidecar()
+    router: Router = Router()
     pod_labels: ExtraLabels = Field(default={})
     """Added to the pod."""
     pod_annotations: dict[str, str] = Field(default={})
@@ -235,6 +249,13 @@ class PodSettings(ResourceModel):
     topology_spread_constraints: list[Json] = Field(default=[])
     """As in a pod."""
 
+    def shaping_pod(self) -> Json:
+        """Without defaults, so that a release which adds a field changes no store's."""
+        only_resources = self.model_copy(update={"router": Router(resources=self.router.resources)})
+        return only_resources.model_dump(
+            include=set(PodSettings.model_fields), by_alias=True, exclude_defaults=True
+        )
+
 
 class Spec(PodSettings):
     """The store as it should be."""
@@ -242,7 +263,7 @@ class Spec(PodSettings):
     db_instance_num: InstanceCount
     """How many RocksDB instances Kiwi spreads keys over; not replicas. Change it with reshard."""
     routing: Routing = Routing.KIWI
-    """How a key finds its instance. Redis adds hash tags, and reshards that fail no request."""
+    """How a key finds its instance. Redis adds hash tags, and lets single slots be moved."""
     storage: Storage = Field(json_schema_extra=rules.STORAGE)
     reshard: Reshard | None = None
     bootstrap: Bootstrap = Field(default=Bootstrap(), json_schema_extra=rules.BOOTSTRAP)

@@ -163,6 +163,8 @@ class SidecarStatus(ResourceModel):
     image: str
     outdated: bool
     """The operator would now give the pod another sidecar or other defaults."""
+    capabilities: list[str] = Field(default=[])
+    """What it is known to support, such as Router."""
 
 
 class Status(ResourceModel):

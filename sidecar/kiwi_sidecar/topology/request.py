@@ -1,22 +1,21 @@
 """What somebody asks of a reshard."""
 
 from datetime import datetime, time, timedelta
-from enum import StrEnum
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from kiwi_sidecar.topology.hashing import REDIS_SLOTS
-from kiwi_sidecar.topology.model import MAX_INSTANCES, Frozen, Topology
+from kiwi_sidecar.topology.model import MAX_INSTANCES, Frozen, OpenEnum, Topology
 
 
-class Approval(StrEnum):
+class Approval(OpenEnum):
     AUTOMATIC = "Automatic"
     MANUAL = "Manual"
 
 
-class Origin(StrEnum):
+class Origin(OpenEnum):
     """A command is its own approval and always tries again. A spec is repeated by the operator."""
 
     SPEC = "Spec"

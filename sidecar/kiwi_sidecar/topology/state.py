@@ -1,6 +1,5 @@
 """The one versioned value of a volume. Its JSON is a stored format: see `docs/architecture.md`."""
 
-from enum import StrEnum
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 from uuid import UUID
@@ -8,7 +7,7 @@ from uuid import UUID
 from pydantic import AwareDatetime, Field
 
 from kiwi_sidecar.refusal import Finding
-from kiwi_sidecar.topology.model import Frozen, Topology
+from kiwi_sidecar.topology.model import Frozen, OpenEnum, Topology
 from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.request import ReshardRequest
 
@@ -19,7 +18,7 @@ QuarantinePath = Annotated[str, Field(pattern=r"^quarantine/[0-9][0-9a-z-]*$")]
 QUARANTINE_INCARNATION = 0
 
 
-class Phase(StrEnum):
+class Phase(OpenEnum):
     REFUSED = "Refused"  # only ever reported, never stored
     STABLE = "Stable"
     PREPARING = "Preparing"
@@ -95,7 +94,7 @@ class Reshard(Frozen):
         return self.commit is not None
 
 
-class Result(StrEnum):
+class Result(OpenEnum):
     FINISHED = "Finished"
     ABORTED = "Aborted"
     FAILED = "Failed"

@@ -154,7 +154,7 @@ class Checks:
             assert store.look(*child), f"{child} is missing"
         pod = store.pod()
         assert pod and "deletionTimestamp" not in pod["metadata"]
-        assert pod["spec"]["containers"][0]["image"] == spec["image"]
+        assert pod["spec"]["initContainers"][-1]["image"] == spec["image"]
         claim = store.look("persistentvolumeclaims", "orders-data")
         assert claim["spec"]["resources"]["requests"]["storage"] == spec["storage"]["size"]
 

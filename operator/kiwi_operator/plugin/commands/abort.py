@@ -34,7 +34,7 @@ def command(store: Store, print_patch: bool) -> None:
     if not (is_abortable or changes):
         _check_is_not_too_late(store, snapshot)
     if print_patch:
-        if running and running["request"]["origin"] == "Command":
+        if running and running["request"]["origin"] != "Spec":
             output.warn("no edit stops what a command has started. Abort without --print-patch.")
         elif is_abortable:
             output.warn("the reshard goes on until this is applied, and may commit first.")
@@ -111,4 +111,4 @@ def _with_way_out(store: Store, failure: Failure) -> Failure:
         f"If you cannot wait, {patch} never moves data, "
         "but may leave the store Stalled until a fold."
     )
-    return Failure(**failure.finding | {"next_step": next_step})
+    return Failure.of(failure.finding | {"next_step": next_step})

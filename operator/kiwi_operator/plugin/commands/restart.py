@@ -132,7 +132,7 @@ def _await_new_pod(store: Store, before: Snapshot, timeout_seconds: float | None
             if not was_new:  # so the snapshot may be of the old pod
                 advance("Starting" if is_new else "Waiting for the pod to be replaced", None, "")
             elif snapshot.is_live and snapshot.live["refusal"]:
-                raise Failure(**snapshot.live["refusal"])
+                raise Failure.of(snapshot.live["refusal"])
             elif snapshot.is_live and _is_up(snapshot, pod):
                 return
             elif (stall := snapshot.stall) and stall["reason"] == "ContainerFailing":
