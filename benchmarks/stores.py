@@ -36,7 +36,7 @@ from kiwi_sandbox.control_plane import ControlPlane, control_plane
 from kiwi_sandbox.network import usable_port
 from kiwi_sandbox.processes import python_environment
 from kiwi_sandbox.sandbox import scripts_directory
-from kiwi_sidecar.protocol import Declaration, InstanceReport, Report
+from kiwi_sidecar.protocol import CAPABILITIES, Declaration, InstanceReport, Report
 from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.state import Phase
@@ -46,6 +46,7 @@ AT_ONCE = 8
 QUIET_SECONDS = 30  # every store is polled twice in this time
 TOPOLOGY = Topology(db_instance_num=3)
 SERVING = Report(
+    capabilities=CAPABILITIES,
     phase=Phase.STABLE,
     serving=True,
     epoch=1,
