@@ -89,7 +89,7 @@ def test_a_store_restored_with_no_status_keeps_its_data_and_is_not_bootstrapped_
         client.ask("FLUSHALL")
     source.write_keys()
     source.edit(stopped=True)
-    wait_for("the engine to stop", lambda: 6379 not in source.listeners())
+    wait_for("the engine to stop", lambda: not source.engines())
 
     # Only the spec and the files come back: no status, no identity, and the old directory too.
     sockets = shutil.ignore_patterns("*.sock")

@@ -54,7 +54,7 @@ def test_a_refused_pod_stays_up_and_unready_and_says_why(store):
     instance = data_directory(store.claim_directory("orders-data")) / "2"
     aside = store.claim_directory("orders-data").with_name("aside")
     store.edit(stopped=True)
-    wait_for("the engine to stop", lambda: 6379 not in store.listeners())
+    wait_for("the engine to stop", lambda: not store.engines())
     instance.rename(aside)
     store.replace_pod()
     store.edit(stopped=False)
@@ -86,19 +86,19 @@ def test_after_a_reshard_a_revert_stalls_and_a_fold_restarts_nothing(store):
     store.apply(dbInstanceNum=3, reshard={"dbInstanceNum": 4})
     status = store.wait_until("to reshard", lambda status: status.last_reshard and is_ready(status))
     assert (status.last_reshard.result, status.manifest.db_instance_num) == ("Finished", 4)
-    before = store.listeners()
+    before = store.processes()
 
     store.apply(dbInstanceNum=3)
     status = store.await_stalled("SpecOutOfDate")
     assert is_ready(status)
     assert "dbInstanceNum: 4" in status.condition(ConditionType.STALLED).message
-    assert store.listeners() == before
+    assert store.processes() == before
     assert store.has_its_keys()
 
     store.replace_pod()
     store.await_ready_pod()
     assert store.has_its_keys()
-    before = store.listeners()
+    before = store.processes()
     assert 6379 in before
 
     store.apply(dbInstanceNum=4)
@@ -108,7 +108,7 @@ def test_after_a_reshard_a_revert_stalls_and_a_fold_restarts_nothing(store):
     )
     assert (status.phase, status.manifest.db_instance_num) == ("Stable", 4)
     assert store.has_its_keys()
-    assert store.listeners() == before
+    assert store.processes() == before
 
 
 def test_a_deleted_pod_comes_back_serving_without_the_operator(running, store):
@@ -133,7 +133,7 @@ def test_a_lost_claim_is_refused_and_so_is_an_empty_replacement(store):
 
 
 def test_a_forced_edit_is_stopped_by_deletion_protection(store):
-    before = store.listeners()
+    before = store.processes()
     for command in ("apply", "replace"):
         edited = store.text(dbInstanceNum=4)
         result = store.kubectl.attempt(command, "--force", "-f", "-", stdin=edited)
@@ -142,4 +142,4 @@ def test_a_forced_edit_is_stopped_by_deletion_protection(store):
         assert "spec.reshard" in result.stderr
     assert store.kubectl.get("kiwistore", "orders")["spec"]["dbInstanceNum"] == 3
     assert store.has_its_keys()
-    assert store.listeners() == before
+    assert store.processes() == before

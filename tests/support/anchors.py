@@ -112,6 +112,24 @@ class Orders(Store):
             if socket.status == psutil.CONN_LISTEN and socket.laddr.ip == ip
         }
 
+    def engines(self):
+        """Their pids. Each has its config in the pod's own directory."""
+        uid = self.pod_uid()
+        return {
+            process.pid
+            for process in psutil.process_iter(["cmdline"])
+            if any(
+                uid in word and word.endswith("/kiwi.conf")
+                for word in process.info["cmdline"] or ()
+            )
+        }
+
+    def processes(self):
+        """Changes if the router, the control process or an engine restarts."""
+        engines = self.engines()
+        assert engines
+        return self.listeners(), engines
+
     def entrance(self):
         """The address and password that an application would be given now."""
         service, secret = self.look("services", "orders"), self.look("secrets", "orders-connection")

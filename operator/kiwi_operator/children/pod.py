@@ -49,11 +49,8 @@ def pod_template(
 ) -> Json:
     # Native sidecars are stopped after the main container, one by one from the last. So the router
     # finishes its requests while Kiwi runs, and the sidecar outlives both.
-    *behind, front = (
-        _sidecar(settings, defaults),
-        _kiwi(settings),
-        *([_router(settings, defaults)] if with_router else []),
-    )
+    router = [_router(settings, defaults)] if with_router else []
+    *behind, front = [_sidecar(settings, defaults), _kiwi(settings), *router]
     serving = {
         "ports": [_port("redis", ENGINE_PORT)],
         # Slow enough to fail that a short restart changes no endpoint.
