@@ -89,11 +89,19 @@ def command(
 
     def announce(report: Report) -> None:
         warnings = (*_outdated(declared, report.topology), *report.warnings)
+        # Without a user, valkey-cli would send an empty name. The password is never shown.
+        url = f"redis://{'' if password is None else 'default:PASSWORD@'}{ADDRESS}:{port}"
         with context.scope(cleanup=False):
             output.show_warnings(warnings)
             output.emit(
-                {"serving": True, "address": ADDRESS, "port": port, "warnings": warnings},
-                f"Serving {report.topology} on {ADDRESS}:{port}. Ctrl-C stops it.",
+                {
+                    "serving": True,
+                    "address": ADDRESS,
+                    "port": port,
+                    "url": url,
+                    "warnings": warnings,
+                },
+                f"Serving {report.topology} at {url}. Ctrl-C stops it.",
             )
 
     serve_locally(

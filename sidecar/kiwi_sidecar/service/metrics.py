@@ -1,24 +1,29 @@
 """A store's Prometheus metrics. Anybody may read them, so they hold no secret, URL or key.
 
-Kiwi's INFO is constants, so all comes from the sidecar and the files. What is unknown is left out.
+Kiwi's INFO is constants, so all comes from the sidecar, the router and the files. What is unknown is
+left out.
 """
 
 import asyncio
 import logging
+import math
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Histogram, Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from kiwi_sidecar.protocol import Report
+from kiwi_sidecar.router.control import LATENCY_BOUNDS_SECONDS, CommandStatistics
 from kiwi_sidecar.service import api, instruments, level_zero, sizes
 from kiwi_sidecar.service.process import Server
 from kiwi_sidecar.service.supervisor import Supervisor
@@ -34,13 +39,14 @@ _INSTANCE = "db_instance"  # Prometheus sets `instance` itself
 # By name: the meaning, and then the labels.
 _FAMILIES: dict[str, tuple[str, ...]] = {
     "info": ("Always 1.", "version", "routing", "store_id"),
-    "serving": ("Whether every engine answers, and the router if there is one.",),
+    "serving": ("Whether the router and every engine answer.",),
     "stopped": ("Whether the store is declared stopped.",),
     "phase": ("1 for the present phase.", "phase"),
     "refused": ("1 while the store is refused.", "reason"),
     "warning": ("1 for each warning.", "reason"),
     "epoch": ("The number of the present layout.",),
     "instances": ("The number of RocksDB instances.",),
+    "keys_in_tables": ("An estimate of the keys, without those that are only in the WALs.",),
     "instance_disk_bytes": ("The size of an instance's files.", _INSTANCE),
     "instance_wal_bytes": ("The size of an instance's WALs.", _INSTANCE),
     "instance_slots": ("The slots that an instance owns.", _INSTANCE),
@@ -70,6 +76,7 @@ _FAMILIES: dict[str, tuple[str, ...]] = {
     "router_requests_waiting": ("Requests that wait in the router.",),
     "router_requests_in_flight": ("Requests that engines have yet to answer.",),
     "router_requests_turned_away_total": ("Requests that waited too long, or among too many.",),
+    "command_errors_total": ("Commands that were answered with an error.", "command"),
     "backup_configured": ("Whether backups are declared.",),
     "backup_due_timestamp_seconds": ("When the first backup after the last success was due.",),
     "backup_running": ("Whether a backup is under way.",),
@@ -83,15 +90,17 @@ _FAMILIES: dict[str, tuple[str, ...]] = {
     "restore_progress_ratio": ("How far a restore is, from 0 to 1.",),
 }
 
+_COMMAND_SECONDS = "kiwistore_command_duration_seconds"
+_HISTOGRAM_SUFFIXES = ("_bucket", "_count", "_sum")
+
 NAMES = (
+    *(_COMMAND_SECONDS + suffix for suffix in _HISTOGRAM_SUFFIXES),
     *(f"kiwistore_{name}" for name in _FAMILIES),
     *(
         family.name + suffix
         for instrument in instruments.ALL
         for family in instrument.describe()
-        for suffix in (
-            ("_bucket", "_count", "_sum") if isinstance(instrument, Histogram) else ("_total",)
-        )
+        for suffix in (_HISTOGRAM_SUFFIXES if isinstance(instrument, Histogram) else ("_total",))
     ),
 )
 
@@ -140,6 +149,7 @@ class _StoreCollector(Collector):
         sources = (_store, _reshard, _backups)
         samples = [sample for source in sources for sample in source(report)]
         yield from _families([*samples, *self._files(), *self._processes(), *self._router()])
+        yield from _commands(self._supervisor.fleet.router.statistics())
         for instrument in instruments.ALL:
             yield from instrument.collect()
 
@@ -154,6 +164,8 @@ class _StoreCollector(Collector):
             yield from _each("instance_disk_bytes", sizes.measure(volume, state.layout))
             yield from _each("instance_wal_bytes", sizes.measure(volume, state.layout, ".log"))
             yield from _each("instance_level0_files", self._level_zero.read(directories))
+        if measured := self._supervisor.fleet.router.measurements:
+            yield _Sample("keys_in_tables", measured.keys_in_tables)
         if served := self._supervisor.fleet.last_served:
             for name, count in level_zero.triggers(served.settings).items():
                 yield _Sample(f"level0_{name}_files", count)
@@ -177,6 +189,20 @@ class _StoreCollector(Collector):
             yield _Sample("router_requests_waiting", status.requests_waiting)
             yield _Sample("router_requests_in_flight", status.requests_in_flight)
             yield _Sample("router_requests_turned_away_total", status.requests_turned_away)
+
+
+def _commands(statistics: Mapping[str, CommandStatistics]) -> Iterator[Metric]:
+    """The router counts only the commands that it knows, so no client can add a label's value."""
+    meaning = "Time from a command's arrival at the router until its reply is ready."
+    durations = HistogramMetricFamily(_COMMAND_SECONDS, meaning, labels=["command"])
+    bounds = [floatToGoString(bound) for bound in (*LATENCY_BOUNDS_SECONDS, math.inf)]
+    for name, one in statistics.items():
+        buckets = list(zip(bounds, accumulate(one.calls_by_latency), strict=True))
+        durations.add_metric([name], buckets, one.seconds)
+    yield durations
+    yield from _families(
+        _Sample("command_errors_total", one.errors, (name,)) for name, one in statistics.items()
+    )
 
 
 def _store(report: Report) -> Iterator[_Sample]:

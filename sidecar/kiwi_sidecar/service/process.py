@@ -1,13 +1,18 @@
-"""What `sidecar` and `run` share: the supervisor and the backups beside the API, until a signal."""
+"""What `sidecar` and `run` share: the supervisor and its threads beside the API, until a signal."""
 
 import asyncio
 import logging
 import signal
 from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+from kiwi_sidecar.service.measuring import keep_measuring
 from kiwi_sidecar.service.supervisor import Supervisor
 
 Server = Callable[[], Coroutine[None, None, None]]
+
+_MOST_THREADS = 8  # three for good; asyncio's default can be as few as five
 
 
 def start_logging() -> None:
@@ -21,16 +26,17 @@ def serve(supervisor: Supervisor, supervise: Callable[[], None], servers: Iterab
 
     async def main() -> None:
         loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, supervisor.close)
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
             loop.add_signal_handler(signal.SIGHUP, supervisor.close)
-        supervising = asyncio.create_task(asyncio.to_thread(supervise))
-        backing_up = asyncio.create_task(asyncio.to_thread(supervisor.backups.run))
-        tasks = [supervising, backing_up, *(asyncio.create_task(server()) for server in servers)]
+        loops = (supervise, supervisor.backups.run, partial(keep_measuring, supervisor))
+        threads = [asyncio.create_task(asyncio.to_thread(one)) for one in loops]
+        tasks = [*threads, *(asyncio.create_task(server()) for server in servers)]
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         supervisor.close()
-        await asyncio.gather(supervising, backing_up)
+        await asyncio.gather(*threads)
         for task in ended:
             task.result()
 

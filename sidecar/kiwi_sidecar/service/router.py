@@ -51,7 +51,7 @@ class SupervisedRouter:
         with suppress(FileNotFoundError, ValidationError):
             self.entrance = Entrance.model_validate_json(self._record.read_bytes())
         self._table: Table | None = None  # known to be in force
-        self._measurements: Measurements | None = None
+        self.measurements: Measurements | None = None
         self._awaited_since: float | None = None
 
     @property
@@ -77,13 +77,14 @@ class SupervisedRouter:
         return not (status.down or status.held or self.silence)
 
     def measure(self, measurements: Measurements) -> None:
-        self._measurements = measurements
+        self.measurements = measurements
         with suppress(Refusal):  # a new router gets them with its first table
             self._control.measure(measurements)
 
     def statistics(self) -> dict[str, CommandStatistics]:
-        with suppress(Refusal):
-            return self._control.statistics()
+        if self.is_up and not self.silence:
+            with suppress(Refusal):
+                return self._control.statistics()
         return {}
 
     def look(self) -> None:
@@ -161,8 +162,8 @@ class SupervisedRouter:
         is_opening, self._table = not self.is_listening, None
         if is_opening:
             probe.check_port_is_free(entrance)
-            if self._measurements:
-                self._control.measure(self._measurements)
+            if self.measurements:
+                self._control.measure(self.measurements)
         if entrance != self.entrance:
             draft = self._record.with_suffix(".tmp")
             draft.touch(mode=0o600)

@@ -1,6 +1,7 @@
 """The processor time and memory of a store's processes, by their role."""
 
 import os
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
@@ -13,6 +14,7 @@ from kiwi_sidecar.service.fleet import Fleet
 
 _LAUNCHER_SECONDS = 0.5
 _POLL_SECONDS = 0.005
+_ASKING = threading.Lock()  # a question removes the former answer
 # In /proc/PID/stat, counted from the field after the program's name.
 _USER_TICKS, _SYSTEM_TICKS, _RESIDENT_PAGES = 11, 12, 21
 
@@ -39,7 +41,7 @@ class UsageMeter:
             for process in _with_descendants(child)
         ]
         roles = {
-            "engine": self._engines(),
+            "engine": engine_usages(self._fleet),
             "control": _measure([os.getpid()]),
             "router": _measure([router.pid] if router else []),
             "workers": _measure([worker.pid for worker in workers]),
@@ -52,20 +54,22 @@ class UsageMeter:
             self._cpu_seconds[role] += usage.cpu_seconds - before.get(key, Usage(0, 0)).cpu_seconds
         return Usage(self._cpu_seconds[role], sum(usage.memory_bytes for usage in now.values()))
 
-    def _engines(self) -> dict[Hashable, Usage] | None:
-        """They are in another container, so the launcher is asked. None if it does not say."""
-        launches = [one for engine in self._fleet.engines.values() if (one := engine.launch)]
+
+def engine_usages(fleet: Fleet) -> dict[Hashable, Usage] | None:
+    """They are in another container, so the launcher is asked. None if it does not say."""
+    launches = [one for engine in fleet.engines.values() if engine.pulse and (one := engine.launch)]
+    usages: dict[Hashable, Usage] = {}
+    with _ASKING:
         for launch in launches:
             launch.ask_for_stat()
         give_up_at = time.monotonic() + _LAUNCHER_SECONDS
-        usages: dict[Hashable, Usage] = {}
         for launch in launches:
             while not (line := launch.stat()).endswith("\n"):
                 if time.monotonic() > give_up_at:
                     return None
                 time.sleep(_POLL_SECONDS)
             usages[launch] = _usage_in(line)
-        return usages
+    return usages
 
 
 def _is_in_our_session(process: psutil.Process) -> bool:

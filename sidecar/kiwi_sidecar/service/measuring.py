@@ -1,0 +1,52 @@
+"""Tells the router what only the sidecar can see, for its answers to INFO and DBSIZE."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from kiwi_sidecar.kiwi.key_count import estimate_keys
+from kiwi_sidecar.rocks import RocksError
+from kiwi_sidecar.router.control import Measurements
+from kiwi_sidecar.service import sizes
+from kiwi_sidecar.service.supervisor import Supervisor
+from kiwi_sidecar.service.usage import engine_usages
+
+_EVERY_SECONDS = 2
+_LOOK_SECONDS = 0.1
+_COST_FACTOR = 100  # so that a long MANIFEST takes a hundredth of the time, at most
+
+
+def keep_measuring(supervisor: Supervisor) -> None:
+    """Until the supervisor is closed."""
+    fleet, volume, router = supervisor.fleet, supervisor.site.volume, supervisor.fleet.router
+    keys: dict[Path, int] = {}
+    memory_bytes, due_at = 0, 0.0
+    while not supervisor.closing.is_set():
+        is_due = router.has_new_table.wait(_LOOK_SECONDS) or time.monotonic() >= due_at
+        router.has_new_table.clear()
+        if not (is_due and fleet.running and (state := supervisor.known_state)):
+            continue
+        began = time.thread_time()
+        keys = _count_keys([volume / one.path for one in state.layout.instances], keys)
+        if (usages := engine_usages(fleet)) is not None:
+            memory_bytes = sum(usage.memory_bytes for usage in usages.values())
+        router.measure(
+            Measurements(
+                routing=state.topology.routing,
+                db_instance_num=state.topology.db_instance_num,
+                keys_in_tables=sum(keys.values()),
+                memory_bytes=memory_bytes,
+                disk_bytes=sum(sizes.measure(volume, state.layout)),
+            )
+        )
+        cost_seconds = time.thread_time() - began
+        due_at = time.monotonic() + max(_EVERY_SECONDS, cost_seconds * _COST_FACTOR)
+
+
+def _count_keys(directories: list[Path], former: dict[Path, int]) -> dict[Path, int]:
+    """An instance whose files are changing keeps its former count. The gate judges damage."""
+    counts = {directory: former.get(directory, 0) for directory in directories}
+    for directory in directories:
+        with suppress(OSError, RocksError):
+            counts[directory] = estimate_keys(directory)
+    return counts
