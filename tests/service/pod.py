@@ -10,6 +10,7 @@ import urllib.request
 from contextlib import closing
 
 import psutil
+import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 from kiwi_sandbox.engine import find_engine
@@ -108,6 +109,7 @@ class Pod:
         self.env = os.environ | {"KIWISTORE_METRICS_PORT": str(self.metrics_port)}
         self.routing = "Kiwi"
         self.token = TOKEN
+        self.router_wrapper = []
         self.sidecar = self.launcher = self.router = None
         self.claim.mkdir()
         self.run.path.mkdir()
@@ -141,6 +143,10 @@ class Pod:
         (child,) = psutil.Process(self.sidecar.pid).children()
         return child
 
+    @property
+    def router_process(self):
+        return psutil.Process(self.router.pid).children(recursive=True)[-1]
+
     def mount(self, name, text):
         """Swaps a link, as the kubelet does."""
         target = self.folder / f"{name}-{os.urandom(4).hex()}"
@@ -170,7 +176,10 @@ class Pod:
     def start_router(self):
         words = [f"--run-dir={self.run.path}", f"--bind={HOST}", f"--port={self.address[1]}"]
         self.router = subprocess.Popen(
-            [*KIWI_STORE, "router", *words], stdout=self._log, stderr=self._log, env=self.env
+            [*self.router_wrapper, *KIWI_STORE, "router", *words],
+            stdout=self._log,
+            stderr=self._log,
+            env=self.env,
         )
 
     def start_sidecar(self, *options):
@@ -252,3 +261,9 @@ class Pod:
 
     def ask(self, *command, password=PASSWORD):
         return ask(self.address, *command, password=password)
+
+    def accepts(self, password):
+        try:
+            return self.ask("GET", "absent", password=password) is None
+        except redis.AuthenticationError:
+            return False

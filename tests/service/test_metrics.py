@@ -3,13 +3,14 @@
 import shutil
 import subprocess
 import sys
+import time
 from importlib.metadata import version
 
 import psutil
 import pytest
+import redis
 
 from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
-from kiwi_sidecar.launcher import launcher_script
 from kiwi_sidecar.rocks.database import Database, Mode
 from kiwi_sidecar.rocks.library import call
 from kiwi_sidecar.service import metrics
@@ -40,8 +41,9 @@ def test_they_follow_a_store_through_a_refusal_a_crash_and_a_reshard(pod, kiwi_3
     found = pod.await_metrics(
         lambda found: found["engine_starts_total"] == 2 and found["probe_duration_seconds_count"]
     )
-    assert not any(name.startswith(("refused", "router", "backup_last")) for name in found)
+    assert not any(name.startswith(("refused", "backup_last")) for name in found)
     expected = {"engine_failures_total": 1, "phase Stable": 1, "phase Refused": 0, "instances": 3}
+    expected |= {"router_clients": 0, "router_requests_total": 0}
     expected |= {"level0_slowdown_files": 20, "level0_stop_files": 50, "backup_configured": 0}
     assert found.items() >= expected.items()
     found = pod.await_metrics(lambda found: found.get("memory_bytes engine") and found["serving"])
@@ -62,6 +64,7 @@ def test_run_serves_them_on_request_with_the_routers(routed):
     port = free_port()
     with serving(routed, 3, routing="Redis", options=["--metrics-port", port]) as service:
         before = await_metrics(port, lambda found: found["serving"])
+        began = time.monotonic()
         for number in range(30):
             ask(service.address, "SET", number, "x" * 1000)
         wals = [f"instance_wal_bytes {number}" for number in range(3)]
@@ -76,20 +79,14 @@ def test_run_serves_them_on_request_with_the_routers(routed):
         assert found["memory_bytes router"] > MEBIBYTE
         assert found["memory_bytes workers"] == 0
 
-
-def test_a_pod_of_the_first_release_serves_without_them(pod, kiwi_3, monkeypatch):
-    """It names no port, and its launcher knows no order for an engine's figures."""
-    script = launcher_script().replace("stat)", "unknown)")
-    monkeypatch.setattr("tests.service.pod.launcher_script", lambda: script)
-    del pod.env["KIWISTORE_METRICS_PORT"]
-    pod.start_with_store(kiwi_3.volume)
-    pod.await_serving()
-    listening = [one for one in pod.control_process.net_connections() if one.status == "LISTEN"]
-    assert [one.laddr.port for one in listening] == [pod.api_port]
-
-    pod.kill_sidecar_container()
-    pod.start_sidecar(f"--metrics-port={pod.metrics_port}")
-    assert "memory_bytes engine" not in pod.await_metrics(lambda found: found["serving"])
+        with pytest.raises(redis.ResponseError):
+            ask(service.address, "INCR", 0)
+        found = await_metrics(port, lambda found: found.get("command_errors_total incr"))
+        timed = "command_duration_seconds"
+        assert (found[f"{timed}_count set"], found["command_errors_total set"]) == (30, 0)
+        assert (found[f"{timed}_bucket incr +Inf"], found["command_errors_total incr"]) == (1, 1)
+        assert 0 < found[f"{timed}_sum set"] < time.monotonic() - began
+        assert not any(name.endswith((" get", " type", " ping")) for name in found)
 
 
 def test_level_zero_is_counted_as_rocksdb_counts_it(volume):

@@ -8,9 +8,9 @@ import time
 import uuid
 
 import pytest
-import redis
 
 from kiwi_sandbox.readback import differences, read_server
+from tests.service.counting import counting
 from tests.service.pod import PASSWORD, declaration, intent, reasons
 from tests.support.fixtures import unpack
 from tests.support.serving import is_listening, kill, wait_until
@@ -117,24 +117,23 @@ def test_no_declaration_but_stopped_takes_a_serving_engine_away(pod, kiwi_3):
     pod.await_refusal("InstanceCountMismatch")
 
 
-def test_new_settings_and_passwords_restart_the_engine_and_bad_ones_do_not_lose_it(pod, kiwi_3):
+def test_new_settings_and_passwords_fail_no_request_and_bad_ones_lose_no_engine(pod, kiwi_3):
     pod.use_engine('if grep -q ^timeout=13 "$2"; then echo unlucky; exit 1; fi')
     pod.start_with_store(kiwi_3.volume)
     engine = pod.await_serving()
+    with counting(pod.address, PASSWORD):
+        pod.declare(config={"memory": "9MB"})
+        engine = pod.await_serving(other_than=engine)
+        pod.mount("password", "second\n")
+        wait_until(lambda: pod.accepts("second"), "the new password")
+        assert not pod.accepts(PASSWORD)
 
-    pod.declare(config={"memory": "9MB"})
-    engine = pod.await_serving(other_than=engine)
-    pod.mount("password", "second\n")
-    engine = pod.await_serving(other_than=engine)
-    with pytest.raises(redis.AuthenticationError):
-        pod.ask("GET", "absent")
+        pod.mount("password", "third#")
+        pod.await_warning("PasswordInvalid")
+        assert pod.run.engine_pid == engine
 
-    pod.mount("password", "third#")
-    pod.await_warning("PasswordInvalid")
-    assert pod.run.engine_pid == engine
-
-    pod.declare(config={"timeout": "13"})
-    report = pod.await_report(lambda r: r.serving and "SettingsRejected" in reasons(r))
+        pod.declare(config={"timeout": "13"})
+        report = pod.await_report(lambda r: r.serving and "SettingsRejected" in reasons(r))
     assert "unlucky" in report.warnings[0].found
     assert pod.ask("GET", "absent", password="second") is None
     (config,) = pod.run.path.glob("launch-*/kiwi.conf")
@@ -142,7 +141,7 @@ def test_new_settings_and_passwords_restart_the_engine_and_bad_ones_do_not_lose_
     assert not any(word in pod.output for word in (PASSWORD, "second\n", "third"))
 
 
-def test_either_container_can_restart(pod, kiwi_3):
+def test_the_sidecars_container_and_kiwis_can_restart(pod, kiwi_3):
     pod.start_with_store(kiwi_3.volume, config={"memory": "8MB"})
     engine = pod.await_serving()
     pod.declare(config={"memory": "9MB"})
@@ -191,6 +190,7 @@ def test_an_engine_that_stops_answering_is_reported_but_not_killed(pod, kiwi_3):
 def test_a_missing_launcher_is_reported(pod, kiwi_3):
     shutil.copytree(kiwi_3.volume, pod.volume)
     pod.mount("declaration", json.dumps(pod.declaration()))
+    pod.start_router()
     pod.start_sidecar()
     assert pod.await_warning("LauncherAbsent").refusal is None
     pod.start_launcher()
@@ -242,8 +242,8 @@ def test_a_reshard_finishes_whatever_is_declared_meanwhile(pod, kiwi_3, failpoin
     assert pod.run.engine_pid == engine
     for password in ("clients have it already", PASSWORD):
         pod.mount("password", password)
-        engine = pod.await_serving(other_than=engine)
-        assert pod.ask("GET", "absent", password=password) is None
+        wait_until(lambda password=password: pod.accepts(password), "the password")
+    assert pod.run.engine_pid == engine
 
     failpoints.arm("engine-stopped")
     pod.put("intent", intent(1, 4, approval="Manual", approved_plan=digest))

@@ -1,10 +1,7 @@
 """Several engines behind the router, under `kiwi-store run` and in a pod."""
 
-import socket
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import psutil
 import pytest
@@ -14,45 +11,11 @@ from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import Client, differences, read_server
 from kiwi_sidecar.topology.hashing import redis_slot
 from kiwi_sidecar.volume.store import read_state
+from tests.service.counting import KEYS, counting
 from tests.service.pod import PASSWORD, ask, reasons, write_program
 from tests.support.engines import HOST, free_port
 from tests.support.serving import Service, is_listening, is_running, kill, serving, wait_until
 from tests.support.trial import Trial
-
-KEYS = [f"key {number}" for number in range(12)]
-
-
-@contextmanager
-def counting(address, password=None):
-    """Counts up each key on its own connection. An error, a drop or a wrong count fails."""
-    stopping, counts = threading.Event(), dict.fromkeys(KEYS, 0)
-
-    def count(key):
-        with closing(Client(address, password=password)) as client:
-            while not stopping.wait(0.01):
-                assert client.ask("INCR", key) == counts[key] + 1
-                counts[key] += 1
-
-    def await_progress():
-        before = dict(counts)
-        wait_until(
-            lambda: (
-                any(one.done() for one in counters)
-                or all(counts[key] > before[key] for key in KEYS)
-            ),
-            "every key to be counted",
-        )
-
-    with ThreadPoolExecutor(len(KEYS)) as pool:
-        counters = [pool.submit(count, key) for key in KEYS]
-        try:
-            await_progress()
-            yield await_progress
-            await_progress()
-        finally:
-            stopping.set()
-    for counter in counters:
-        counter.result()
 
 
 def key_of(volume, instance):
@@ -156,14 +119,6 @@ def test_a_start_that_fails_opens_no_port_and_leaves_nothing_running(routed, tmp
         assert not list(service.folder.glob("kiwi-store-*"))
 
 
-@pytest.mark.slow
-def test_a_port_in_use_is_refused(routed):
-    with Service(routed, 3, routing="Redis") as service, socket.create_server(service.address):
-        service.start(wait=False)
-        assert (service.process.wait(120), "PortInUse" in service.output) == (3, True)
-        assert not list(service.folder.glob("kiwi-store-*"))
-
-
 def test_a_switch_is_undone_if_one_engine_does_not_start(routed, tmp_path):
     engine, picky = picky_engine(tmp_path)
     picky.write_text("^data-dir=.*/generations/2-3$\n")
@@ -190,9 +145,12 @@ def test_a_new_sidecar_ends_the_hold_of_a_killed_one(routed, failpoints, moment)
 
 
 @pytest.mark.slow
-def test_the_port_is_handed_over_in_both_directions_and_when_undone(volume, kiwi_3, tmp_path):
+def test_an_undone_change_of_routing_fails_no_request(volume, kiwi_3, tmp_path):
     engine, picky = picky_engine(tmp_path)
-    with serving(volume, 3, engine=engine, password="hunter2") as service:
+    with (
+        serving(volume, 3, engine=engine, password="hunter2") as service,
+        counting(service.address, "hunter2"),
+    ):
         for target, refused, served in [
             ("redis", "2-1", "Kiwi"),
             ("redis", "none", "Redis"),
@@ -203,8 +161,7 @@ def test_the_port_is_handed_over_in_both_directions_and_when_undone(volume, kiwi
             service.command("reshard", "--routing", target, status=0 if refused == "none" else 3)
             assert service.await_serving().topology.routing == served
             found = read_server(service.address, password="hunter2")
-            assert differences(kiwi_3.expected, found) == []
-            assert (service.router_pid is not None) == (served == "Redis")
+            assert differences(kiwi_3.expected, [found[key] for key in found.keys() - KEYS]) == []
 
 
 def test_a_pod_changes_its_password_and_settings_with_no_failed_request(pod, empty_store):
@@ -213,20 +170,14 @@ def test_a_pod_changes_its_password_and_settings_with_no_failed_request(pod, emp
     pod.await_serving()
     engines, router = pod.run.engine_pids, pod.run.router_pid
 
-    def accepts(password):
-        try:
-            return pod.ask("GET", "absent", password=password) is None
-        except redis.AuthenticationError:
-            return False
-
     with counting(pod.address, PASSWORD):
         pod.mount("password", "second\n")
-        wait_until(lambda: accepts("second"), "the new password")
-        assert not (accepts(PASSWORD) or accepts(None))
+        wait_until(lambda: pod.accepts("second"), "the new password")
+        assert not (pod.accepts(PASSWORD) or pod.accepts(None))
         pod.mount("password", "#")
         kill(pod.control_process.pid)
         pod.await_report(lambda one: one.serving and reasons(one) == ["PasswordInvalid"])
-        assert accepts("second")
+        assert pod.accepts("second")
         assert pod.run.engine_pids == engines
 
         pod.declare(config={"timeout": "7"})
@@ -240,8 +191,6 @@ def test_a_pod_changes_its_password_and_settings_with_no_failed_request(pod, emp
     assert not is_listening(pod.address)
     pod.declare()
     pod.await_serving()
-    pod.sidecar.terminate()
-    assert (pod.sidecar.wait(60), pod.run.router_pid) == (0, None)
 
 
 @pytest.mark.slow
@@ -269,7 +218,7 @@ def test_an_engine_that_keeps_failing_leaves_the_others_serving(pod, empty_store
     assert pod.ask("GET", key_of(pod.volume, 0)) is None
     assert pod.run.engine_pids == engines
 
-    pod.run.kill_router()
+    kill(pod.router_process.pid)
     wait_until(lambda: is_listening(pod.address), "the port to open again")
     assert pod.ask("GET", key_of(pod.volume, 0)) is None
 

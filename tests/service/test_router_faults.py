@@ -80,7 +80,7 @@ def test_a_router_that_cannot_start_is_a_refusal(routed, tmp_path, code, words):
 @pytest.mark.slow
 def test_a_pod_serves_once_its_router_can_start(pod, empty_store, tmp_path):
     pod.env |= breaking_the_router(tmp_path, "raise SystemExit(1)")
-    pod.start_with_store(empty_store)
+    pod.start_with_store(empty_store, "--start-timeout=5")
     assert not pod.await_refusal("RouterFailed").serving
     (tmp_path / "uvloop.py").unlink()
     pod.await_serving()

@@ -1,7 +1,6 @@
 """A store's Prometheus metrics. Anybody may read them, so they hold no secret, URL or key.
 
-Kiwi's INFO is constants, so all comes from the sidecar, the router and the files. What is unknown is
-left out.
+All comes from the sidecar, the router and the files. What is unknown is left out.
 """
 
 import asyncio

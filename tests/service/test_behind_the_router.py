@@ -1,0 +1,144 @@
+"""What a store with Kiwi routing gains from the router, and what any store tells it."""
+
+import json
+import subprocess
+from contextlib import closing
+
+import psutil
+import pytest
+import redis
+
+from kiwi_sandbox.readback import Client
+from kiwi_sidecar.service.orders import Launcher
+from tests.service.counting import counting
+from tests.service.pod import PASSWORD, ask, reasons
+from tests.support.engines import HOST
+from tests.support.routing import valkey
+from tests.support.serving import Service, is_listening, kill, serving, wait_until
+from tests.support.volumes import kiwi_store, kiwi_store_json
+
+
+def is_refused(client, *command):
+    try:
+        client.ask(*command)
+    except redis.ResponseError:
+        return True
+    return False
+
+
+def listeners(pid):
+    connections = psutil.Process(pid).net_connections()
+    return [tuple(one.laddr) for one in connections if one.status == "LISTEN"]
+
+
+def test_clients_stay_connected_through_a_reshard_and_both_changes_of_routing(volume):
+    with serving(volume, 3, password="hunter2") as service:
+        (private,) = listeners(service.engine_pid)
+        assert private[0] == HOST and private != service.address
+        with pytest.raises(redis.AuthenticationError):
+            ask(private, "GET", "k", password="hunter2")
+        with counting(service.address, "hunter2") as await_progress:
+            for change in (["--to", 2], ["--routing", "redis"], ["--routing", "kiwi"]):
+                assert service.command("reshard", *change)["result"] == "Finished"
+                await_progress()
+
+
+@pytest.mark.parametrize("password", ["hunter2", pytest.param(None, marks=pytest.mark.slow)])
+def test_the_printed_url_is_one_that_clients_accept(volume, password):
+    with serving(volume, 3, password=password, options=["--json"]) as service:
+        wait_until(lambda: '"url"' in service.output, "the announcement")
+        (line,) = (one for one in service.output.splitlines() if one.startswith("{"))
+        assert "hunter2" not in service.output
+        url = json.loads(line)["url"].replace("PASSWORD", "hunter2")
+        command = [valkey("valkey-cli"), "-u", url, "SET", "k", "v"]
+        assert subprocess.run(command, capture_output=True, check=True).stdout == b"OK\n"
+        with redis.Redis.from_url(url) as client:
+            assert client.get("k") == b"v"
+
+
+def test_an_engine_that_was_left_on_the_stores_port_is_restarted_behind_the_router(volume):
+    with serving(volume, 3, password="hunter2") as service:
+        service.kill_sidecar()
+        service.kill_router()
+        launcher = Launcher(service.run_directory.path)
+        (launch,) = launcher.take_over()
+        launch.stop()
+        direct = {"port": service.address[1], "password": "hunter2", "is_routed": False}
+        launcher.order(launcher.token(), launch.terms.model_copy(update=direct))
+        wait_until(lambda: is_listening(service.address), "the engine")
+        ask(service.address, "SET", "k", "v", password="hunter2")
+
+        service.start()
+        assert listeners(service.router_pid) == [service.address]
+        assert ask(service.address, "GET", "k", password="hunter2") == "v"
+
+
+@pytest.mark.slow
+def test_no_value_under_the_key_that_the_sidecar_probes_keeps_an_engine_from_serving(volume):
+    with serving(volume, 3) as service:
+        ask(service.address, "SET", "kiwi-store:probe", "x" * 500_000)
+        former = service.kill_engine()
+        wait_until(lambda: service.engine_pid not in (None, former), "a new engine")
+        service.await_serving()
+
+
+def test_run_disables_the_commands_that_it_is_told_to(volume):
+    run = ["run", volume, "--instances", 3, "--port", 7379]
+    refusal = kiwi_store_json(*run, "--disable-command", "FLUSHAL", status=3)
+    assert (refusal["reason"], "FLUSHALL" in refusal["next_step"]) == ("CommandUnknown", True)
+
+    options = [f"--disable-command={name}" for name in ("FlushAll", "get", "TYPE")]
+    with serving(volume, 3, options=options) as service, closing(Client(service.address)) as client:
+        assert client.ask("SET", "k", "v") == "OK"
+        assert is_refused(client, "flushall") and is_refused(client, "GET", "k")
+        assert client.ask("STRLEN", "k") == 1
+
+
+def test_a_pod_disables_commands_with_no_restart_and_no_bad_edit_enables_them(pod, kiwi_3):
+    pod.start_with_store(kiwi_3.volume)
+    engine = pod.await_serving()
+    with closing(Client(pod.address, password=PASSWORD)) as client:
+        assert not is_refused(client, "STRLEN", "k")
+        pod.declare(disabled_commands=["strlen"])
+        wait_until(lambda: is_refused(client, "STRLEN", "k"), "the command to be disabled")
+
+        pod.declare(disabled_commands=["strlne"])
+        kill(pod.control_process.pid)
+        pod.await_report(lambda one: one.serving and reasons(one) == ["CommandUnknown"])
+        assert is_refused(client, "STRLEN", "k")
+
+        pod.declare()
+        wait_until(lambda: not is_refused(client, "STRLEN", "k"), "the command to be enabled")
+    assert pod.run.engine_pid == engine
+
+
+def test_a_declaration_that_needs_more_is_refused_by_name_and_costs_no_engine(pod, kiwi_3):
+    pod.start_with_store(kiwi_3.volume, needs=["Teleport"])
+    assert "Teleport" in pod.await_refusal("SidecarTooOld").refusal.found
+    assert "Router" in pod.report().capabilities
+    pod.mount("declaration", json.dumps(pod.declaration(needs=["Router"])))
+    engine = pod.await_serving()
+
+    too_new = pod.declaration(needs=["Teleport"], stopped=True)
+    status, content = pod.call("PUT", "declaration", too_new)
+    assert (status, json.loads(content)["reason"]) == (409, "SidecarTooOld")
+    pod.mount("declaration", json.dumps(too_new))
+    assert pod.await_warning("SidecarTooOld").declaration.needs == ("Router",)
+    assert pod.run.engine_pid == engine
+
+    kill(engine)
+    pod.await_serving(other_than=engine)
+
+
+def test_info_and_dbsize_have_the_sidecars_figures_also_in_a_new_router(tmp_path):
+    volume = tmp_path / "volume"
+    kiwi_store("init", volume, "--instances", 2)
+    with Service(volume, 2) as service, redis.Redis(*service.address) as client:
+        service.start()
+        client.mset({f"key {number}": "v" for number in range(300)})
+        service.kill_engine()  # its successor writes the WALs to tables
+        service.kill_router()
+        service.await_report(lambda one: one.serving and is_listening(service.address))
+        wait_until(lambda: client.dbsize() == 300, lambda: f"300 keys, not {client.dbsize()}")
+        resident = psutil.Process(service.engine_pid).memory_info().rss
+        assert client.info()["used_memory"] == pytest.approx(resident, rel=0.5)
