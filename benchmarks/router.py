@@ -1,15 +1,18 @@
-"""The router over three engines, beside a direct connection to one Kiwi with three instances.
+"""A store of three instances in each routing, beside a direct connection to a Kiwi with three.
 
     .venv/bin/python -m benchmarks.router [--rounds N]
 
-valkey-benchmark runs each case against the two in turn, and each figure is the rounds' median.
+valkey-benchmark runs each case against each in turn, and each figure is the rounds' median.
 All processes share the machine, so the router's CPU time is taken from what Kiwi could have had.
 """
 
 import csv
 import statistics
 import subprocess
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +20,11 @@ import click
 import psutil
 
 from kiwi_sandbox.engine import find_engine
+from kiwi_sidecar.topology.model import Routing
 from tests.support.engines import Server
-from tests.support.routing import RoutedStore, valkey
+from tests.support.routing import valkey
+from tests.support.serving import serving
+from tests.support.volumes import kiwi_store
 
 _INSTANCES = 3
 _KEYS = 10_000
@@ -29,6 +35,11 @@ class Case(NamedTuple):
     connections: int
     pipeline: int
     requests: int
+
+
+class Target(NamedTuple):
+    address: tuple[str, int]
+    router: psutil.Process | None
 
 
 class Run(NamedTuple):
@@ -48,7 +59,8 @@ _CASES = [
 ]
 
 
-def _run(case: Case, address: tuple[str, int], router: psutil.Process) -> Run:
+def _run(case: Case, target: Target) -> Run:
+    address, router = target
     options = (
         f"-h {address[0]} -p {address[1]} -t {case.command} -c {case.connections} "
         f"-P {case.pipeline} -n {case.requests} -r {_KEYS} -d 100 --csv"
@@ -62,8 +74,10 @@ def _run(case: Case, address: tuple[str, int], router: psutil.Process) -> Run:
     return Run(float(row["rps"]), float(row["p50_latency_ms"]), spent / case.requests * 1e6)
 
 
-def _cpu_seconds(process: psutil.Process) -> float:
+def _cpu_seconds(process: psutil.Process | None) -> float:
     """From the scheduler, since `cpu_times` counts in steps of 10 ms."""
+    if process is None:
+        return 0
     return int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e9
 
 
@@ -71,34 +85,50 @@ def _median(runs: list[Run]) -> Run:
     return Run(*map(statistics.median, zip(*runs, strict=True)))
 
 
+@contextmanager
+def _store(folder: str, routing: Routing) -> Iterator[Target]:
+    volume = Path(folder, routing)
+    kiwi_store("init", volume, "--instances", _INSTANCES, "--routing", routing)
+    with serving(volume, _INSTANCES, routing=routing) as service:
+        yield Target(service.address, psutil.Process(service.router_pid))
+
+
+def _rows(case: Case, direct: Target, stores: dict[Routing, Target], rounds: int) -> Iterator[str]:
+    runs = [[_run(case, one) for one in (direct, *stores.values())] for _ in range(rounds)]
+    plain, *routed = (_median(list(own)) for own in zip(*runs, strict=True))
+    for routing, through in zip(stores, routed, strict=True):
+        added = f"{through.median_ms - plain.median_ms:+.2f}" if case.pipeline == 1 else ""
+        yield (
+            f"| {case.command.upper()} | {case.connections} | {case.pipeline} | {routing} "
+            f"| {plain.rate:,.0f} | {through.rate:,.0f} | {through.rate / plain.rate:.2f} "
+            f"| {added} | {through.cpu_microseconds:.0f} |"
+        )
+
+
 @click.command()
 @click.option("--rounds", default=3, show_default=True)
 def main(rounds: int) -> None:
     if not find_engine().is_real:
         raise click.UsageError("Put real Kiwi on PATH as `kiwi`.")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Server(Path(folder, "direct"), instances=_INSTANCES) as direct,
-        RoutedStore(folder, _INSTANCES) as routed,
-    ):
-        router = psutil.Process(routed.router.process.pid)
-        addresses = (direct.address, routed.address)
-        for address in addresses:
-            _run(_WARM_UP, address, router)
+    with ExitStack() as stack:
+        # The stores print their logs as they end.
+        table = sys.stdout
+        stack.enter_context(redirect_stdout(sys.stderr))
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        kiwi = stack.enter_context(Server(Path(folder, "direct"), instances=_INSTANCES))
+        direct = Target(kiwi.address, None)
+        stores = {routing: stack.enter_context(_store(folder, routing)) for routing in Routing}
+        for target in (direct, *stores.values()):
+            _run(_WARM_UP, target)
         click.echo(
-            "| Command | Connections | Pipeline | Direct, per s | Routed, per s | Ratio "
-            "| Median added, ms | Router CPU per request, µs |\n" + "|---" * 8 + "|"
+            "| Command | Connections | Pipeline | Routing | Direct, per s | Routed, per s | Ratio "
+            "| Median added, ms | Router CPU per request, µs |\n" + "|---" * 9 + "|",
+            table,
         )
         for case in _CASES:
-            pairs = [[_run(case, one, router) for one in addresses] for _ in range(rounds)]
-            plain, through = (_median(list(runs)) for runs in zip(*pairs, strict=True))
-            added = f"{through.median_ms - plain.median_ms:+.2f}" if case.pipeline == 1 else ""
-            click.echo(
-                f"| {case.command.upper()} | {case.connections} | {case.pipeline} "
-                f"| {plain.rate:,.0f} | {through.rate:,.0f} | {through.rate / plain.rate:.2f} "
-                f"| {added} | {through.cpu_microseconds:.0f} |"
-            )
-        click.echo(f"\nThe router's resident memory: {router.memory_info().rss / 2**20:.0f} MiB")
+            click.echo("\n".join(_rows(case, direct, stores, rounds)), table)
+        resident = max(store.router.memory_info().rss for store in stores.values())
+        click.echo(f"\nThe larger router's resident memory: {resident / 2**20:.0f} MiB", table)
 
 
 if __name__ == "__main__":
