@@ -28,6 +28,7 @@ from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.rocks.library import checked
 from kiwi_sidecar.topology.model import Routing
 from kiwi_sidecar.volume.store import read_state
+from tests.support.engines import Server
 from tests.support.serving import Service, serving
 
 KIWI_STORE = scripts_directory() / "kiwi-store"
@@ -123,9 +124,10 @@ def dump(volume: Path, dataset: Dataset) -> Timing:
 
 
 def scan(volume: Path, dataset: Dataset, most_seconds: float) -> Timing:
-    (strings,) = dataset.groups
-    with served(volume) as service:
-        scans = [scan_with_mget(service.address, count, most_seconds) for count in SCAN_COUNTS]
+    """Straight from Kiwi, so that the router does not slow what `dump` is compared with."""
+    (strings,), (root,) = dataset.groups, read_state(volume).layout.data_roots
+    with Server(volume / root) as server:
+        scans = [scan_with_mget(server.address, count, most_seconds) for count in SCAN_COUNTS]
     timings = [Timing(seconds, keys, keys * strings.logical_bytes) for seconds, keys in scans]
     return max(timings, key=lambda timing: timing.rate)
 

@@ -5,7 +5,6 @@ All comes from the sidecar, the router and the files. What is unknown is left ou
 
 import asyncio
 import logging
-import math
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +18,6 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Histogram, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from kiwi_sidecar.protocol import Report
 from kiwi_sidecar.router.control import LATENCY_BOUNDS_SECONDS, CommandStatistics
@@ -194,7 +192,7 @@ def _commands(statistics: Mapping[str, CommandStatistics]) -> Iterator[Metric]:
     """The router counts only the commands that it knows, so no client can add a label's value."""
     meaning = "Time from a command's arrival at the router until its reply is ready."
     durations = HistogramMetricFamily(_COMMAND_SECONDS, meaning, labels=["command"])
-    bounds = [floatToGoString(bound) for bound in (*LATENCY_BOUNDS_SECONDS, math.inf)]
+    bounds = [*map(str, LATENCY_BOUNDS_SECONDS), "+Inf"]
     for name, one in statistics.items():
         buckets = list(zip(bounds, accumulate(one.calls_by_latency), strict=True))
         durations.add_metric([name], buckets, one.seconds)
