@@ -99,7 +99,6 @@ def test_after_a_reshard_a_revert_stalls_and_a_fold_restarts_nothing(store):
     store.await_ready_pod()
     assert store.has_its_keys()
     before = store.processes()
-    assert 6379 in before
 
     store.apply(dbInstanceNum=4)
     status = store.wait_until(

@@ -126,9 +126,10 @@ class Orders(Store):
 
     def processes(self):
         """Changes if the router, the control process or an engine restarts."""
-        engines = self.engines()
+        listeners, engines = self.listeners(), self.engines()
+        assert 6379 in listeners
         assert engines
-        return self.listeners(), engines
+        return listeners, engines
 
     def entrance(self):
         """The address and password that an application would be given now."""

@@ -49,8 +49,9 @@ def pod_template(
 ) -> Json:
     # Native sidecars are stopped after the main container, one by one from the last. So the router
     # finishes its requests while Kiwi runs, and the sidecar outlives both.
-    router = [_router(settings, defaults)] if with_router else []
-    *behind, front = [_sidecar(settings, defaults), _kiwi(settings), *router]
+    containers = [_sidecar(settings, defaults), _kiwi(settings)]
+    if with_router:
+        containers.append(_router(settings, defaults))
     serving = {
         "ports": [_port("redis", ENGINE_PORT)],
         # Slow enough to fail that a short restart changes no endpoint.
@@ -62,8 +63,10 @@ def pod_template(
     }
     default_container = {_DEFAULT_CONTAINER: keys.KIWI_CONTAINER} if with_router else {}
     spec = {
-        "initContainers": [container | {"restartPolicy": "Always"} for container in behind],
-        "containers": [front | serving],
+        "initContainers": [
+            container | {"restartPolicy": "Always"} for container in containers[:-1]
+        ],
+        "containers": [containers[-1] | serving],
         "volumes": _volumes(names, claim, settings.sidecar.backup_claim),
         "securityContext": _security_context(defaults) | settings.pod_security_context,
         "terminationGracePeriodSeconds": GRACE_SECONDS,
