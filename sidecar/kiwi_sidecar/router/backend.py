@@ -6,91 +6,112 @@ buffer is cut short. So unless the first read holds one whole reply, a PING with
 follows the command, and the reply is all that comes before the echo.
 """
 
-from __future__ import annotations
-
 import asyncio
 import secrets
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable
+from time import monotonic
+from typing import Protocol, cast
 
 from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.request import Request
+from kiwi_sidecar.router.pacing import Pacer
 
-if TYPE_CHECKING:
-    from kiwi_sidecar.router.pool import Pool
+LOST = None
+CUT_SHORT = b""
+Reply = bytes | None  # or one of the two above
+# Told of each growth and shrinking of a large reply's buffer. False has the reply thrown away.
+Meter = Callable[[int], bool]
 
 # Being no error is not enough: a connection to a closed loopback port can meet itself, and echo.
 _IN_EVERY_GREETING = resp.bulk(b"server")
-_CUT_SHORT = resp.error(
-    "ERR the engine ran the command but sent only part of its large reply; ask for less at a time"
-)
+_ECHO_SECONDS = 5  # the echo itself can be cut short
+
+
+class Owner(Protocol):
+    pacer: Pacer
+
+    def free(self, backend: "Backend") -> None: ...
+
+    def take_greeted(self, backend: "Backend") -> None: ...
+
+    def forget(self, backend: "Backend") -> None: ...
+
+
+def _unmetered(count: int) -> bool:
+    return True
 
 
 class Backend(asyncio.Protocol):
-    def __init__(self, pool: Pool, protocol: int) -> None:
-        self.pool = pool
-        self.protocol = protocol
-        self.request: Request | None = None
+    def __init__(self, owner: Owner, password: str) -> None:
         self.is_greeting = True
         self.is_lost = False
+        self.answer: asyncio.Future[Reply] | None = None
+        self._owner = owner
+        self._password = password
         self._transport: asyncio.Transport
-        self._part = 0
+        self._meter: Meter = _unmetered
+        self._silent_since = 0.0
         self._echo = b""
         self._received = bytearray()
+        self._is_wanted = True
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self.greet(self.protocol)
-
-    def greet(self, protocol: int) -> None:
-        """The login and the protocol are all the state that this connection ever has."""
-        self.protocol, self.is_greeting = protocol, True
-        password = self.pool.engine.password.encode()
         self._transport.write(
-            resp.pack([b"HELLO", b"%d" % protocol, b"AUTH", b"default", password])
+            resp.pack([b"HELLO", b"2", b"AUTH", b"default", self._password.encode()])
         )
 
-    def send(self, request: Request, part: int, words: list[bytes]) -> None:
-        self.request, self._part = request, part
-        self.pool.pacer.send(self._transport, resp.pack(words))
+    def send(self, command: bytes, meter: Meter = _unmetered) -> asyncio.Future[Reply]:
+        self.answer = answer = asyncio.get_running_loop().create_future()
+        self._meter, self._silent_since = meter, monotonic()
+        self._owner.pacer.send(self._transport, command)
+        return answer
+
+    def watch(self, now: float, reply_seconds: float) -> None:
+        """Gives up on an engine that hangs."""
+        patience = _ECHO_SECONDS if self._echo else reply_seconds
+        if self.answer and now - self._silent_since > patience:
+            self.close()
 
     def data_received(self, data: bytes) -> None:
-        self.pool.host.count_bytes(len(data))
-        request, part = self.request, self._part  # once freed, it may carry the next at once
-        if request is None and not self.is_greeting:
+        answer = self.answer
+        if answer is None and not self.is_greeting:
             self.close()
             return
         reply = data if not self._echo and resp.is_whole(data) else self._collect(data)
         if reply is None:
             return
-        if request is not None:
-            self.request = None
-            self.pool.pacer.settle()
-            self.pool.free(self)
-            self.pool.host.take_reply(request, part, reply)
+        if answer is not None:
+            self.answer, self._meter = None, _unmetered
+            answer.set_result(reply)
+            self._owner.pacer.settle()
+            self._owner.free(self)
         elif _IN_EVERY_GREETING in reply:
-            self.pool.take_greeted(self)
+            self._owner.take_greeted(self)
         else:
             self.close()
 
     def _collect(self, data: bytes) -> bytes | None:
         if not self._echo:
             word = secrets.token_hex(16).encode()
-            self._echo = resp.bulk(word)
+            self._echo, self._is_wanted = resp.bulk(word), True
             self._transport.write(resp.pack([b"PING", word]))
+        self._silent_since = monotonic()
         received = self._received
         received += data
-        is_unwanted = self.request is not None and self.request.asker.is_gone
-        if self.request is not None:
-            self.request.size += len(data)
+        self._is_wanted &= self._meter(len(data))
         if not received.endswith(self._echo):
-            if is_unwanted:
+            if not self._is_wanted:
+                self._meter(-max(len(received) - len(self._echo), 0))
                 del received[: -len(self._echo)]
             return None
+        self._meter(-len(received))
         del received[-len(self._echo) :]
         reply, self._received, self._echo = bytes(received), bytearray(), b""
+        if not self._is_wanted:
+            return CUT_SHORT
         if resp.is_error(reply):
             return resp.error(reply[1:].removesuffix(b"\r\n"))
-        return reply if not is_unwanted and resp.is_whole(reply) else _CUT_SHORT
+        return reply if resp.is_whole(reply) else CUT_SHORT
 
     def eof_received(self) -> None:
         self.close()
@@ -103,8 +124,10 @@ class Backend(asyncio.Protocol):
             return
         self.is_lost = True
         self._transport.abort()
-        request, self.request = self.request, None
-        self.pool.forget(self)
-        if request is not None:
-            self.pool.pacer.settle()
-            self.pool.host.take_reply(request, self._part, None)
+        self._meter(-len(self._received))
+        self._received = bytearray()
+        answer, self.answer = self.answer, None
+        self._owner.forget(self)
+        if answer is not None:
+            self._owner.pacer.settle()
+            answer.set_result(LOST)

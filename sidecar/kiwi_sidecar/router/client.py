@@ -1,28 +1,21 @@
-"""One client's connection.
-
-Replies leave in the order of the requests. A write starts when all before it has been answered, and
-nothing starts until it has been answered too; reads that follow each other overlap.
-"""
-
-from __future__ import annotations
+"""One client's connection. It has one job at a time, so its replies leave in order."""
 
 import asyncio
 import time
 from collections import deque
-from typing import TYPE_CHECKING, cast
+from typing import NamedTuple, Protocol, cast
 
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import COMMANDS
-from kiwi_sidecar.router.parser import WORD_OVERHEAD_BYTES, BadRequest, Parser, TooLarge
-from kiwi_sidecar.router.request import Request
-from kiwi_sidecar.router.session import NO_LOGIN, Session
+from kiwi_sidecar.router import execution, resp
+from kiwi_sidecar.router.admission import Overlap, admit
+from kiwi_sidecar.router.context import Context
+from kiwi_sidecar.router.database import MOST_AT_ONCE, Database
+from kiwi_sidecar.router.job import Job
+from kiwi_sidecar.router.parser import BadRequest, Parser, TooLarge
+from kiwi_sidecar.router.request import WORD_OVERHEAD_BYTES, Request
+from kiwi_sidecar.router.session import Session
 
-if TYPE_CHECKING:
-    from kiwi_sidecar.router.clients import Clients
-
-MOST_OVERLAPPED_READS = 64
 BYTES_BEFORE_LOGIN = 16_384
-_FIRST_WINDOW = 4  # until replies have shown themselves small
+_FIRST_WINDOW = 16  # requests that overlap, until replies have shown themselves small
 _OVERLAPPED_REPLY_BYTES = 4 << 20
 _READ_AHEAD_BYTES = 65_536
 _STEPS_PER_TURN = 256  # then other clients have theirs
@@ -31,51 +24,79 @@ _LINGER_SECONDS = 5
 _IMPATIENT_SECONDS = 0.1
 
 
+class Registry(Protocol):
+    context: Context
+
+    def admit(self, client: "Client") -> None: ...
+
+    def forget(self, client: "Client") -> None: ...
+
+    def count_bytes(self, count: int) -> None: ...
+
+
+class _Parsed(NamedTuple):
+    words: list[bytes]
+    size: int
+    fault: str = ""  # in place of a request: the stream cannot be followed past it
+
+
 class Client(asyncio.Protocol):
-    def __init__(self, clients: Clients) -> None:
-        self.session = Session(lambda: clients.password)
+    def __init__(self, registry: Registry) -> None:
+        self.session: Session
         self.is_gone = False
-        self._clients = clients
-        self._dispatcher = clients.dispatcher
+        self._registry = registry
+        self._context = registry.context
         self._transport: asyncio.Transport
         self._parser = Parser()
-        self._unanswered: deque[Request | bytes] = deque()
-        self._next_write: Request | None = None
-        self._is_writing = False
+        self._put_back: deque[_Parsed] = deque()
+        self._job: Job | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._running: list[Request] = []
         self._window = _FIRST_WINDOW
         self._is_reading = True
         self._is_backed_up = False
         self._has_sent_all = False
         self._is_ending = False
+        self._is_lost = False
 
     @property
     def buffered_bytes(self) -> int:
-        total = self._parser.buffered_bytes + self._transport.get_write_buffer_size()
-        for one in (*self._unanswered, self._next_write or b""):
-            if isinstance(one, bytes):
-                total += len(one)
-            else:
-                total += max(one.size, len(one.reply or b""))
-                total += WORD_OVERHEAD_BYTES * len(one.words)
-        return total
+        total = self._parser.buffered_bytes + self.session.held_bytes
+        total += sum(one.size + WORD_OVERHEAD_BYTES * len(one.words) for one in self._put_back)
+        total += sum(request.held_bytes for request in self._running)
+        if self._job:
+            total += self._job.reply_bytes + self._job.working_bytes
+        return total if self._is_lost else total + self._transport.get_write_buffer_size()
+
+    @property
+    def is_owed(self) -> bool:
+        """Whether a job of its is running, or a reply has yet to leave."""
+        return bool(self._job or (not self._is_lost and self._transport.get_write_buffer_size()))
+
+    @property
+    def is_writing(self) -> bool:
+        """Its memory is then not freed by dropping it."""
+        return self._job is not None and self._job.has_written
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._clients.admit(self)
+        host, port, *_ = transport.get_extra_info("peername") or ("", 0)
+        self.session = Session(self._context, f"{host}:{port}")
+        self._registry.admit(self)
 
     def data_received(self, data: bytes) -> None:
         if self._is_ending:
             return
-        is_busy = self._unanswered or self._next_write or self._is_backed_up
-        if is_busy or not self.session.has_logged_in:
+        if self._job or self._put_back or self._is_backed_up or not self.session.has_logged_in:
             self._parser.unread += data
-        elif words := self._parser.read_lone(data, self._clients.request_bytes):
-            self._start(words)
-            if self._unanswered and not isinstance(self._unanswered[0], bytes):
-                self._clients.count_bytes(len(data))
-                return
-        self.advance()
-        self._clients.count_bytes(len(data))
+            self.advance()
+        elif words := self._parser.read_lone(data, self._context.engines.limits.request_bytes):
+            self._start(words, len(data))
+            if self._is_ending:
+                self.advance()
+        else:
+            self.advance()
+        self._registry.count_bytes(len(data))
 
     def eof_received(self) -> bool:
         """A client that shuts its side at once still gets its replies.
@@ -84,20 +105,16 @@ class Client(asyncio.Protocol):
         it writes next on a new connection.
         """
         self._has_sent_all = True
-        now = time.monotonic()
-        if self.is_gone or any(
-            now - (one.waiting_since or now) > _IMPATIENT_SECONDS
-            for one in self._unanswered
-            if isinstance(one, Request)
-        ):
+        since = self._job.waiting_since if self._job else None
+        if self.is_gone or (since and time.monotonic() - since > _IMPATIENT_SECONDS):
             self._forget_requests()
             return False
         self.advance()
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._is_lost = True
         self._forget_requests()
-        self._clients.forget(self)
 
     def pause_writing(self) -> None:
         self._is_backed_up = True
@@ -109,6 +126,8 @@ class Client(asyncio.Protocol):
 
     def drop(self, error: str, *, linger: bool) -> None:
         """Ends the connection now. The error is left out if earlier replies are still unread."""
+        if self._is_lost:
+            return
         if self.is_gone or self._transport.get_write_buffer_size():
             self._forget_requests()
             self._transport.abort()
@@ -117,43 +136,26 @@ class Client(asyncio.Protocol):
         self._close(linger=linger)
 
     def advance(self) -> None:
-        """Sends the replies that are due, and starts what may start."""
+        """Starts what may start."""
         if self.is_gone:
             return
-        self._send_replies()
-        if self._parser.unread or self._next_write or not self._is_reading or self._has_sent_all:
+        if self._parser.unread or self._put_back or not self._is_reading or self._has_sent_all:
             self._start_more()
-        if self._is_ending and not self._unanswered and not self.is_gone:
+        if self._is_ending and not self._job and not self.is_gone:
             self._close(linger=not self._has_sent_all)
-
-    def _send_replies(self) -> None:
-        unanswered = self._unanswered
-        while unanswered:
-            first = unanswered[0]
-            reply = first if isinstance(first, bytes) else first.reply
-            if reply is None:
-                return
-            unanswered.popleft()
-            self._is_writing = False
-            self._window = min(
-                self._window + 1, MOST_OVERLAPPED_READS, 1 + _OVERLAPPED_REPLY_BYTES // len(reply)
-            )
-            self._transport.write(reply)
 
     def _start_more(self) -> None:
         for _ in range(_STEPS_PER_TURN if self.session.has_logged_in else _STEPS_BEFORE_LOGIN):
             if not self._may_start():
                 break
-            if write := self._next_write:
-                self._next_write = None
-                self._submit(write)
-                continue
-            words = self._read()
-            if words:
-                self._start(words)
-            self._send_replies()
-            if words is None:
+            if (parsed := self._next()) is None:
+                self._is_ending = self._has_sent_all
                 break
+            if parsed.fault:
+                self._transport.write(resp.error(parsed.fault))
+                self._is_ending = True
+            elif parsed.words:
+                self._start(parsed.words, parsed.size)
         else:
             asyncio.get_running_loop().call_soon(self.advance)
             self._set_reading(False)
@@ -167,59 +169,74 @@ class Client(asyncio.Protocol):
         )
 
     def _may_start(self) -> bool:
-        if self._is_backed_up or self._is_ending:
-            return False
-        return not self._unanswered or (
-            not (self._is_writing or self._next_write)
-            and len(self._unanswered) < self._window
-            and len(self._dispatcher.waiting) < self._clients.crowd
-        )
+        return not (self._job or self._is_backed_up or self._is_ending)
 
-    def _read(self) -> list[bytes] | None:
+    def _next(self) -> _Parsed | None:
+        if self._put_back:
+            return self._put_back.popleft()
         has_logged_in = self.session.has_logged_in
-        most_bytes = self._clients.request_bytes if has_logged_in else BYTES_BEFORE_LOGIN
+        most = self._context.engines.limits.request_bytes if has_logged_in else BYTES_BEFORE_LOGIN
         try:
-            words = self._parser.read(most_bytes)
+            words = self._parser.read(most)
         except TooLarge:
             code, when = (
                 ("ERR Protocol error:", "") if has_logged_in else ("NOAUTH", " before AUTH")
             )
-            self._end_with(f"{code} a request{when} may have at most {most_bytes} bytes")
+            return _Parsed([], 0, f"{code} a request{when} may have at most {most} bytes")
         except BadRequest as fault:
-            self._end_with(f"ERR Protocol error: {fault}")
-        else:
-            if words is None and self._has_sent_all:
-                self._is_ending = True
-            return words
-        return None
+            return _Parsed([], 0, f"ERR Protocol error: {fault}")
+        return None if words is None else _Parsed(words, self._parser.size)
 
-    def _end_with(self, error: str) -> None:
-        self._unanswered.append(resp.error(error))
-        self._is_ending = True
+    def _start(self, words: list[bytes], size: int) -> None:
+        admitted = admit(self.session, words, size)
+        if isinstance(admitted, bytes):
+            self._transport.write(admitted)
+            self._is_ending = self.session.has_quit
+            if len(admitted) > size:
+                self._registry.count_bytes(len(admitted))
+            return
+        has_more = self._parser.unread or self._put_back
+        self._running = self._with_followers(admitted) if has_more else [admitted]
+        self._job = Job(self._context.jobs)
+        self._task = asyncio.create_task(self._run(self._job, self._running))
 
-    def _start(self, words: list[bytes]) -> None:
+    def _with_followers(self, first: Request) -> list[Request]:
+        overlap = Overlap(self.session, first)
+        while overlap.is_open and len(overlap.requests) < self._window and (one := self._next()):
+            if not (one.words and overlap.offer(one.words, one.size)):
+                self._put_back.appendleft(one)
+                break
+        return overlap.requests
+
+    async def _run(self, job: Job, requests: list[Request]) -> None:
         session = self.session
-        command = COMMANDS.get(words[0]) or COMMANDS.get(words[0].lower())
-        if command is None:
-            self._unanswered.append(session.answer(words))
-            self._is_ending = session.has_quit
-        elif not session.has_logged_in:
-            self._unanswered.append(NO_LOGIN)
-        else:
-            request = Request(self, command, words, session.protocol, self._parser.size)
-            if command.is_write and self._unanswered:
-                self._next_write = request
+        try:
+            if len(requests) == 1:
+                replies = [await execution.reply_to(Database(job, session, requests[0]))]
             else:
-                self._submit(request)
-
-    def _submit(self, request: Request) -> None:
-        self._is_writing = request.command.is_write
-        self._unanswered.append(request)
-        self._dispatcher.taken += 1
-        self._dispatcher.submit(request)
+                replies = await execution.replies_to(job, session, requests)
+        finally:
+            job.close()
+        self._job, self._task, self._running = None, None, []
+        for request, reply in zip(requests, replies, strict=False):
+            execution.count(session, request, reply)
+        self._context.statistics.requests += len(replies)
+        if self.is_gone:
+            self._forget_requests()
+            return
+        if len(replies) < len(requests):
+            self._put_back.extendleft(
+                _Parsed(one.words, one.size) for one in reversed(requests[len(replies) :])
+            )
+            self._window = 1
+        else:
+            fitting = _OVERLAPPED_REPLY_BYTES * len(replies) // (job.reply_bytes + 1)
+            self._window = max(min(4 * self._window, MOST_AT_ONCE, fitting), 1)
+        self._transport.writelines(replies)
+        self.advance()
 
     def _set_reading(self, is_reading: bool) -> None:
-        if is_reading != self._is_reading and not self._has_sent_all:
+        if is_reading != self._is_reading and not self._has_sent_all and not self._is_lost:
             self._is_reading = is_reading
             if is_reading:
                 self._transport.resume_reading()
@@ -237,6 +254,13 @@ class Client(asyncio.Protocol):
             self._transport.close()
 
     def _forget_requests(self) -> None:
+        """A job that has begun to write runs on, and its memory counts until it ends."""
         self.is_gone = self._is_ending = True
-        self._parser, self._next_write = Parser(), None
-        self._unanswered.clear()
+        self._parser = Parser()
+        self._put_back.clear()
+        if self._job:
+            self._job.is_abandoned = True
+            return
+        self.session.close()
+        if self._is_lost:
+            self._registry.forget(self)

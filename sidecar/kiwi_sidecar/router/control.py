@@ -88,7 +88,8 @@ class RouterControl:
     def hold(self, instances: Iterable[int], *, timeout_seconds: float = 5) -> Status:
         """Stops sending to `instances`, and returns once none of them owes a reply.
 
-        A request that needs any held instance waits whole: no part of it is sent. Holds add up,
+        A request that needs any held instance waits before its first write. One that is past that
+        gets a second to finish, and after that waits between two steps. Holds add up,
         may name instances that the table lacks, and last until `release` or `route(release=True)`,
         or for `Limits.hold_seconds` after the latest.
         `NOT_DRAINED` says that replies were still owed at the deadline, **and leaves the hold in
@@ -120,7 +121,7 @@ class RouterControl:
     def stop(self) -> None:
         """Returns once the port and the socket are free; at once if there is no router.
 
-        Replies in flight get two seconds to reach their clients. Waiting requests get an error.
+        Replies in flight get five seconds to reach their clients. Waiting requests get an error.
         """
         with suppress(Refusal, psutil.NoSuchProcess), self._connection() as stream:
             router = _process_at(stream)

@@ -36,11 +36,12 @@ class Engine(_Message):
 
 class Limits(_Message):
     clients: Annotated[int, Field(gt=0)] = 10_000
-    request_bytes: Annotated[int, Field(gt=0)] = 64 * _MIB
+    request_bytes: Annotated[int, Field(gt=0)] = 80 * _MIB  # a value of 64 MiB, and more
+    reply_bytes: Annotated[int, Field(gt=0)] = 80 * _MIB
     buffered_bytes: Annotated[int, Field(gt=0)] = 256 * _MIB  # of all clients together
-    waiting_requests: Annotated[int, Field(gt=0)] = 10_000
     wait_seconds: PositiveFloat = 30
     hold_seconds: PositiveFloat = 25  # so that what it kept back is still waiting
+    reply_seconds: PositiveFloat = 60  # Kiwi gives up by itself after 30, unless it hangs
     # Kiwi serves 1,000. Probes need some, and a former table may still be owed replies on as many.
     engine_connections: Annotated[int, Field(gt=0, le=900)] = 480
 
@@ -94,12 +95,12 @@ class Status(_Message):
     port: int
     epoch: int | None  # None until a table is in force, and so until the port is open
     held: tuple[int, ...]
-    down: tuple[int, ...]  # given as None, or found to refuse connections or to be silent
+    down: tuple[int, ...]  # given as None, or found to refuse connections
     clients: int
     engine_connections: tuple[int, ...]  # by instance
     requests: int = 0  # since the start, of those that need an engine
     requests_waiting: int
-    requests_in_flight: int  # one for each engine that a request went to
+    requests_in_flight: int  # commands that engines have yet to answer
     requests_turned_away: int  # since the start, by the limits on waiting
     commands: dict[str, CommandStatistics] = {}  # by lower-case name; only `statistics` gives them
 

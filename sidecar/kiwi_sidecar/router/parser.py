@@ -7,16 +7,20 @@ read it differently.
 
 import re
 
+from kiwi_sidecar.router.request import WORD_OVERHEAD_BYTES
 from kiwi_sidecar.router.resp import pack
 
-# Kiwi closes a connection that goes past either.
-MOST_WORDS = 65_535
+MOST_WORDS = 1 << 20
 LONGEST_INLINE_BYTES = 65_536
 
-WORD_OVERHEAD_BYTES = 48  # of a bytes object in a list
 _SMALL_BYTES = 4096
 _LONGEST_HEADER_BYTES = 32
 _HEADER = re.compile(rb"[*$](-?\d{1,20})\r\n")
+_INLINE_WORD = re.compile(
+    rb"""([^\s"']*+)(?:"((?:\\.|[^"\\])*+)"|'((?:\\'|[^'])*+)')?(?:\s+|$)""", re.DOTALL
+)
+_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|(.))", re.DOTALL)
+_CONTROLS = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"a": b"\a"}
 _ARRAY, _BULK = b"*$"
 
 
@@ -105,7 +109,6 @@ class Parser:
         return True
 
     def _read_inline(self, most_bytes: int) -> list[bytes] | None:
-        """As in Kiwi, quotes mean nothing."""
         end = self.unread.find(b"\n") + 1
         self.size = end or len(self.unread)
         if self.size > most_bytes:
@@ -114,6 +117,23 @@ class Parser:
             raise BadRequest(f"an inline command is over {LONGEST_INLINE_BYTES} bytes")
         if not end:
             return None
-        words = bytes(self.unread[:end]).split()
+        line = bytes(self.unread[:end])
         del self.unread[:end]
-        return words
+        return _inline_words(line)
+
+
+def _inline_words(line: bytes) -> list[bytes]:
+    """With quotes and escapes as Redis reads them."""
+    words, position, line = [], 0, line.strip()
+    while position < len(line):
+        if (found := _INLINE_WORD.match(line, position)) is None:
+            raise BadRequest("unbalanced quotes in request")
+        bare, double, single = found.groups(b"")
+        words.append(bare + _ESCAPE.sub(_unescaped, double) + single.replace(b"\\'", b"'"))
+        position = found.end()
+    return words
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    code, letter = escape.groups()
+    return bytes([int(code, 16)]) if code else _CONTROLS.get(letter, letter)

@@ -20,7 +20,7 @@ from kiwi_sidecar.router.reasons import RouterReason
 
 _WATCH_SECONDS = 0.1
 _POLL_SECONDS = 0.001
-_STOP_SECONDS = 2
+_STOP_SECONDS = 5
 _LONGEST_ORDER_BYTES = 1 << 20
 _BACKLOG = 1024
 _SPARE_FILES = 64
@@ -30,8 +30,10 @@ _MOST_FILES = 1 << 15  # keeps connections to engines within the ephemeral ports
 class Router:
     def __init__(self, bind: str, port: int) -> None:
         self._bind, self._port = bind, port
-        self._clients = Clients(most_files=min(allow_many_files(), _MOST_FILES) - _SPARE_FILES)
-        self._dispatcher = self._clients.dispatcher
+        most_files = min(allow_many_files(), _MOST_FILES) - _SPARE_FILES
+        self._clients = Clients(port, most_files=most_files)
+        self._context = self._clients.context
+        self._engines, self._jobs = self._context.engines, self._context.jobs
         self._server: asyncio.Server | None = None
         self._routing = asyncio.Lock()
         self._stop_asked = asyncio.Event()
@@ -47,14 +49,16 @@ class Router:
         await self._stop_asked.wait()
         if self._server:
             self._server.close()
-        self._dispatcher.stop()
-        await _wait_until(lambda: not self._dispatcher.in_flight(), _STOP_SECONDS)
-        await asyncio.sleep(_POLL_SECONDS)  # the last replies leave on the loop's next turn
+        self._jobs.is_stopping = True
+        self._jobs.watch()
+        connected = self._clients.connected
+        await _wait_until(lambda: not any(one.is_owed for one in connected), _STOP_SECONDS)
         orders.close()
 
     def _watch(self) -> None:
         asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch)
-        self._dispatcher.watch(_WATCH_SECONDS)
+        self._engines.watch()
+        self._jobs.watch()
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
@@ -62,14 +66,13 @@ class Router:
                 return
             outcome: Status | Finding
             try:
-                await self._obey(await reader.readline())
-                outcome = self._status()
+                outcome = await self._obey(await reader.readline())
             except Refusal as refusal:
                 outcome = refusal.finding
             writer.write(Answer(outcome=outcome).model_dump_json().encode() + b"\n")
             await writer.drain()
 
-    async def _obey(self, line: bytes) -> None:
+    async def _obey(self, line: bytes) -> Status:
         try:
             order = Order.model_validate_json(line)
         except ValidationError as error:
@@ -84,15 +87,17 @@ class Router:
         elif order.action == "hold":
             await self._hold(set(order.instances), order.timeout_seconds)
         elif order.action == "release":
-            self._dispatcher.release()
+            self._engines.release()
+        elif order.action == "measure" and order.measurements:
+            self._context.measurements = order.measurements
         elif order.action == "stop":
             self._stop_asked.set()
+        return self._status(with_commands=order.action == "statistics")
 
     async def _route(self, table: Table, *, release: bool) -> None:
         async with self._routing:
             server = self._server or await self._open_port()
-            self._clients.follow(table)
-            self._dispatcher.route(table, release=release)
+            self._clients.follow(table, release=release)
             if self._server is None:
                 self._server = server
                 await server.start_serving()
@@ -117,15 +122,19 @@ class Router:
         )
 
     async def _hold(self, instances: set[int], timeout_seconds: float) -> None:
-        dispatcher = self._dispatcher
-        dispatcher.hold(instances)
+        engines = self._engines
+        engines.hold(instances)
+
+        def unfinished() -> int:
+            writing = self._jobs.writing if engines.is_in_grace else ()
+            return engines.in_flight(instances) or sum(job.needs(instances) for job in writing)
+
         await _wait_until(
-            lambda: not instances <= dispatcher.held or not dispatcher.in_flight(instances),
-            timeout_seconds,
+            lambda: not instances <= engines.held or not unfinished(), timeout_seconds
         )
-        if not instances <= dispatcher.held:
+        if not instances <= engines.held:
             found = "that the hold was released meanwhile"
-        elif owed := dispatcher.in_flight(instances):
+        elif owed := unfinished():
             found = f"{owed} still owed after {timeout_seconds:g} seconds"
         else:
             return
@@ -136,22 +145,23 @@ class Router:
             next_step="Look for slow commands, such as KEYS or FLUSHALL, and try again.",
         )
 
-    def _status(self) -> Status:
-        dispatcher = self._dispatcher
-        pools = dispatcher.pools
+    def _status(self, *, with_commands: bool) -> Status:
+        engines, statistics = self._engines, self._context.statistics
+        pools = engines.pools
         return Status(
             pid=os.getpid(),
             bind=self._bind,
             port=self._port,
-            epoch=dispatcher.table.epoch if self._server else None,
-            held=tuple(sorted(dispatcher.held)),
+            epoch=engines.table.epoch if self._server else None,
+            held=tuple(sorted(engines.held)),
             down=tuple(index for index, pool in enumerate(pools) if not pool or pool.is_down),
             clients=len(self._clients.connected),
             engine_connections=tuple(len(pool.backends) if pool else 0 for pool in pools),
-            requests=dispatcher.taken,
-            requests_waiting=len(dispatcher.waiting),
-            requests_in_flight=dispatcher.in_flight(),
-            requests_turned_away=dispatcher.turned_away,
+            requests=statistics.requests,
+            requests_waiting=len(set(self._jobs.waits.values())),
+            requests_in_flight=engines.in_flight(),
+            requests_turned_away=self._jobs.turned_away,
+            commands=statistics.by_command() if with_commands else {},
         )
 
 

@@ -1,45 +1,59 @@
-"""One command of one client, on its way to the engines and back."""
+"""What a command is, and one client's use of it."""
 
-from __future__ import annotations
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from time import monotonic
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
-
-if TYPE_CHECKING:
-    from kiwi_sidecar.router.backend import Backend
-    from kiwi_sidecar.router.commands import Command
+WORD_OVERHEAD_BYTES = 128  # a bytes object, and its entries in lists and in the table of locks
 
 
-class Asker(Protocol):
-    is_gone: bool
+class Origin(Enum):
+    PASSED = auto()  # Kiwi's own command does the work
+    CORRECTED = auto()  # Kiwi has it, and gets some uses wrong
+    ADDED = auto()  # Kiwi lacks it
 
-    def advance(self) -> None:
-        """Called when a reply is ready."""
+
+class Reach(Enum):
+    KEYS = auto()
+    REPLACED_KEY = auto()  # its keys, of which it deletes one and makes it again
+    KEY_LIST = auto()  # it lists keys, and need not see all of them at one moment
+    WHOLE_STORE = auto()
 
 
-class Plan(NamedTuple):
-    parts: list[tuple[int, list[bytes]]]  # an instance and its command, by rising instance
-    merge: Callable[[list[bytes]], bytes] | None = None  # never given an error
+@dataclass(frozen=True, slots=True)
+class Command:
+    """Either `run` is given a `Database`, or `answer` a `Session`; then come the arguments."""
+
+    name: str
+    arity: int  # as in Redis: the number of words, or if negative the least number
+    origin: Origin
+    run: Callable[..., Awaitable[bytes]] | None = None
+    answer: Callable[..., bytes] | None = None
+    is_write: bool = False
+    reach: Reach = Reach.KEYS
+    key_places: tuple[int, int, int] = (0, 0, 0)  # as in Redis: first, last and step
+    other_keys: Callable[[list[bytes]], list[bytes]] | None = None
+
+    def takes(self, word_count: int) -> bool:
+        return word_count == self.arity or 0 < -self.arity <= word_count
+
+    def keys_of(self, words: list[bytes]) -> list[bytes]:
+        first, last, step = self.key_places
+        keys = words[first : last + 1 or None : step] if first else []
+        return keys + self.other_keys(words) if self.other_keys else keys
 
 
 class Request:
-    # Most requests go straight to one engine, and never set these.
-    reply: bytes | None = None
-    plan: Plan | None = None
-    claims: list[Backend]  # a connection for each of the plan's first parts
-    part_replies: dict[int, bytes | None]  # None where the connection was lost
-    waiting_since: float | None = None
-    losses = 0
+    __slots__ = ("arrived_at", "command", "keys", "size", "words")
 
-    def __init__(
-        self, asker: Asker, command: Command, words: list[bytes], protocol: int, size: int
-    ) -> None:
-        self.asker = asker
+    def __init__(self, command: Command, words: list[bytes], size: int) -> None:
         self.command = command
         self.words = words
-        self.protocol = protocol
-        self.size = size  # in bytes, with what has come of its reply
+        self.keys: Sequence[bytes] = command.keys_of(words)
+        self.size = size  # on the wire
+        self.arrived_at = monotonic()
 
     @property
-    def keys(self) -> Sequence[bytes]:
-        return self.command.keys_of(self.words)
+    def held_bytes(self) -> int:
+        return self.size + WORD_OVERHEAD_BYTES * (len(self.words) + 2)

@@ -1,11 +1,15 @@
-"""Replies on the wire. They stay bytes unless several have to become one."""
+"""Replies on the wire. Engines are always asked in RESP2; `protocol` is the client's version."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import hiredis
 
 OK = b"+OK\r\n"
+NULL = b"$-1\r\n"
+ZERO = b":0\r\n"
+ONE = b":1\r\n"
+EMPTY_ARRAY = b"*0\r\n"
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 _pack_command: Callable[[Any], bytes] = hiredis.pack_command
 _STATUS, _INTEGER, _BULK = b"+:$"
@@ -16,14 +20,15 @@ def pack(words: Iterable[bytes]) -> bytes:
     return _pack_command(tuple(words))
 
 
+def strings(words: Sequence[bytes]) -> bytes:
+    """The elements of such an array, without its header."""
+    return pack(words).partition(b"\n")[2] if words else b""
+
+
 def error(text: str | bytes) -> bytes:
     """It may quote a client, whose line breaks must not make a second reply."""
     line = text.encode() if isinstance(text, str) else text
     return b"-%b\r\n" % line.translate(_ON_ONE_LINE)
-
-
-def wrong_arity(name: bytes) -> bytes:
-    return error(b"ERR wrong number of arguments for '%b' command" % name)
 
 
 def integer(number: int) -> bytes:
@@ -35,7 +40,40 @@ def bulk(text: bytes) -> bytes:
 
 
 def null(protocol: int) -> bytes:
-    return b"_\r\n" if protocol == 3 else b"$-1\r\n"
+    return b"_\r\n" if protocol == 3 else NULL
+
+
+def null_array(protocol: int) -> bytes:
+    return b"_\r\n" if protocol == 3 else b"*-1\r\n"
+
+
+def optional(text: bytes | None, protocol: int) -> bytes:
+    return null(protocol) if text is None else bulk(text)
+
+
+def double(text: bytes, protocol: int) -> bytes:
+    return b",%b\r\n" % text if protocol == 3 else bulk(text)
+
+
+def verbatim(text: bytes, protocol: int) -> bytes:
+    return b"=%d\r\ntxt:%b\r\n" % (len(text) + 4, text) if protocol == 3 else bulk(text)
+
+
+def array(replies: Sequence[bytes]) -> bytes:
+    return b"".join([b"*%d\r\n" % len(replies), *replies])
+
+
+def map_header(pairs: int, protocol: int) -> bytes:
+    return b"%%%d\r\n" % pairs if protocol == 3 else b"*%d\r\n" % (2 * pairs)
+
+
+def set_header(members: int, protocol: int) -> bytes:
+    return (b"~%d\r\n" if protocol == 3 else b"*%d\r\n") % members
+
+
+def mapping(replies: Mapping[bytes, bytes], protocol: int) -> bytes:
+    pairs = (bulk(name) + reply for name, reply in replies.items())
+    return b"".join([map_header(len(replies), protocol), *pairs])
 
 
 def is_error(reply: bytes) -> bool:

@@ -5,13 +5,14 @@ from kiwi_sidecar.kiwi import rows  # isort: skip
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from kiwi_sandbox.stand_in.arguments import SYNTAX_ERROR, glob, integer
+from kiwi_sandbox.stand_in.arguments import SYNTAX_ERROR, integer
 from kiwi_sandbox.stand_in.commands.table import command
 from kiwi_sandbox.stand_in.records import Key, now_microseconds
 from kiwi_sandbox.stand_in.resp import CommandError
 from kiwi_sandbox.stand_in.session import Position, Session
 from kiwi_sandbox.stand_in.stored import require_known_meta
 from kiwi_sidecar.kiwi import families
+from kiwi_sidecar.router.commands.patterns import glob
 
 SECOND, MILLISECOND = 1_000_000, 1000
 FLUSH_BATCH = 1000

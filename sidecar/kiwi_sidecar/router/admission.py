@@ -1,0 +1,125 @@
+"""Decides what becomes of a request as it arrives: a reply at once, a place in a transaction, or a
+job, which the next requests of a pipeline may join."""
+
+from kiwi_sidecar.router.commands.table import BY_SPELLING
+from kiwi_sidecar.router.errors import Rejection, wrong_arity
+from kiwi_sidecar.router.execution import count
+from kiwi_sidecar.router.locks import Locks, Mode
+from kiwi_sidecar.router.request import Command, Reach, Request
+from kiwi_sidecar.router.session import Session, Transaction
+from kiwi_sidecar.router.statistics import UNKNOWN
+
+LONGEST_KEY_BYTES = 2 << 20  # Kiwi could not list a much longer one
+_QUOTED_BYTES = 128
+_QUEUED = b"+QUEUED\r\n"
+_OPEN_TO_STRANGERS = frozenset({"auth", "hello", "ping", "quit", "reset"})
+_NEVER_QUEUED = frozenset({"exec", "discard", "quit", "reset"})
+_NOT_IN_TRANSACTIONS = frozenset({"multi", "watch", "hello", "auth"})
+_MOST_OVERLAPPED_BYTES = 1 << 20
+
+
+def admit(session: Session, words: list[bytes], size: int) -> Request | bytes:
+    """A request that needs a job, or else the reply."""
+    command = BY_SPELLING.get(words[0]) or BY_SPELLING.get(words[0].lower())
+    transaction = session.transaction
+    try:
+        request = _checked(session, command, words, size)
+        if transaction and request.command.name not in _NEVER_QUEUED:
+            _queue(session, transaction, request)
+            return _QUEUED
+    except Rejection as rejection:
+        session.context.statistics.count(command.name if command else UNKNOWN, 0, rejection.reply)
+        if transaction:
+            transaction.abort()
+        return rejection.reply
+    if request.command.answer is None:
+        return request
+    try:
+        reply = request.command.answer(session, *words[1:])
+    except Rejection as rejection:
+        reply = rejection.reply
+    count(session, request, reply)
+    return reply
+
+
+class Overlap:
+    """The requests of a pipeline that can run at once: see `execution.replies_to`.
+
+    They lock their keys more strongly than each would alone, so they take no key that is in use.
+    """
+
+    def __init__(self, session: Session, first: Request) -> None:
+        self.requests: list[Request] = []
+        self._session = session
+        self._locks: Locks = session.context.jobs.locks
+        self._written: set[bytes] = set()
+        self._size = 0
+        self.is_open = self._add(first)
+        self.requests = [first]
+
+    def offer(self, words: list[bytes], size: int) -> bool:
+        """Whether it has joined. If not, nothing has been done with it."""
+        command = BY_SPELLING.get(words[0]) or BY_SPELLING.get(words[0].lower())
+        try:
+            return self._add(_checked(self._session, command, words, size))
+        except Rejection:
+            return False
+
+    def _add(self, request: Request) -> bool:
+        command, self._size = request.command, self._size + request.size
+        mode = Mode.EXCLUSIVE if command.is_write else Mode.STABLE
+        if (
+            not request.keys
+            or command.reach is not Reach.KEYS
+            or command.name == "watch"
+            or self._size > _MOST_OVERLAPPED_BYTES
+            or (command.is_write and self.requests and not self.requests[-1].command.is_write)
+            or not self._written.isdisjoint(request.keys)
+            or not all(self._locks.is_free(key, mode) for key in request.keys)
+        ):
+            return False
+        if command.is_write:
+            self._written.update(request.keys)
+        self.requests.append(request)
+        return True
+
+
+def _checked(session: Session, command: Command | None, words: list[bytes], size: int) -> Request:
+    if command is None:
+        raise Rejection(_unknown(words))
+    if not command.takes(len(words)):
+        raise wrong_arity(command.name)
+    if not session.has_logged_in and command.name not in _OPEN_TO_STRANGERS:
+        raise Rejection("NOAUTH Authentication required.")
+    if command.name in session.context.disabled:
+        raise Rejection(f"ERR {command.name.upper()} is disabled on this store")
+    request = Request(command, words, size)
+    is_suspect = size > LONGEST_KEY_BYTES and command.is_write
+    if is_suspect and command.name not in ("del", "unlink"):
+        if any(len(key) > LONGEST_KEY_BYTES for key in request.keys):
+            raise Rejection(f"ERR a key may have at most {LONGEST_KEY_BYTES} bytes")
+    return request
+
+
+def _queue(session: Session, transaction: Transaction, request: Request) -> None:
+    name = request.command.name
+    if name in _NOT_IN_TRANSACTIONS:
+        raise Rejection(f"ERR Command '{name}' not allowed inside a transaction")
+    if transaction.is_aborted:
+        return
+    most = session.context.engines.limits.buffered_bytes // 2
+    if transaction.held_bytes + request.held_bytes > most:
+        raise Rejection(f"ERR a transaction may take at most {most} bytes of memory; split it")
+    transaction.requests.append(request)
+    transaction.held_bytes += request.held_bytes
+    session.context.jobs.count_bytes(request.held_bytes - request.size)
+
+
+def _unknown(words: list[bytes]) -> bytes:
+    quoted = b""
+    for word in words[1:]:
+        if len(quoted) >= _QUOTED_BYTES:
+            break
+        quoted += b"'%b' " % word[: _QUOTED_BYTES - len(quoted)].partition(b"\0")[0]
+    name = words[0][:_QUOTED_BYTES].partition(b"\0")[0]
+    return b"ERR unknown command '%b', with args beginning with: %b" % (name, quoted)

@@ -1,0 +1,120 @@
+"""MULTI, EXEC and WATCH.
+
+A transaction locks all its keys, so nobody sees a part of it. Kiwi has no transactions, so it is not
+atomic against a kill. Commands on different keys run at once, and those on one key in order: a kill
+leaves each key with its first so many commands.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from time import monotonic
+
+from kiwi_sidecar.router import execution, resp
+from kiwi_sidecar.router.commands import expiry
+from kiwi_sidecar.router.database import Database, together
+from kiwi_sidecar.router.errors import NotRun, Rejection
+from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.request import Request
+from kiwi_sidecar.router.session import Session, Transaction
+from kiwi_sidecar.router.watches import Watch
+
+
+def multi(session: Session) -> bytes:
+    session.transaction = Transaction()
+    return resp.OK
+
+
+def discard(session: Session) -> bytes:
+    if session.transaction is None:
+        raise Rejection("ERR DISCARD without MULTI")
+    session.transaction = None
+    return unwatch(session)
+
+
+def unwatch(session: Session) -> bytes:
+    session.unwatch()
+    return resp.OK
+
+
+async def watch(db: Database, *keys: bytes) -> bytes:
+    session = db.session
+    watched = session.watch = session.watch or Watch()
+    try:
+        await db.lock(Mode.STABLE)
+        asked_at = monotonic()
+        lefts = await together(expiry.time_left(db, key) for key in keys)
+    except Exception:
+        watched.is_touched = True  # a pipeline's EXEC may follow all the same
+        raise
+    size_before = watched.size
+    for key, left in zip(keys, lefts, strict=True):
+        db.context.watches.add(watched, key)
+        watched.has_stored_key |= left != expiry.ABSENT
+        ends_at = asked_at + left / 1000 if left >= 0 else math.inf
+        watched.first_expiry = min(watched.first_expiry, ends_at)
+    db.context.jobs.count_bytes(watched.size - size_before)
+    return resp.OK
+
+
+async def exec_(db: Database) -> bytes:
+    session = db.session
+    if (transaction := session.transaction) is None:
+        raise Rejection("ERR EXEC without MULTI")
+    try:
+        if transaction.is_aborted:
+            raise Rejection("EXECABORT Transaction discarded because of previous errors.")
+        return await _execute(db, transaction.requests)
+    finally:
+        session.transaction = None
+        session.unwatch()
+
+
+async def _execute(db: Database, requests: Sequence[Request]) -> bytes:
+    watched = db.session.watch or Watch()
+    await execution.lock_all(db.job, requests, watched=watched.keys, may_replace=True)
+    steps = _steps(requests)
+    later = {key for step in steps[1:] for index in step for key in requests[index].keys}
+    await expiry.outlast(db, later, steps=2 * len(steps))
+    if watched.is_broken:
+        return resp.null_array(db.protocol)
+    replies = [b""] * len(requests)
+
+    async def run(index: int) -> None:
+        request = requests[index]
+        part, request.arrived_at = Database(db.job, db.session, request), monotonic()
+        try:
+            replies[index] = await execution.perform(part)
+        except Rejection as rejection:
+            if isinstance(rejection, NotRun):
+                raise
+            replies[index] = rejection.reply
+        finally:
+            db.writes += part.writes
+        execution.count(db.session, request, replies[index])
+
+    for step in steps:
+        await together(map(run, step))
+    return resp.array(replies)
+
+
+def _steps(requests: Sequence[Request]) -> list[list[int]]:
+    """The indexes of the requests that can run at once, for each step."""
+    steps: dict[int, list[int]] = defaultdict(list)
+    after_write: dict[bytes, int] = {}  # the first step that may use the key
+    after_any: dict[bytes, int] = {}  # and the first that may write it
+    earliest = 0
+    for index, request in enumerate(requests):
+        is_write = request.command.is_write
+        if request.keys:
+            limits = after_any if is_write else after_write
+            step = max(earliest, *(limits.get(key, 0) for key in request.keys))
+        else:  # it may see or change anything
+            step = len(steps)
+            earliest = step + 1
+        steps[step].append(index)
+        for key in request.keys:
+            after_any[key] = max(after_any.get(key, 0), step + 1)
+            if is_write:
+                after_write[key] = step + 1
+    return [steps[number] for number in range(len(steps))]

@@ -1,0 +1,81 @@
+"""Changes of one value that the router works out itself: it reads, computes and writes.
+
+That takes two steps, so a lock on the key would allow a busy counter some forty changes a second.
+Here changes of different fields or members run side by side. Those of the same one queue, and the
+first in the queue makes all that have gathered, with one read and one write.
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from kiwi_sidecar.router.commands import expiry
+from kiwi_sidecar.router.database import Database
+from kiwi_sidecar.router.errors import NotRun, Rejection, unknown_outcome
+from kiwi_sidecar.router.locks import Mode
+
+Value = TypeVar("Value")
+
+_PENDING = unknown_outcome("a write that carried it did not succeed")
+
+
+@dataclass(eq=False)
+class _Change(Generic[Value]):
+    apply: Callable[[Value], tuple[Value, bytes]]
+    reply: bytes | None = None  # until somebody takes it from the queue
+
+
+async def update(
+    db: Database,
+    key: bytes,
+    part: Hashable,
+    *,
+    load: Callable[[], Coroutine[Any, Any, Value]],
+    apply: Callable[[Value], tuple[Value, bytes]],
+    store: Callable[[Value, Value], Awaitable[object]],
+) -> bytes:
+    """`apply` gives the new value and the reply. `store` gets the old value and the new.
+
+    All updates with the same `part` must load and store alike.
+    """
+    await db.lock(Mode.UPDATE)
+    cell, queues, mine = (key, part), db.context.updates, _Change(apply)
+    queues.setdefault(cell, []).append(mine)
+    try:
+        if not db.job.is_locked_whole:
+            try:
+                await db.job.acquire({cell: Mode.EXCLUSIVE})
+            except NotRun:
+                if mine.reply is None:
+                    raise
+        if mine.reply is None:
+            old = await expiry.look(db, key, load)
+            await _make_all(queues.pop(cell), old, store)
+    finally:
+        if mine.reply is None:
+            queues[cell].remove(mine)
+            if not queues[cell]:
+                del queues[cell]
+    assert mine.reply is not None
+    return mine.reply
+
+
+async def _make_all(
+    changes: list[_Change[Value]], old: Value, store: Callable[[Value, Value], Awaitable[object]]
+) -> None:
+    new, replies = old, []
+    for change in changes:
+        change.reply = _PENDING
+    for change in changes:
+        try:
+            new, reply = change.apply(new)
+        except Rejection as rejection:
+            reply = rejection.reply
+        replies.append(reply)
+    if new is not old:
+        try:
+            await store(old, new)
+        except Rejection as rejection:
+            replies = [rejection.reply] * len(changes)
+    for change, reply in zip(changes, replies, strict=True):
+        change.reply = reply

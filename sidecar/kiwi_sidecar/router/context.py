@@ -1,0 +1,67 @@
+"""The state that all connections share."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kiwi_sidecar.router.cursors import Cursors
+from kiwi_sidecar.router.engines import Engines
+from kiwi_sidecar.router.job import Jobs
+from kiwi_sidecar.router.messages import Measurements, Table
+from kiwi_sidecar.router.request import Command
+from kiwi_sidecar.router.statistics import Statistics
+from kiwi_sidecar.router.watches import Watches
+
+
+@dataclass(frozen=True)
+class KeyCount:
+    keys: int
+    expiring: int
+    mean_ttl_milliseconds: int
+    started_at: float
+    seconds: float
+
+
+class Context:
+    def __init__(
+        self,
+        commands: Mapping[str, Command],
+        port: int,
+        *,
+        most_files: int,
+        count_bytes: Callable[[int], None],
+    ) -> None:
+        self.commands = commands
+        self.port = port
+        self.run_id = secrets.token_hex(20)
+        self.started_at = time.monotonic()
+        # Half of the files each, so that no number of clients keeps the engines out of reach.
+        self._files_for_clients = most_files // 2
+        self.engines = Engines(most_connections=most_files // 2)
+        self.jobs = Jobs(self.engines, count_bytes)
+        self.watches = Watches()
+        self.cursors = Cursors()
+        self.statistics = Statistics()
+        self.measurements = Measurements()
+        self.password: str | None = None
+        self.disabled: frozenset[str] = frozenset()
+        self.sessions: dict[int, Callable[[], bytes]] = {}  # each one's line for CLIENT LIST
+        self.updates: dict[Hashable, list[Any]] = {}  # of `commands.updates`
+        self.random_key_cursor: object = None
+        # Of `commands.counting`.
+        self.key_count: KeyCount | None = None
+        self.counting: asyncio.Task[bool] | None = None
+        self.counting_since = 0.0
+        self.keys_counted = 0
+
+    @property
+    def most_clients(self) -> int:
+        return min(self.engines.limits.clients, self._files_for_clients)
+
+    def follow(self, table: Table, *, release: bool) -> None:
+        self.password = table.password
+        self.disabled = frozenset(name.lower() for name in table.disabled_commands)
+        self.engines.route(table, release=release)

@@ -1,0 +1,122 @@
+"""Runs requests, and turns each way that they can end into a reply."""
+
+import asyncio
+import logging
+from collections.abc import Hashable, Iterable, Sequence
+from time import monotonic
+
+from kiwi_sidecar.router import resp
+from kiwi_sidecar.router.database import Database
+from kiwi_sidecar.router.errors import (
+    CutShort,
+    Expired,
+    Fault,
+    NotRun,
+    Rejection,
+    TooLarge,
+    Unreadable,
+    unknown_outcome,
+)
+from kiwi_sidecar.router.job import Job
+from kiwi_sidecar.router.locks import KEY_LIST, Mode
+from kiwi_sidecar.router.request import Reach, Request
+from kiwi_sidecar.router.session import Session
+
+log = logging.getLogger(__name__)
+
+
+async def perform(db: Database) -> bytes:
+    """Raises `Rejection` only if the request has changed nothing, and else at most `Fault`."""
+    request = db.request
+    command = request.command
+    while True:
+        try:
+            if command.run:
+                reply = await command.run(db, *request.words[1:])
+            else:
+                assert command.answer
+                reply = command.answer(db.session, *request.words[1:])
+            db.let_go()
+            if db.writes or command.name == "exec":
+                db.job.meter(len(reply))
+            elif not db.job.meter(len(reply)):
+                db.job.meter(-len(reply))
+                raise TooLarge(db.context.engines.limits.reply_bytes)
+            return reply
+        except Expired:
+            assert not db.writes
+        except (Rejection, CutShort) as error:
+            rejection = error if isinstance(error, Rejection) else Unreadable()
+            if not db.writes:
+                raise rejection from None
+            if isinstance(rejection, NotRun):
+                raise Fault(rejection.cause) from None
+            raise Fault(rejection.reply[1:-2].decode(errors="replace")) from None
+        finally:
+            db.let_go()
+
+
+async def reply_to(db: Database) -> bytes:
+    try:
+        return await perform(db)
+    except Exception as error:
+        return _error_reply(db, error)
+
+
+async def replies_to(job: Job, session: Session, requests: Sequence[Request]) -> list[bytes]:
+    """For a pipeline's requests that share no written key, where no write follows a read.
+
+    They run at once, and their locks keep others from seeing in what order. If reads find no room
+    for their replies, those are left out from the first on, and must be asked again.
+    """
+    views = [Database(job, session, request) for request in requests]
+    try:
+        await lock_all(job, requests)
+    except NotRun as error:
+        return [_error_reply(db, error) for db in views]
+    outcomes = await asyncio.gather(*map(perform, views), return_exceptions=True)
+    replies = []
+    for db, outcome in zip(views, outcomes, strict=True):
+        if isinstance(outcome, TooLarge) and not db.request.command.is_write:
+            break
+        replies.append(outcome if isinstance(outcome, bytes) else _error_reply(db, outcome))
+    return replies
+
+
+async def lock_all(
+    job: Job, requests: Sequence[Request], *, watched: Iterable[bytes] = (), may_replace: bool = False
+) -> None:
+    """Locks what the requests need for any of their steps, so they take no locks themselves."""
+    keys = dict.fromkeys(watched, Mode.STABLE)
+    for request in requests:
+        mode = Mode.EXCLUSIVE if request.command.is_write else Mode.STABLE
+        for key in request.keys:
+            keys[key] = max(mode, keys.get(key, mode))
+    writes = any(request.command.is_write for request in requests)
+    job.keys, modes = keys, dict[Hashable, Mode](keys.items())
+    if any(request.command.reach in (Reach.KEY_LIST, Reach.WHOLE_STORE) for request in requests):
+        job.keys, store_mode = None, Mode.EXCLUSIVE if writes else Mode.STABLE
+    else:
+        store_mode = Mode.WRITE if writes else Mode.READ
+        if writes and may_replace:
+            modes[KEY_LIST] = Mode.WRITE
+    await job.lock(store_mode, modes)
+    job.is_locked_whole = True
+
+
+def count(session: Session, request: Request, reply: bytes) -> None:
+    session.context.statistics.count(request.command.name, monotonic() - request.arrived_at, reply)
+
+
+def _error_reply(db: Database, error: BaseException) -> bytes:
+    if isinstance(error, Rejection):
+        db.job.was_turned_away |= isinstance(error, NotRun)
+        return error.reply
+    if isinstance(error, Fault):
+        cause = error.cause
+    else:
+        log.error("%s failed", db.request.command.name.upper(), exc_info=error)
+        cause = "the router failed, as its log shows"
+    if db.writes:
+        return unknown_outcome(cause)
+    return resp.error(f"ERR {cause}; nothing was changed")
