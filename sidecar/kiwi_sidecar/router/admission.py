@@ -2,19 +2,19 @@
 job, which the next requests of a pipeline may join."""
 
 from kiwi_sidecar.router.commands.table import BY_SPELLING
-from kiwi_sidecar.router.errors import Rejection, wrong_arity
+from kiwi_sidecar.router.errors import QUOTED_BYTES, Rejection, quote, wrong_arity
 from kiwi_sidecar.router.execution import count
 from kiwi_sidecar.router.locks import Locks, Mode
-from kiwi_sidecar.router.request import Command, Reach, Request
+from kiwi_sidecar.router.request import Command, Reach, Request, has_arity
 from kiwi_sidecar.router.session import Session, Transaction
 from kiwi_sidecar.router.statistics import UNKNOWN
 
 LONGEST_KEY_BYTES = 2 << 20  # Kiwi could not list a much longer one
-_QUOTED_BYTES = 128
 _QUEUED = b"+QUEUED\r\n"
 _OPEN_TO_STRANGERS = frozenset({"auth", "hello", "ping", "quit", "reset"})
 _NEVER_QUEUED = frozenset({"exec", "discard", "quit", "reset"})
-_NOT_IN_TRANSACTIONS = frozenset({"multi", "watch", "hello", "auth"})
+_NOT_IN_TRANSACTIONS = frozenset({"multi", "watch"})
+_DELETIONS = frozenset({"del", "unlink"})
 _MOST_OVERLAPPED_BYTES = 1 << 20
 
 
@@ -29,6 +29,11 @@ def admit(session: Session, words: list[bytes], size: int) -> Request | bytes:
             return _QUEUED
     except Rejection as rejection:
         session.context.statistics.count(command.name if command else UNKNOWN, 0, rejection.reply)
+        if command and command.name == "exec":
+            session.transaction = None
+            session.unwatch()
+            cause = rejection.reply[1:].removeprefix(b"ERR ")
+            return b"-EXECABORT Transaction discarded because of: " + cause
         if transaction:
             transaction.abort()
         return rejection.reply
@@ -87,17 +92,24 @@ class Overlap:
 def _checked(session: Session, command: Command | None, words: list[bytes], size: int) -> Request:
     if command is None:
         raise Rejection(_unknown(words))
-    if not command.takes(len(words)):
+    if not has_arity(words, command.arity):
         raise wrong_arity(command.name)
+    if command.subcommands and len(words) > 1:
+        if (action := words[1][:QUOTED_BYTES].lower()) not in command.subcommands:
+            container = command.name.upper().encode()
+            raise Rejection(
+                b"ERR unknown subcommand '%b'. Try %b HELP." % (quote(words[1]), container)
+            )
+        if not has_arity(words, command.subcommands[action]):
+            raise wrong_arity(f"{command.name}|{action.decode()}")
     if not session.has_logged_in and command.name not in _OPEN_TO_STRANGERS:
         raise Rejection("NOAUTH Authentication required.")
     if command.name in session.context.disabled:
         raise Rejection(f"ERR {command.name.upper()} is disabled on this store")
     request = Request(command, words, size)
-    is_suspect = size > LONGEST_KEY_BYTES and command.is_write
-    if is_suspect and command.name not in ("del", "unlink"):
-        if any(len(key) > LONGEST_KEY_BYTES for key in request.keys):
-            raise Rejection(f"ERR a key may have at most {LONGEST_KEY_BYTES} bytes")
+    may_store = size > LONGEST_KEY_BYTES and command.is_write and command.name not in _DELETIONS
+    if may_store and any(len(key) > LONGEST_KEY_BYTES for key in request.keys):
+        raise Rejection(f"ERR a key may have at most {LONGEST_KEY_BYTES} bytes")
     return request
 
 
@@ -118,8 +130,7 @@ def _queue(session: Session, transaction: Transaction, request: Request) -> None
 def _unknown(words: list[bytes]) -> bytes:
     quoted = b""
     for word in words[1:]:
-        if len(quoted) >= _QUOTED_BYTES:
+        if len(quoted) >= QUOTED_BYTES:
             break
-        quoted += b"'%b' " % word[: _QUOTED_BYTES - len(quoted)].partition(b"\0")[0]
-    name = words[0][:_QUOTED_BYTES].partition(b"\0")[0]
-    return b"ERR unknown command '%b', with args beginning with: %b" % (name, quoted)
+        quoted += b"'%b' " % quote(word)[: QUOTED_BYTES - len(quoted)]
+    return b"ERR unknown command '%b', with args beginning with: %b" % (quote(words[0]), quoted)

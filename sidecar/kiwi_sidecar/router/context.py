@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from kiwi_sidecar.router.counters import Counters
 from kiwi_sidecar.router.cursors import Cursors
 from kiwi_sidecar.router.engines import Engines
 from kiwi_sidecar.router.job import Jobs
@@ -43,6 +44,7 @@ class Context:
         self.engines = Engines(most_connections=most_files // 2)
         self.jobs = Jobs(self.engines, count_bytes)
         self.watches = Watches()
+        self.counters = Counters()
         self.cursors = Cursors()
         self.statistics = Statistics()
         self.measurements = Measurements()

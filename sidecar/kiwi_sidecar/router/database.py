@@ -50,6 +50,7 @@ _COUNTING_CHANGES = frozenset(
     b"""DEL SETNX HSETNX HDEL SADD SREM ZREM LREM LPUSHX RPUSHX PERSIST PEXPIRE PEXPIREAT VREM
     ZREMRANGEBYLEX ZREMRANGEBYRANK ZREMRANGEBYSCORE""".split()
 )
+_KEEPING_COUNTERS = frozenset({b"INCRBY", b"HINCRBY", b"PEXPIRE", b"PEXPIREAT"})
 _WRITTEN_KEYS = {b"MSET": slice(1, None, 2), b"DEL": slice(1, None)}
 
 
@@ -131,8 +132,7 @@ class Database:
         if isinstance(error, Rejection):
             raise error
         self.writes += 1
-        if self.context.watches.by_key and _may_have_changed(words[0], reply):
-            self.context.watches.touch(words[_WRITTEN_KEYS.get(words[0], slice(1, 2))])
+        self._note_change(words, reply)
         if reply is LOST:
             raise self._unsettled(pool, Fault("the connection to an engine was lost"))
         if error:
@@ -140,7 +140,9 @@ class Database:
         if reply == CUT_SHORT:
             raise Fault("the engine cut its reply short")
         if seconds >= _REPEATED_AFTER_SECONDS and len(words) > 1:
-            raise self._unsettled(pool, Fault("the engine was so slow that it may have repeated it"))
+            raise self._unsettled(
+                pool, Fault("the engine was so slow that it may have repeated it")
+            )
         return reply
 
     async def each_engine(
@@ -148,7 +150,7 @@ class Database:
         items: Sequence[Sequence[bytes]],
         call: Callable[[list[Sequence[bytes]], Check], Coroutine[Any, Any, Result]],
     ) -> list[Result]:
-        """Calls for shares of the items that one engine has and can read. Each begins with a key."""
+        """Calls for each share that one engine has and can read. An item begins with a key."""
         engines, results = self.context.engines, list[Result]()
 
         async def send(share: list[Sequence[bytes]], slot_map: bytes) -> None:
@@ -181,6 +183,15 @@ class Database:
         self.job.reply_bytes -= self._kept_bytes
         self.job.working_bytes -= self._working_bytes
         self._kept_bytes = self._working_bytes = 0
+
+    def _note_change(self, words: Sequence[bytes], reply: bytes | None) -> None:
+        watches, counters, name = self.context.watches, self.context.counters.by_key, words[0]
+        if watches.by_key or counters:
+            keys = words[_WRITTEN_KEYS.get(name, slice(1, 2))]
+            if watches.by_key and _may_have_changed(name, reply):
+                watches.touch(keys)
+            for key in () if name in _KEEPING_COUNTERS else keys:
+                counters.pop(key, None)
 
     def _unsettled(self, pool: Pool, fault: Fault, seconds: float = 0) -> Fault:
         self.job.unsettled = {**(self.job.unsettled or {}), pool: monotonic() + seconds}

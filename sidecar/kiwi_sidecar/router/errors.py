@@ -4,6 +4,7 @@ from kiwi_sidecar.router import resp
 
 WRONG_TYPE = "WRONGTYPE Operation against a key holding the wrong kind of value"
 SYNTAX = "ERR syntax error"
+QUOTED_BYTES = 128
 
 
 class Rejection(Exception):
@@ -56,6 +57,11 @@ class Expired(Exception):
 
 class Rerouted(Exception):
     """The table changed before a command that was made for one engine could be sent."""
+
+
+def quote(word: bytes) -> bytes:
+    """As much of a client's word as Redis puts in an error."""
+    return word[:QUOTED_BYTES].partition(b"\0")[0]
 
 
 def wrong_arity(name: str) -> Rejection:

@@ -84,7 +84,11 @@ async def replies_to(job: Job, session: Session, requests: Sequence[Request]) ->
 
 
 async def lock_all(
-    job: Job, requests: Sequence[Request], *, watched: Iterable[bytes] = (), may_replace: bool = False
+    job: Job,
+    requests: Sequence[Request],
+    *,
+    watched: Iterable[bytes] = (),
+    may_replace: bool = False,
 ) -> None:
     """Locks what the requests need for any of their steps, so they take no locks themselves."""
     keys = dict.fromkeys(watched, Mode.STABLE)

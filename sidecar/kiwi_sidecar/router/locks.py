@@ -17,7 +17,8 @@ class Mode(IntEnum):
 
     READ = 1  # one engine command, which Kiwi isolates itself
     WRITE = READ << _COUNT_BITS  # likewise
-    STABLE = WRITE << _COUNT_BITS  # reads during which nothing may write
+    COUNT = WRITE << _COUNT_BITS  # increments, which may look at the value first
+    STABLE = COUNT << _COUNT_BITS  # reads during which nothing may write
     UPDATE = STABLE << _COUNT_BITS  # see `commands.updates`
     EXCLUSIVE = UPDATE << _COUNT_BITS
 
@@ -27,8 +28,9 @@ def _all_but(*modes: Mode) -> int:
 
 
 _CONFLICTS = {
-    Mode.READ: _all_but(Mode.READ, Mode.WRITE, Mode.STABLE),
+    Mode.READ: _all_but(Mode.READ, Mode.WRITE, Mode.COUNT, Mode.STABLE),
     Mode.WRITE: _all_but(Mode.READ, Mode.WRITE),
+    Mode.COUNT: _all_but(Mode.READ, Mode.COUNT),
     Mode.STABLE: _all_but(Mode.READ, Mode.STABLE),
     Mode.UPDATE: _all_but(Mode.UPDATE),
     Mode.EXCLUSIVE: _all_but(),

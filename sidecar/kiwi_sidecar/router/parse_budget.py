@@ -27,9 +27,7 @@ def fits(words: Sequence[bytes]) -> bool:
     return len(words) + sum(accumulate(sizes)) // _READ_BYTES <= _MOST_VISITS
 
 
-def split(
-    items: Sequence[Sequence[bytes]], key: bytes = b""
-) -> Iterator[list[Sequence[bytes]]]:
+def split(items: Sequence[Sequence[bytes]], key: bytes = b"") -> Iterator[list[Sequence[bytes]]]:
     """Parts that Kiwi can read after a command's name and `key`. An item's words stay together.
 
     What fits stays whole, since Kiwi writes one command in one step.

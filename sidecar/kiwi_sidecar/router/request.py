@@ -1,11 +1,15 @@
 """What a command is, and one client's use of it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from time import monotonic
 
 WORD_OVERHEAD_BYTES = 128  # a bytes object, and its entries in lists and in the table of locks
+
+
+def has_arity(words: Sequence[bytes], arity: int) -> bool:
+    return len(words) == arity or 0 < -arity <= len(words)
 
 
 class Origin(Enum):
@@ -34,9 +38,7 @@ class Command:
     reach: Reach = Reach.KEYS
     key_places: tuple[int, int, int] = (0, 0, 0)  # as in Redis: first, last and step
     other_keys: Callable[[list[bytes]], list[bytes]] | None = None
-
-    def takes(self, word_count: int) -> bool:
-        return word_count == self.arity or 0 < -self.arity <= word_count
+    subcommands: Mapping[bytes, int] | None = None  # and their arities
 
     def keys_of(self, words: list[bytes]) -> list[bytes]:
         first, last, step = self.key_places

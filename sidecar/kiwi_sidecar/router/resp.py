@@ -28,7 +28,7 @@ def strings(words: Sequence[bytes]) -> bytes:
 def error(text: str | bytes) -> bytes:
     """It may quote a client, whose line breaks must not make a second reply."""
     line = text.encode() if isinstance(text, str) else text
-    return b"-%b\r\n" % line.translate(_ON_ONE_LINE)
+    return b"-%b\r\n" % line.rstrip(b"\r\n").translate(_ON_ONE_LINE)
 
 
 def integer(number: int) -> bytes:

@@ -7,19 +7,13 @@ from itertools import islice
 
 from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.commands import numbers
-from kiwi_sidecar.router.errors import Rejection, wrong_arity
+from kiwi_sidecar.router.errors import Rejection, quote, wrong_arity
 from kiwi_sidecar.router.session import Session
 from kiwi_sidecar.topology.hashing import redis_slot
 
 REDIS_VERSION = "7.2.4"  # whose replies we give; clients choose their commands by it
 _LONGEST_NAME_BYTES = 1024
-_QUOTED_BYTES = 128
 _PRINTABLE = re.compile(rb"[!-~]*")
-
-
-def unknown_subcommand(container: str, name: bytes) -> Rejection:
-    quoted = name[:_QUOTED_BYTES].partition(b"\0")[0]
-    return Rejection(b"ERR unknown subcommand '%b'. Try %b HELP." % (quoted, container.encode()))
 
 
 def _log_in(session: Session, user: bytes, given: bytes) -> None:
@@ -44,7 +38,9 @@ def auth(session: Session, *words: bytes) -> bytes:
 def hello(session: Session, *words: bytes) -> bytes:
     protocol, name, login, options = session.protocol, session.name, None, iter(words[1:])
     if words:
-        protocol = numbers.integer(words[0], "ERR Protocol version is not an integer or out of range")
+        protocol = numbers.integer(
+            words[0], "ERR Protocol version is not an integer or out of range"
+        )
         if protocol not in (2, 3):
             raise Rejection("NOPROTO unsupported protocol version")
     for option in options:
@@ -54,7 +50,7 @@ def hello(session: Session, *words: bytes) -> bytes:
             case b"SETNAME", bytes(name):
                 _check_name(name, "Client names")
             case _:
-                raise Rejection(b"ERR Syntax error in HELLO option '%b'" % option[:_QUOTED_BYTES])
+                raise Rejection(b"ERR Syntax error in HELLO option '%b'" % quote(option))
     if login:
         _log_in(session, *login)
     if not session.has_logged_in:
@@ -131,15 +127,11 @@ def client(session: Session, action: bytes, *words: bytes) -> bytes:
             session.name = name
         case b"setinfo", bytes(field), bytes(text):
             if field.lower() not in session.library:
-                raise Rejection(b"ERR Unrecognized option '%b'" % field[:_QUOTED_BYTES])
-            _check_name(text, field.decode())
+                raise Rejection(b"ERR Unrecognized option '%b'" % quote(field))
+            _check_name(text := text.partition(b"\0")[0], field.decode())
             session.library[field.lower()] = text
-        case b"list", *_:
-            raise Rejection("ERR CLIENT LIST takes no filters here")
-        case b"id" | b"getname" | b"info" | b"setname" | b"setinfo", *_:
-            raise wrong_arity(f"client|{action.lower().decode()}")
         case _:
-            raise unknown_subcommand("CLIENT", action)
+            raise Rejection("ERR CLIENT LIST takes no filters here")
     return resp.OK
 
 

@@ -66,7 +66,8 @@ async def _count(asker: Database) -> bool:
     context, started_at = asker.context, monotonic()
     job = Job(context.jobs)
     job.is_locked_whole = True
-    db, size, place, sample = Database(job, asker.session, asker.request), PageSize(), None, []
+    db, size, place = Database(job, asker.session, asker.request), PageSize(), None
+    sample: list[bytes] = []
     context.keys_counted = 0
     try:
         while True:

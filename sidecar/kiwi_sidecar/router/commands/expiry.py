@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.commands import numbers
 from kiwi_sidecar.router.database import Database, together
-from kiwi_sidecar.router.errors import Fault, Rejection
+from kiwi_sidecar.router.errors import Fault, Rejection, quote
 from kiwi_sidecar.router.locks import Mode
 
 Result = TypeVar("Result")
@@ -64,9 +64,7 @@ async def outlast(db: Database, keys: Iterable[bytes], *, steps: int) -> bool:
     return longest >= 0
 
 
-async def look(
-    db: Database, key: bytes, read: Callable[[], Coroutine[Any, Any, Result]]
-) -> Result:
+async def look(db: Database, key: bytes, read: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
     """A read that still holds for the write that follows it."""
     calls: list[Coroutine[Any, Any, Any]] = [read(), time_left(db, key)]
     seen, left = await together(calls)
@@ -114,7 +112,7 @@ def _conditions(options: Iterable[bytes]) -> set[bytes]:
     flags = set()
     for option in options:
         if option.upper() not in (b"NX", b"XX", b"GT", b"LT"):
-            raise Rejection(b"ERR Unsupported option " + option[:128].partition(b"\0")[0])
+            raise Rejection(b"ERR Unsupported option " + quote(option))
         flags.add(option.upper())
     if b"NX" in flags and len(flags) > 1:
         raise Rejection("ERR NX and XX, GT or LT options at the same time are not compatible")

@@ -4,7 +4,7 @@ import secrets
 from contextlib import suppress
 
 from kiwi_sidecar.router import parse_budget, resp
-from kiwi_sidecar.router.commands import numbers, patterns, scanning
+from kiwi_sidecar.router.commands import numbers, patterns, scanning, strings
 from kiwi_sidecar.router.commands.paging import (
     LOST_BYTE,
     Listing,
@@ -24,7 +24,7 @@ from kiwi_sidecar.router.locks import Mode
 
 _EVERY_ROW = b"%d" % 2**31
 _FIELDS_AT_FIRST = b"5000"
-# Kiwi resumes before fields that differ only by final NULs, and a smaller page could repeat for ever.
+# Kiwi resumes before fields that differ only by final NULs, so a small page could repeat for ever.
 _LEAST_PAGE = 128
 
 
@@ -35,7 +35,7 @@ def _new_cursor() -> bytes:
 
 
 async def _exactly(db: Database, key: bytes, field: bytes) -> bytes | None:
-    """In one command. Kiwi seeks to a prefix without special characters, and else reads all rows."""
+    """In one command. Kiwi seeks to a prefix with no special characters, or reads all rows."""
     if field and patterns.is_literal(field) and not field.endswith(b"\0"):
         options = [b"MATCH", field + b"*", b"COUNT", b"1"]
     else:
@@ -160,9 +160,8 @@ async def hdel(db: Database, key: bytes, *fields: bytes) -> bytes:
 
 
 async def hincrby(db: Database, key: bytes, field: bytes, amount: bytes) -> bytes:
-    numbers.integer(amount)
     check_readable(db, [(field, amount)])
-    return await db.write(b"HINCRBY", key, field, amount)
+    return await strings.increment(db, key, field, numbers.integer(amount))
 
 
 async def hincrbyfloat(db: Database, key: bytes, field: bytes, amount: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """Lists. Kiwi takes a start past the end for the last element."""
 
+import secrets
 from collections.abc import Awaitable, Callable
 
 from kiwi_sidecar.router import resp
@@ -115,15 +116,26 @@ async def lrem(db: Database, key: bytes, count: bytes, element: bytes) -> bytes:
 
 
 async def linsert(db: Database, key: bytes, side: bytes, pivot: bytes, element: bytes) -> bytes:
+    """Kiwi takes the last of equal pivots. So the first is made unique for a moment."""
     if side.upper() not in (b"BEFORE", b"AFTER"):
         raise Rejection(SYNTAX)
     check_readable(db, [(element,)])
-    try:
+    await db.lock(Mode.EXCLUSIVE)
+    await expiry.outlast(db, [key], steps=4)
+    length, first, repeats = 0, 0, 0
+    async for page in pages_by_index(db, [b"LRANGE", key, b"0", b"-1"], b"LLEN", is_suspect=False):
+        if not repeats and pivot in page:
+            first = length + page.index(pivot)
+        length, repeats = length + len(page), repeats + page.count(pivot)
+    if not repeats:
+        return resp.integer(-1 if length else 0)
+    if repeats == 1:
         return await db.write(b"LINSERT", key, side, pivot, element)
-    except Rejection as rejection:
-        if rejection.is_for_absent_key:
-            return resp.ZERO
-        raise
+    marker = b"kiwi-store:pivot:%b" % secrets.token_hex(16).encode()
+    await db.write(b"LSET", key, b"%d" % first, marker)
+    reply = await db.write(b"LINSERT", key, side, marker, element)
+    await db.write(b"LSET", key, b"%d" % (first + (side.upper() == b"BEFORE")), pivot)
+    return reply
 
 
 async def rpoplpush(db: Database, source: bytes, destination: bytes) -> bytes:

@@ -17,11 +17,11 @@ from kiwi_sidecar.router.commands.keys import has_type
 from kiwi_sidecar.router.commands.paging import Listing, PageSize
 from kiwi_sidecar.router.cursors import INVALID_CURSOR
 from kiwi_sidecar.router.database import Database
-from kiwi_sidecar.router.errors import SYNTAX, Expired, Rejection, Rerouted
+from kiwi_sidecar.router.errors import SYNTAX, Expired, Rejection, Rerouted, quote
 from kiwi_sidecar.router.locks import Mode
 from kiwi_sidecar.router.messages import Engine
 
-_CURSOR = re.compile(rb"\+?0*(\d{1,20})")
+_CURSOR = re.compile(rb"\s*\+?0*(\d{1,20})")
 _TYPES = (b"string", b"list", b"set", b"zset", b"hash", b"stream", b"vectorset")
 _FLAGS = {b"NOVALUES": "hscan", b"NOSCORES": "zscan"}
 _PAGE_SECONDS = 0.1  # an engine runs nothing else meanwhile, and reads each string's value too
@@ -66,7 +66,7 @@ def parse_options(db: Database, words: Sequence[bytes]) -> Options:
             options = options._replace(size=min(size, _MOST_ROWS))
         elif name == b"TYPE" and command == "scan":
             if argument.lower() not in _TYPES:
-                raise Rejection(b"ERR unknown type name '%b'" % argument[:128].partition(b"\0")[0])
+                raise Rejection(b"ERR unknown type name '%b'" % quote(argument))
             options = options._replace(type_name=argument)
         else:
             raise Rejection(SYNTAX)
@@ -92,7 +92,7 @@ def scan_reply(cursor: int, words: Sequence[bytes]) -> bytes:
 async def next_page(
     db: Database, place: object, size: PageSize, *filters: bytes
 ) -> tuple[Place | None, list[bytes], bool]:
-    """The next place, the keys, and whether the scan had to go back. None is the start and the end."""
+    """The next place, the keys, and whether the scan went back. None is both start and end."""
     engines = db.context.engines
     while True:
         table = engines.table

@@ -12,12 +12,12 @@ import psutil
 
 from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.commands import patterns
-from kiwi_sidecar.router.commands.connection import REDIS_VERSION, unknown_subcommand
+from kiwi_sidecar.router.commands.connection import REDIS_VERSION
 from kiwi_sidecar.router.commands.counting import count_keys
 from kiwi_sidecar.router.context import Context
 from kiwi_sidecar.router.database import Database, together
-from kiwi_sidecar.router.errors import SYNTAX, Rejection, Rerouted, wrong_arity
-from kiwi_sidecar.router.request import Command
+from kiwi_sidecar.router.errors import Rejection, Rerouted
+from kiwi_sidecar.router.request import Command, has_arity
 from kiwi_sidecar.router.session import Session
 from kiwi_sidecar.router.statistics import UNKNOWN
 
@@ -122,12 +122,8 @@ async def _vector_counters(db: Database) -> Fields:
 
 
 def config(session: Session, action: bytes, *names: bytes) -> bytes:
-    if action.lower() in (b"set", b"rewrite", b"resetstat"):
+    if action.lower() == b"set":
         raise Rejection("ERR settings cannot be changed by a command; change the store's own")
-    if action.lower() != b"get":
-        raise unknown_subcommand("CONFIG", action)
-    if not names:
-        raise wrong_arity("config|get")
     context = session.context
     settings = {
         b"cluster-enabled": b"no",
@@ -163,13 +159,9 @@ def command(session: Session, *words: bytes) -> bytes:
             return resp.integer(len(enabled))
         case [b"list"]:
             return resp.pack(enabled)
-        case [b"list", *_]:
-            raise Rejection(SYNTAX)
         case [b"getkeys", name, *arguments]:
             return _keys_in(enabled.get(name.lower()), [name, *arguments])
-        case [b"count" | b"getkeys" as action, *_]:
-            raise wrong_arity(f"command|{action.decode()}")
-    raise unknown_subcommand("COMMAND", words[0])
+    raise Rejection("ERR COMMAND LIST takes no filters here")
 
 
 def _description(one: Command | None, protocol: int) -> bytes:
@@ -194,6 +186,6 @@ def _keys_in(one: Command | None, words: list[bytes]) -> bytes:
         raise Rejection("ERR Invalid command specified")
     if not one.key_places[0]:
         raise Rejection("ERR The command has no key arguments")
-    if not one.takes(len(words)):
+    if not has_arity(words, one.arity):
         raise Rejection("ERR Invalid number of arguments specified for command")
     return resp.pack(one.keys_of(words))

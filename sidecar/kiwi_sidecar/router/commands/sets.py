@@ -202,7 +202,9 @@ async def _sifted(
     members = await _members_of(db, first)
     for key in others:
         answers = await look_up(db, b"SMISMEMBER", key, members)
-        members = [one for one, is_in in zip(members, answers, strict=True) if is_in == keeps_common]
+        members = [
+            one for one, is_in in zip(members, answers, strict=True) if is_in == keeps_common
+        ]
     return members
 
 

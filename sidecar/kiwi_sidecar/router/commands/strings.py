@@ -14,6 +14,7 @@ from kiwi_sidecar.router.errors import SYNTAX, CutShort, Rejection
 from kiwi_sidecar.router.locks import Mode
 
 LONGEST_STRING_BYTES = 512 << 20
+_NOT_A_COUNTER = "ERR hash value is not an integer"
 _PIECES_AT_ONCE = 4  # Kiwi loads the whole string for each
 _EXPIRIES = {b"EX": (1000, True), b"PX": (1, True), b"EXAT": (1000, False), b"PXAT": (1, False)}
 # Of each group, a command may have one, which it may repeat.
@@ -191,9 +192,10 @@ async def getdel(db: Database, key: bytes) -> bytes:
 
 async def getex(db: Database, key: bytes, *words: bytes) -> bytes:
     options = _options(words, _GETEX_OPTIONS)
+    lifetime = _lifetime(db, options)
     await db.lock(Mode.EXCLUSIVE)
     if (value := await expiry.look(db, key, lambda: value_of(db, key))) is not None:
-        if lifetime := _lifetime(db, options):
+        if lifetime:
             await expiry.apply(db, key, lifetime)
         elif options:
             await db.write(b"PERSIST", key)
@@ -232,15 +234,31 @@ async def setrange(db: Database, key: bytes, offset: bytes, value: bytes) -> byt
     return length
 
 
-async def incrby(db: Database, key: bytes, amount: bytes) -> bytes:
-    numbers.integer(amount)
-    return await db.write(b"INCRBY", key, amount)
+async def increment(db: Database, key: bytes, field: bytes | None, amount: int) -> bytes:
+    """Kiwi counts on from a stored `007` or `+7`, which Redis refuses. So the first looks."""
+    await db.lock(Mode.COUNT)
+    place = (key,) if field is None else (key, field)
+    prefix, error = (b"", numbers.NOT_AN_INTEGER) if field is None else (b"H", _NOT_A_COUNTER)
+    if not (is_known := db.context.counters.has(key, field)):
+        try:
+            stored = await db.fetch(prefix + b"GET", *place)
+        except CutShort:
+            raise Rejection(error) from None
+        numbers.integer(b"0" if stored is None else stored, error)
+    reply = await db.write(prefix + b"INCRBY", *place, b"%d" % amount)
+    if not is_known:
+        db.context.counters.add(key, field)
+    return reply
 
 
-async def decrby(db: Database, key: bytes, amount: bytes) -> bytes:
-    if numbers.integer(amount) == numbers.INTEGERS.start:
+async def incrby(db: Database, key: bytes, amount: bytes = b"1") -> bytes:
+    return await increment(db, key, None, numbers.integer(amount))
+
+
+async def decrby(db: Database, key: bytes, amount: bytes = b"1") -> bytes:
+    if (number := numbers.integer(amount)) == numbers.INTEGERS.start:
         raise Rejection("ERR decrement would overflow")
-    return await db.write(b"DECRBY", key, amount)
+    return await increment(db, key, None, -number)
 
 
 async def incrbyfloat(db: Database, key: bytes, amount: bytes) -> bytes:

@@ -61,8 +61,11 @@ def _writes(
     return Command(name, arity, origin, run, is_write=True, key_places=places, reach=reach)
 
 
-def _answers(name: str, arity: int, origin: Origin, answer: Callable[..., bytes]) -> Command:
-    return Command(name, arity, origin, answer=answer)
+def _answers(
+    name: str, arity: int, origin: Origin, answer: Callable[..., bytes], **subcommands: int
+) -> Command:
+    arities = {action.encode(): count for action, count in subcommands.items()}
+    return Command(name, arity, origin, answer=answer, subcommands=arities)
 
 
 def _stores_scores(name: str, run: Run) -> Command:
@@ -70,11 +73,12 @@ def _stores_scores(name: str, run: Run) -> Command:
     return replace(command, other_keys=zsets.counted_keys)
 
 
+_CLIENT = {"id": 2, "getname": 2, "info": 2, "list": -2, "setname": 3, "setinfo": 4}
 _TABLE = [
     # The connection and the server.
     _answers("auth", -2, CORRECTED, connection.auth),
     _answers("hello", -1, CORRECTED, connection.hello),
-    _answers("client", -2, CORRECTED, connection.client),
+    _answers("client", -2, CORRECTED, connection.client, **_CLIENT),
     _answers("ping", -1, PASSED, connection.ping),
     _answers("echo", 2, ADDED, connection.echo),
     _answers("time", 1, ADDED, connection.time_),
@@ -82,8 +86,8 @@ _TABLE = [
     _answers("reset", 1, ADDED, connection.reset),
     _answers("select", 2, ADDED, connection.select),
     _answers("cluster", -2, ADDED, connection.cluster),
-    _answers("command", -1, ADDED, server.command),
-    _answers("config", -2, CORRECTED, server.config),
+    _answers("command", -1, ADDED, server.command, count=2, getkeys=-3, info=-2, list=-2),
+    _answers("config", -2, CORRECTED, server.config, get=-3, set=-4),
     _reads("info", -1, CORRECTED, server.info, NO_KEY),
     _reads("dbsize", 1, ADDED, counting.dbsize, NO_KEY, Reach.KEY_LIST),
     # Transactions.
@@ -127,9 +131,9 @@ _TABLE = [
     _writes("msetnx", -3, CORRECTED, strings.msetnx, PAIRED),
     _writes("append", 3, PASSED),
     _writes("setrange", 4, CORRECTED, strings.setrange),
-    _writes("incr", 2, PASSED),
-    _writes("decr", 2, PASSED),
-    _writes("incrby", 3, PASSED, strings.incrby),
+    _writes("incr", 2, CORRECTED, strings.incrby),
+    _writes("decr", 2, CORRECTED, strings.decrby),
+    _writes("incrby", 3, CORRECTED, strings.incrby),
     _writes("decrby", 3, CORRECTED, strings.decrby),
     _writes("incrbyfloat", 3, CORRECTED, strings.incrbyfloat),
     _reads("getbit", 3, PASSED, bits.getbit),
@@ -151,7 +155,7 @@ _TABLE = [
     _writes("hmset", -4, CORRECTED, hashes.hmset),
     _writes("hsetnx", 4, PASSED, hashes.hsetnx),
     _writes("hdel", -3, CORRECTED, hashes.hdel),
-    _writes("hincrby", 4, PASSED, hashes.hincrby),
+    _writes("hincrby", 4, CORRECTED, hashes.hincrby),
     _writes("hincrbyfloat", 4, CORRECTED, hashes.hincrbyfloat),
     # Lists.
     _reads("llen", 2, PASSED),

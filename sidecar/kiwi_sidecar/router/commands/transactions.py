@@ -1,7 +1,7 @@
 """MULTI, EXEC and WATCH.
 
-A transaction locks all its keys, so nobody sees a part of it. Kiwi has no transactions, so it is not
-atomic against a kill. Commands on different keys run at once, and those on one key in order: a kill
+A transaction locks all its keys, so nobody sees a part of it. Kiwi has no transactions, so a kill
+can cut one short. Commands on different keys run at once, and those on one key in order: a kill
 leaves each key with its first so many commands.
 """
 

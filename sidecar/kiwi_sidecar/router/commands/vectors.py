@@ -31,7 +31,11 @@ async def vinfo(db: Database, key: bytes) -> bytes:
 
 async def vsim(db: Database, key: bytes, kind: bytes, query: bytes, *words: bytes) -> bytes:
     reply = await db.read(b"VSIM", key, kind, query, *words)
-    if db.protocol == 2 or reply == resp.EMPTY_ARRAY or b"WITHSCORES" not in map(bytes.upper, words):
+    if (
+        db.protocol == 2
+        or reply == resp.EMPTY_ARRAY
+        or b"WITHSCORES" not in map(bytes.upper, words)
+    ):
         return reply
     found = resp.decode(reply)
     scores = (resp.double(score, 3) for score in found[1::2])

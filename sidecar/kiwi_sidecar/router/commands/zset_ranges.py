@@ -31,7 +31,7 @@ class _Query(NamedTuple):
 def _score_ends(low: bytes, high: bytes) -> Ends:
     ends = []
     for text, inwards in ((low, math.inf), (high, -math.inf)):
-        number = text.removeprefix(b"(") or b"0"
+        number = text.removeprefix(b"(").partition(b"\0")[0] or b"0"
         score = numbers.double(number, "ERR min or max is not a float", may_round_off=True)
         ends.append(math.nextafter(score, inwards) if text.startswith(b"(") else score)
     return (repr(ends[0]).encode(), repr(ends[1]).encode()) if ends[0] <= ends[1] else None

@@ -65,7 +65,9 @@ def zrank(name: bytes) -> Callable[..., Awaitable[bytes]]:
         if words and words[0].upper() != b"WITHSCORE":
             raise Rejection(SYNTAX)
         await db.lock(Mode.STABLE)
-        found = await together(db.fetch(one, key, member) for one in [name, b"ZSCORE"][: 1 + len(words)])
+        found = await together(
+            db.fetch(one, key, member) for one in [name, b"ZSCORE"][: 1 + len(words)]
+        )
         if None in found:
             return resp.null_array(db.protocol) if words else resp.null(db.protocol)
         rank = resp.integer(found[0])
@@ -159,7 +161,8 @@ async def _update_one(
 
 
 async def _add(db: Database, key: bytes, scores: Mapping[bytes, float]) -> bytes:
-    pairs = [(repr(score).encode(), member) for member, score in scores.items()]
+    """Adding 0 turns -0 into 0, as Redis stores it."""
+    pairs = [(repr(score + 0).encode(), member) for member, score in scores.items()]
     return total(await write_all(db, b"ZADD", key, pairs))
 
 
@@ -271,7 +274,9 @@ async def _store(
         if is_union or not step:
             for member, score in (await _scores_of(db, key, is_set)).items():
                 score = _number(score * weight)
-                result[member] = _number(merge(result[member], score)) if member in result else score
+                result[member] = (
+                    _number(merge(result[member], score)) if member in result else score
+                )
             db.let_go()
             db.keep(sum(map(len, result)), len(result))
         else:
