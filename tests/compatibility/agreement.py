@@ -19,6 +19,8 @@ def agree(words, ours, theirs, slack_millis):
         return low >= 0 and high - low <= 1 + slack_millis / (1000 if name == b"TTL" else 1)
     has_actions = name in (b"CLIENT", b"COMMAND", b"CONFIG")
     view = _VIEWS.get(b" ".join(words[:2]).upper() if has_actions else name)
+    if view is _key_positions and len(words) == 2:  # each lists all of its own commands
+        view = _type_only
     try:
         return view is not None and view(ours) == view(theirs)
     except (TypeError, ValueError, IndexError, AttributeError):  # ours has another shape
