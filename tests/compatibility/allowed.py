@@ -1,6 +1,5 @@
 """The only differences from Valkey that pass. docs/compatibility.md tells users of each."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,11 +11,10 @@ _EXPIRY_UNITS = {
 
 
 class Allowed(NamedTuple):
-    """Unless it `may_write`, each one is also seen to have changed no data."""
+    """Each one is also seen to have changed no data."""
 
     reason: str
     covers: Callable
-    may_write: bool = False
 
 
 def _refuses_infinity(one):
@@ -37,13 +35,6 @@ def _aborts_after_idle_write(one):
     return one.name == b"EXEC" and one.ours.value in (None, b"") and one.is_watched_key_written
 
 
-def _reads_padded_number(one):
-    is_counter = one.name in (b"INCR", b"DECR", b"INCRBY", b"DECRBY", b"HINCRBY")
-    is_padded = one.stored is None or re.fullmatch(rb"\+\d+|-?0\d+|-0", one.stored)
-    is_counted = one.ours.kind == ":" or b"overflow" in str(one.ours).encode()
-    return is_counter and is_padded and is_counted and "not an integer" in str(one.theirs)
-
-
 def _tells_slot(one):
     return [word.upper() for word in one.words[:2]] == [b"CLUSTER", b"KEYSLOT"]
 
@@ -53,5 +44,4 @@ ALLOWED = [
     Allowed("An expiry past 9e15 ms is refused", _refuses_far_expiry),
     Allowed("EXEC may abort after a write that left a watched key alone", _aborts_after_idle_write),
     Allowed("CLUSTER KEYSLOT is answered, though there is no cluster", _tells_slot),
-    Allowed("A stored +1, 01 or -0 counts as a number", _reads_padded_number, may_write=True),
 ]

@@ -31,7 +31,6 @@ class Difference(Exception):
     probe: tuple = ()
     story: list = field(default_factory=list)
     is_watched_key_written: bool = False
-    stored: bytes | None = None  # the string or field that `words` name, if that is known
 
     @property
     def name(self):
@@ -182,15 +181,11 @@ class Play:
         return list(zip(probes, all_theirs, strict=True))
 
     async def _examine(self, difference, is_alone):
-        """Adds the facts that decide whether it is allowed."""
+        """An allowed difference becomes one that is not, if it changed the data."""
         (writes,) = await self._ask_judge((b"ACL", b"CAT", b"write"))
         difference.is_watched_key_written = not self._near_watched.isdisjoint(members(writes))
-        if self.is_careful and is_alone:
-            name, words = difference.name, difference.words
-            read = (b"HGET", *words[1:3]) if name.startswith(b"H") else (b"GET", *words[1:2])
-            difference.stored = b"".join(members(*await self._ask_judge(read)))
-            if difference.allowance and not difference.allowance.may_write:
-                await self._check_unchanged(words)
+        if self.is_careful and is_alone and difference.allowance:
+            await self._check_unchanged(difference.words)
 
     async def _check_unchanged(self, words):
         probes = [probe for probe, _ in self._before]

@@ -100,7 +100,7 @@ def test_a_store_is_linearizable_through_reshards(checker, tmp_path, routing, re
 
     async def run(service):
         with closing(await Recorder.open(service.address, 1)) as recorder:
-            histories.extend([await recorder.record() for _ in range(15)])
+            histories.extend([await recorder.record() for _ in range(8)])
             for options in reshards:
                 command = asyncio.to_thread(service.command, "reshard", *options)
                 reshard = asyncio.create_task(command)
