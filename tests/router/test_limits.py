@@ -1,54 +1,31 @@
-import contextlib
 import socket
 
 import psutil
 import pytest
 
-from tests.support.engines import real_kiwi
 from tests.support.routing import until
 
 OK = b"+OK\r\n"
 MIB = 1 << 20
 
 
-def pairs(count, size, tag=b"bar"):
-    return [word for number in range(count) for word in (b"{%b}%d" % (tag, number), b"x" * size)]
-
-
 @pytest.mark.parametrize(
     ("sent", "cause"),
     [
-        (b"*2\r\n$3\r\nGET\r\n$67108865\r\n", b"at most 67108864 bytes"),
-        (b"*4000000000\r\n", b"over 65535 words"),
+        (b"*2\r\n$3\r\nGET\r\n$83886081\r\n", b"at most 83886080 bytes"),
+        (b"*4000000000\r\n", b"over 1048576 words"),
         (b"*2\r\n*4000000000\r\n", b"no nesting"),
         (b"*2\r\n$3\r\nGET\r\n:1\r\n", b"bulk strings"),
+        (b'GET "k\r\n', b"unbalanced quotes"),
         (b"GET " + b"k" * 70_000, b"inline command is over 65536 bytes"),
     ],
-    ids=["size", "words", "nesting", "type", "inline"],
+    ids=["size", "words", "nesting", "type", "quotes", "inline"],
 )
 def test_a_request_past_a_limit_ends_its_connection_with_the_cause(wire, sent, cause):
     wire.send(("SET", "k", "v"), sent)
     assert wire.read() == OK
     assert cause in wire.read()
     assert wire.read() == b""
-
-
-@pytest.mark.parametrize("start", [("MSET", "foo", "half"), ("HSET", "foo")])
-def test_a_command_that_kiwi_cannot_read_is_refused_whole(wire, start):
-    assert b"so many words and bytes; it was not run" in wire.ask(*start, *pairs(12_000, 100))
-    assert wire.ask("KEYS", "*") == b"*0\r\n"
-
-
-@real_kiwi
-@pytest.mark.parametrize(
-    ("taken", "refused", "size"),
-    [(5500, 6000, 100), pytest.param(600, 660, 10_000, marks=pytest.mark.slow)],
-)
-def test_the_limit_on_words_and_bytes_is_kiwis_for_each_engine(store, wire, taken, refused, size):
-    assert wire.ask("MSET", *pairs(taken, size), *pairs(taken, size, b"foo")) == OK
-    assert b"it was not run" in wire.ask("MSET", *pairs(refused, size))
-    with contextlib.suppress(ConnectionError):
-        assert store.ask_engine(0, "MSET", *pairs(refused, size)) == b""
 
 
 def test_a_client_that_is_still_sending_gets_to_read_the_error(store, wire, connect):
@@ -118,46 +95,70 @@ def test_a_stranger_who_floods_and_never_reads_is_made_to_stop(store, connect):
 
 
 def test_a_strangers_pipeline_gets_less_of_the_router_than_a_members(store, connect):
-    """Only the first request to reach the held instance may wait, which shows who got there."""
-    store.route(password="p", waiting_requests=1)
-    store.control.hold([0])
+    store.route(password="p")
     stranger, member = connect(), connect()
     assert (stranger.ask("PING"), member.ask("AUTH", "p")) == (b"+PONG\r\n", OK)
     router = psutil.Process(store.router.process.pid)
     router.suspend()
     try:
         until(lambda: router.status() == psutil.STATUS_STOPPED)
-        stranger.send(b"\n" * 1000, ("AUTH", "p"), ("INCR", "bar"))
-        member.send(b"\n" * 2000, ("INCR", "bar"))
+        stranger.send(b"\n" * 1000, ("AUTH", "p"), ("GETSET", "bar", "stranger"))
+        member.send(b"\n" * 2000, ("GETSET", "bar", "member"))
     finally:
         router.resume()
-    assert stranger.read() == OK
-    assert stranger.read().startswith(b"-TRYAGAIN")
-    store.control.release()
-    assert member.read() == b":1\r\n"
+    assert (stranger.read(), stranger.read()) == (OK, b"$6\r\nmember\r\n")
 
 
 def test_a_request_that_waits_too_long_is_not_run(store, wire):
     store.route(wait_seconds=0.2)
     store.control.hold([0])
     assert wire.ask("MSET", "foo", "1", "bar", "1") == (
-        b"-TRYAGAIN an instance did not serve within 0.2 seconds; the command was not run\r\n"
+        b"-TRYAGAIN an engine or a key was not free within 0.2 seconds; the command was not run\r\n"
     )
     store.route(release=True)
     assert wire.ask("EXISTS", "foo", "bar") == b":0\r\n"
 
 
-def test_only_so_many_requests_wait(store, connect, settled):
-    store.route(waiting_requests=2)
-    store.control.hold([0])
-    first, second, third = connect(), connect(), connect()
-    for wire in (first, second):
-        wire.send(("INCR", "bar"))
-    settled(requests_waiting=2)
-    assert third.ask("INCR", "bar").startswith(b"-TRYAGAIN 2 requests are waiting")
-    assert third.ask("MSET", "foo", "1") == OK
-    store.control.release()
-    assert {first.read(), second.read()} == {b":1\r\n", b":2\r\n"}
+def test_a_transaction_past_its_limit_is_aborted_and_let_go(store, wire):
+    store.route(buffered_bytes=8 * MIB)
+    wire.send(("MULTI",), *[("SET", "k", b"x" * MIB)] * 20, ("EXEC",))
+    replies = [wire.read() for _ in range(22)]
+    assert replies[4].startswith(b"-ERR a transaction may take at most 4194304 bytes")
+    assert replies[-1].startswith(b"-EXECABORT")
+    assert wire.ask("EXISTS", "k") == b":0\r\n"
+
+
+def test_watched_keys_count_towards_the_memory_limit(store, wire):
+    store.route(buffered_bytes=MIB)
+    replies = (wire.ask("WATCH", b"%d" % number + b"k" * 100_000) for number in range(30))
+    assert b"clients hold over" in next(reply for reply in replies if reply != OK)
+
+
+def test_a_reply_past_its_limit_is_refused_and_nothing_is_removed(store, wire):
+    value = b"x" * 100_000
+    wire.ask("RPUSH", "list", *[value] * 20)
+    wire.ask("SET", "k", value * 20)
+    wire.ask("SET", "small", value)
+    store.route(reply_bytes=MIB)
+    for command in (
+        ("LRANGE", "list", 0, -1),
+        ("LPOP", "list", 20),
+        ("GET", "k"),
+        ("GETDEL", "k"),
+        ("SET", "k", "v", "GET"),
+        ("MGET", *["small"] * 50_000),
+    ):
+        assert b"a reply may have at most 1048576 bytes" in wire.ask(*command)[:200]
+    assert (wire.value("LLEN", "list"), wire.value("STRLEN", "k")) == (20, 2_000_000)
+
+
+def test_pipelined_reads_that_do_not_fit_together_are_run_in_turn(store, wire):
+    value = b"x" * 400_000
+    wire.ask("SET", "k", value)
+    store.route(reply_bytes=MIB)
+    wire.send(("INCR", "n"), *[("GET", "k")] * 12, ("INCR", "n"))
+    expected = [b":1\r\n", *[b"$400000\r\n%b\r\n" % value] * 12, b":2\r\n"]
+    assert [wire.read() for _ in expected] == expected
 
 
 def test_more_readers_than_kiwi_takes_connections_are_all_served(store, connect):
@@ -170,14 +171,14 @@ def test_more_readers_than_kiwi_takes_connections_are_all_served(store, connect)
     assert 40 < len([one for one in engine.net_connections() if one.raddr]) <= 480
 
 
-def test_a_hung_engine_does_not_use_up_the_connections_of_another(store, connect, frozen, settled):
+def test_a_hung_engine_does_not_use_up_the_connections_of_another(store, connect, frozen):
     store.restart(0)
     store.restart(2)
     store.route(engine_connections=1)
     spanning, other = connect(), connect()
+    spanning.ask("MGET", "bar", "foo")
     with frozen(2):
         spanning.send(("MGET", "bar", "foo"))
-        settled(requests_waiting=1)
+        until(lambda: store.control.status().requests_in_flight)
         assert other.ask("SET", "{bar}other", "1") == OK
-        until(lambda: store.control.status().down == (2,))
     assert spanning.read() == b"*2\r\n$-1\r\n$-1\r\n"

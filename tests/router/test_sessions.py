@@ -58,7 +58,7 @@ def test_protocol_and_name_stay_with_their_client_on_one_shared_connection(store
     third.ask("HELLO", "3", "SETNAME", "third")
     for wire in (second, third):
         wire.send(*[("GET", "bar")] * 6, ("CLIENT", "GETNAME"))
-    assert [second.read() for _ in range(7)] == [b"$-1\r\n"] * 6 + [b"$0\r\n\r\n"]
+    assert [second.read() for _ in range(7)] == [b"$-1\r\n"] * 6 + [b"$-1\r\n"]
     assert [third.read() for _ in range(7)] == [b"_\r\n"] * 6 + [b"$5\r\nthird\r\n"]
     assert store.control.status().engine_connections[0] == 1
 
@@ -80,3 +80,8 @@ def test_inline_commands_from_a_client_that_has_shut_its_side(wire):
     wire.socket.shutdown(socket.SHUT_WR)
     replies = list(iter(wire.read, b""))
     assert replies == [OK, b":2\r\n", b"$2\r\nvw\r\n"] + [b"+PONG\r\n"] * 1000
+
+
+def test_inline_commands_have_the_quotes_of_redis(wire):
+    wire.send(rb"""MSET a "x y\x41\n\"" b 'it\'s \n' c "" """ + b"\r\n")
+    assert (wire.read(), wire.value("MGET", *"abc")) == (OK, [b'x yA\n"', b"it's \\n", b""])

@@ -125,12 +125,12 @@ def test_when_an_engine_dies_a_read_is_asked_again_and_a_write_is_not(
     assert [reader.read() for _ in range(3)] == [NULL] * 3
     until(lambda: store.control.status().engine_connections[2] >= 2)
     with frozen(2):
-        writer.send(("INCR", "foo"))
+        writer.send(("APPEND", "foo", "x"))
         reader.send(("GET", "foo"))
         settled(requests_in_flight=2)
         store.restart(2, signal.SIGKILL)
     store.route()
-    assert b"connection to an engine was lost; the command may have run" in writer.read()
+    assert b"the outcome is unknown: the connection to an engine was lost" in writer.read()
     assert (reader.read(), writer.ask("GET", "foo")) == (NULL, NULL)
 
 
@@ -146,7 +146,7 @@ def test_the_held_write_of_a_client_that_gave_up_is_not_run(store, wire, connect
 
 
 def test_a_scan_gives_each_key_once(wire, keys):
-    assert sorted(scan_on(wire, 0)[1]) == sorted(keys) == wire.value("KEYS", "*")
+    assert sorted(scan_on(wire, 0)[1]) == sorted(keys) == sorted(wire.value("KEYS", "*"))
 
 
 def test_a_scan_misses_no_key_that_moves_to_an_instance_behind_it(store, wire, keys):

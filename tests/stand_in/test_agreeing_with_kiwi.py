@@ -39,14 +39,15 @@ FORMS = {
     "hash": """HSET key value value; HSET key value value value value; HSETNX key value value;
         HMSET key value value value value; HGET key value; HMGET key value value; HGETALL key;
         HKEYS key; HVALS key; HLEN key; HEXISTS key value; HDEL key value value value;
-        HINCRBY key value index""",
+        HINCRBY key value index; HSCAN key 0 COUNT 99""",
     "set": """SADD key value; SADD key value value value; SREM key value value value; SCARD key;
-        SISMEMBER key value; SMEMBERS key; SUNION key elsewhere""",
+        SISMEMBER key value; SMEMBERS key; SMISMEMBER key value value; SSCAN key 0 COUNT 2""",
     "list": """LPUSH key value; LPUSH key value value value; RPUSH key value value; LPOP key;
         RPOP key; LPOP key index; RPOP key index; LLEN key; LINDEX key index; LRANGE key 0 -1;
         LRANGE key index index; LSET key index value; LTRIM key index index""",
     "zset": """ZADD key score value; ZADD key score value score value; ZINCRBY key score value;
         ZREM key value value value; ZCARD key; ZSCORE key value; ZRANK key value;
+        ZMSCORE key value value;
         ZRANGE key index index; ZRANGE key 0 -1 WITHSCORES; ZRANGE key 0 1 value;
         ZADD key -0 zero; ZINCRBY key 0 zero""",
     "vectorset": """VADD key VALUES 2 real real value quant; VADD key FP32 blob value quant;

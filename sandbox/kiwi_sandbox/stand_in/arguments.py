@@ -35,3 +35,10 @@ def pairs(name: str, arguments: Sequence[bytes]) -> list[tuple[bytes, bytes]]:
     if not arguments or len(arguments) % 2:
         raise wrong_arity(name)
     return list(zip(arguments[::2], arguments[1::2], strict=True))
+
+
+def scan_options(arguments: Sequence[bytes], *known: bytes) -> dict[bytes, bytes]:
+    options = dict(zip(map(bytes.upper, arguments[::2]), arguments[1::2], strict=False))
+    if len(arguments) % 2 or options.keys() - set(known):
+        raise CommandError(SYNTAX_ERROR)
+    return options

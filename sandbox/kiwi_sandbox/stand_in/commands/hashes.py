@@ -1,13 +1,14 @@
-"""Hashes. They are stored exactly, but replies lose bytes that are not UTF-8."""
+"""Hashes. They are stored exactly, but most replies lose bytes that are not UTF-8."""
 
 from kiwi_sidecar.kiwi import rows  # isort: skip
 
-from kiwi_sandbox.stand_in.arguments import INTEGERS, integer, pairs
+from kiwi_sandbox.stand_in.arguments import INTEGERS, integer, pairs, scan_options
 from kiwi_sandbox.stand_in.commands.table import command
 from kiwi_sandbox.stand_in.records import Draft
 from kiwi_sandbox.stand_in.resp import CommandError, lossy
 from kiwi_sandbox.stand_in.session import Session
 from kiwi_sidecar.kiwi.families import HASH_DATA
+from kiwi_sidecar.router.commands.patterns import glob
 
 
 def _hash(session: Session, name: bytes) -> Draft:
@@ -88,3 +89,11 @@ def hkeys(session: Session, name: bytes) -> object:
 @command()
 def hvals(session: Session, name: bytes) -> object:
     return hgetall(session, name)[1::2]
+
+
+@command()
+def hscan(session: Session, name: bytes, cursor: bytes, *arguments: bytes) -> object:
+    """It keeps every byte. Unlike Kiwi, it gives all fields in one page."""
+    matches = glob(scan_options(arguments, b"MATCH", b"COUNT").get(b"MATCH", b"*"))
+    fields = _hash(session, name).stored.fields()
+    return [b"0", [part for pair in fields.items() if matches(pair[0]) for part in pair]]

@@ -5,7 +5,7 @@ from kiwi_sidecar.kiwi import rows  # isort: skip
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from kiwi_sandbox.stand_in.arguments import SYNTAX_ERROR, integer
+from kiwi_sandbox.stand_in.arguments import SYNTAX_ERROR, integer, scan_options
 from kiwi_sandbox.stand_in.commands.table import command
 from kiwi_sandbox.stand_in.records import Key, now_microseconds
 from kiwi_sandbox.stand_in.resp import CommandError
@@ -127,9 +127,7 @@ def keys(session: Session, pattern: bytes) -> object:
 @command()
 def scan(session: Session, cursor: bytes, *arguments: bytes) -> object:
     start = session.cursors.position_of(integer(cursor, least=0, error=INVALID_CURSOR))
-    options = dict(zip(map(bytes.upper, arguments[::2]), arguments[1::2], strict=False))
-    if len(arguments) % 2 or options.keys() - {b"MATCH", b"COUNT", b"TYPE"}:
-        raise CommandError(SYNTAX_ERROR)
+    options = scan_options(arguments, b"MATCH", b"COUNT", b"TYPE")
     if (count := integer(options.get(b"COUNT", b"10"))) < 1:
         raise CommandError(SYNTAX_ERROR)
     if start is None:

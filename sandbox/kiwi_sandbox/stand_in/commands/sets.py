@@ -1,13 +1,13 @@
-"""Sets. They are stored exactly, but replies lose bytes that are not UTF-8."""
+"""Sets. They are stored exactly, but most replies lose bytes that are not UTF-8."""
 
 from kiwi_sidecar.kiwi import rows  # isort: skip
 
+from kiwi_sandbox.stand_in.arguments import integer, scan_options
 from kiwi_sandbox.stand_in.commands.table import command
 from kiwi_sandbox.stand_in.records import Draft
 from kiwi_sandbox.stand_in.resp import CommandError, lossy
 from kiwi_sandbox.stand_in.session import Session
 from kiwi_sidecar.kiwi.families import SET_DATA
-from kiwi_sidecar.topology.hashing import kiwi_slot
 
 
 def _set(session: Session, name: bytes) -> Draft:
@@ -44,11 +44,15 @@ def smembers(session: Session, name: bytes) -> list[bytes]:
     return [lossy(member) for member in _set(session, name).stored.members()]
 
 
+@command(bare_wrong_type=True)
+def smismember(session: Session, name: bytes, first: bytes, *others: bytes) -> object:
+    return [sismember(session, name, member) for member in (first, *others)]
+
+
 @command()
-def sunion(session: Session, first: bytes, *others: bytes) -> object:
-    names = (first, *others)
-    if len(set(map(kiwi_slot, names))) > 1:
-        raise CommandError(
-            "ERR Invalid argument: CROSSSLOT Keys in request don't hash to the same slot"
-        )
-    return sorted({member for name in names for member in smembers(session, name)})
+def sscan(session: Session, name: bytes, cursor: bytes, *arguments: bytes) -> object:
+    """It keeps every byte. Its cursor is an index."""
+    start = integer(cursor, least=0)
+    stop = start + integer(scan_options(arguments, b"COUNT").get(b"COUNT", b"10"), least=1)
+    members = sorted(_set(session, name).stored.members())
+    return [b"%d" % (stop if stop < len(members) else 0), members[start:stop]]

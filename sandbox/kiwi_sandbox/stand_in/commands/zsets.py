@@ -72,6 +72,16 @@ def zscore(session: Session, name: bytes, member: bytes) -> object:
     return SortedSet(session, name).element(ZSET_DATA, member)
 
 
+@command(bare_wrong_type=True)
+def zmscore(session: Session, name: bytes, first: bytes, *others: bytes) -> object:
+    scores = list(map(SortedSet(session, name).score_of, (first, *others)))
+    return (
+        scores
+        if session.protocol == 3
+        else [zscore(session, name, one) for one in (first, *others)]
+    )
+
+
 @command()
 def zrank(session: Session, name: bytes, member: bytes) -> object:
     members = [one for one, _ in SortedSet(session, name).stored.ranking()]
