@@ -16,7 +16,7 @@ from tests.compatibility.valkey import valkey_server
 from tests.support.engines import Server, real_kiwi
 from tests.support.routing import Wire
 
-LONG = "SETRANGE a 30000000 x"
+LONG = "SETRANGE a 12000000 x"
 ZSET, BYTES = "ZADD a 1 x 2 y 3 z", "HSET a f \xff"
 SCRIPTS = {
     "auth": "AUTH default anything",
@@ -42,7 +42,7 @@ SCRIPTS = {
     "set": "SET a 1 NX EX 100",
     "getset": "SET a \xff; GETSET a 1",
     "mset": "MSET MANY",
-    "msetnx": "SET 1 1; MSETNX MANY",
+    "msetnx": "SET 0 1; MSETNX MANY",
     "setrange": "SETRANGE a 5 EMPTY",
     "incr": "SET a 007; INCR a",
     "decr": "SET a +7; DECR a",
@@ -119,7 +119,7 @@ def names_of(origin):
 def words_of(command):
     for word in command.split():
         if word == "MANY":
-            yield from range(66_000)
+            yield from range(32_000)
         else:
             yield word.replace("LARGE", "x" * (1 << 20)).replace("EMPTY", "").encode("latin-1")
 

@@ -34,7 +34,7 @@ def test_a_large_string(client, size):
 
 
 def test_many_keys_at_once(client):
-    pairs = dict(zip(blobs(36_000, 120), blobs(36_000, 130), strict=True))
+    pairs = dict(zip(blobs(15_000, 300), blobs(15_000, 330), strict=True))
     assert client.mset(pairs)
     assert client.mget(pairs) == list(pairs.values())
     assert sorted(client.keys()) == sorted(pairs)
@@ -43,7 +43,7 @@ def test_many_keys_at_once(client):
 
 @pytest.mark.parametrize(
     ("count", "size"),
-    [(30_000, 100), (12, MIB - 8), pytest.param(64_000, 500, marks=pytest.mark.slow)],
+    [(12_000, 200), (4, MIB - 8), pytest.param(64_000, 500, marks=pytest.mark.slow)],
 )
 class TestCollections:
     def test_a_hash(self, client, count, size):

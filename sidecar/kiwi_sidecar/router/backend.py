@@ -17,7 +17,8 @@ from kiwi_sidecar.router.pacing import Pacer
 
 LOST = None
 CUT_SHORT = b""
-Reply = bytes | None  # or one of the two above
+THROWN_AWAY = b"?"
+Reply = bytes | None  # or one of the three above
 # Told of each growth and shrinking of a large reply's buffer. False has the reply thrown away.
 Meter = Callable[[int], bool]
 
@@ -108,7 +109,7 @@ class Backend(asyncio.Protocol):
         del received[-len(self._echo) :]
         reply, self._received, self._echo = bytes(received), bytearray(), b""
         if not self._is_wanted:
-            return CUT_SHORT
+            return THROWN_AWAY
         if resp.is_error(reply):
             return resp.error(reply[1:].removesuffix(b"\r\n"))
         return reply if resp.is_whole(reply) else CUT_SHORT

@@ -13,7 +13,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from kiwi_sidecar.router import parse_budget, resp
-from kiwi_sidecar.router.backend import CUT_SHORT, LOST
+from kiwi_sidecar.router.backend import CUT_SHORT, LOST, THROWN_AWAY
 from kiwi_sidecar.router.errors import (
     WRONG_TYPE,
     CutShort,
@@ -36,6 +36,7 @@ _READ_ATTEMPTS = 3
 _READ_RETRY_SECONDS = 0.02  # by then a dead engine's other connections have closed too
 # After time-outs, Kiwi sends itself a command again that has taken this long, and runs it twice.
 _REPEATED_AFTER_SECONDS = 10
+_REPEATABLE = frozenset({b"SET", b"PSETEX", b"MSET", b"HMSET", b"FLUSHALL"})
 _QUEUED_SECONDS = 30  # Kiwi may yet run a command that it has answered with a communication error
 _ENGINE_FAULT = re.compile(
     rb"-(?!ERR |WRONGTYPE )|-ERR (\w+ command timeout|(storage|communication|internal) error"
@@ -110,8 +111,9 @@ class Database:
             if reply is LOST:
                 await asyncio.sleep(_READ_RETRY_SECONDS)
             elif reply == CUT_SHORT:
-                self.keep(0)  # we may have thrown it away ourselves
                 raise CutShort
+            elif reply == THROWN_AWAY:
+                raise TooLarge(self.context.engines.limits.reply_bytes)
             elif resp.is_error(reply):
                 raise _error_of(reply)
             else:
@@ -139,7 +141,7 @@ class Database:
             raise self._unsettled(pool, error, _QUEUED_SECONDS * (b"communication" in reply))
         if reply == CUT_SHORT:
             raise Fault("the engine cut its reply short")
-        if seconds >= _REPEATED_AFTER_SECONDS and len(words) > 1:
+        if seconds >= _REPEATED_AFTER_SECONDS and words[0] not in _REPEATABLE:
             raise self._unsettled(
                 pool, Fault("the engine was so slow that it may have repeated it")
             )
@@ -171,13 +173,15 @@ class Database:
     def keep(self, size: int, elements: int = 0) -> None:
         """Counts what the request holds on to, and refuses it past the limit."""
         job, most = self.job, self.context.engines.limits.reply_bytes
-        self._kept_bytes += size
-        if elements:
-            self._working_bytes += WORD_OVERHEAD_BYTES * elements
-            job.working_bytes += WORD_OVERHEAD_BYTES * elements
-            job.jobs.count_bytes(WORD_OVERHEAD_BYTES * elements)
-        if not job.meter(size) or job.reply_bytes + job.working_bytes > 2 * most:
+        working = WORD_OVERHEAD_BYTES * elements
+        replies = job.reply_bytes + size
+        if replies > most or replies + job.working_bytes + working > 2 * most:
             raise TooLarge(most)
+        self._kept_bytes += size
+        self._working_bytes += working
+        job.reply_bytes = replies
+        job.working_bytes += working
+        job.jobs.count_bytes(size + working)
 
     def let_go(self) -> None:
         self.job.reply_bytes -= self._kept_bytes

@@ -1,7 +1,8 @@
 """Tells beforehand which commands Kiwi would hang up on, unread, and splits them.
 
 Kiwi reads 4 KiB at a time, parses an unfinished command from its start after each read, and gives
-up once it has visited a million words in this way.
+up once it has visited a million words in this way. It also copies each finished word again each
+time, so a command with several large words takes it minutes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ _MOST_WORDS = 65_000  # of the 65,535 that it takes
 # Kiwi's work grows with words times bytes, so parts are far smaller than it could read.
 _PART_WORDS = 4096
 _PART_BYTES = 256 << 10
+_WHOLE_BYTES = 2 << 20
 _FRAMING_BYTES = len(b"$\r\n\r\n")
 
 
@@ -32,7 +34,11 @@ def split(items: Sequence[Sequence[bytes]], key: bytes = b"") -> Iterator[list[S
 
     What fits stays whole, since Kiwi writes one command in one step.
     """
-    if len(items) <= 2 or fits([b"ZREMRANGEBYSCORE", key, *chain.from_iterable(items)]):
+    whole = [b"SMISMEMBER", key, *chain.from_iterable(items)]
+    size = sum(map(len, whole))
+    if size + len(whole) * _FRAMING_BYTES < ALWAYS_FITS_BYTES or (
+        size < _WHOLE_BYTES and fits(whole)
+    ):
         yield list(items)
         return
     part: list[Sequence[bytes]] = []

@@ -74,12 +74,7 @@ def zscore(session: Session, name: bytes, member: bytes) -> object:
 
 @command(bare_wrong_type=True)
 def zmscore(session: Session, name: bytes, first: bytes, *others: bytes) -> object:
-    scores = list(map(SortedSet(session, name).score_of, (first, *others)))
-    return (
-        scores
-        if session.protocol == 3
-        else [zscore(session, name, one) for one in (first, *others)]
-    )
+    return [zscore(session, name, member) for member in (first, *others)]
 
 
 @command()

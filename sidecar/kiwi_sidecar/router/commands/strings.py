@@ -9,7 +9,7 @@ from kiwi_sidecar.router.commands import expiry, numbers
 from kiwi_sidecar.router.commands.expiry import Expiry
 from kiwi_sidecar.router.commands.paging import ELEMENT_BYTES, confirm, in_pairs, singly
 from kiwi_sidecar.router.commands.updates import update
-from kiwi_sidecar.router.database import Check, Database, together
+from kiwi_sidecar.router.database import MOST_AT_ONCE, Check, Database, together
 from kiwi_sidecar.router.errors import SYNTAX, CutShort, Rejection
 from kiwi_sidecar.router.locks import Mode
 
@@ -117,10 +117,13 @@ async def mset(db: Database, *words: bytes) -> bytes:
 
 
 async def msetnx(db: Database, *words: bytes) -> bytes:
-    keys = dict(in_pairs(db, words))
+    keys = [key for key, _ in in_pairs(db, words)]
     await db.lock(Mode.EXCLUSIVE)
-    if any(await together(expiry.exists(db, key) for key in keys)):
-        return resp.ZERO
+    for first in range(0, len(keys), MOST_AT_ONCE):
+        if any(
+            await together(expiry.exists(db, key) for key in keys[first : first + MOST_AT_ONCE])
+        ):
+            return resp.ZERO
     await mset(db, *words)
     return resp.ONE
 
