@@ -62,7 +62,7 @@ def _type_only(reply):
 
 def _description(reply):
     fields = {name.value: value for name, value in _pairs(reply.value)}
-    own = (b"server", b"version", b"id", b"vset-uid")
+    own = (b"server", b"version", b"id", b"modules", b"vset-uid")
     return {name: value.kind if name in own else value for name, value in fields.items()}
 
 

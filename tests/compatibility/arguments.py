@@ -127,6 +127,14 @@ class Arguments:
         reach = self.pick([2, 4, 12, 12, 300])
         return self._number(self._between(-reach, reach), _NOT_INTEGERS, _LARGE_INTEGERS)
 
+    def short_index(self):
+        """Valkey's LSET cuts an index to 32 bits, and so overwrites another element."""
+        return self._number(self._between(-8, 8), _NOT_INTEGERS, [b"2147483647", b"-2147483648"])
+
+    def skip(self):
+        """What Valkey makes of a negative offset in LIMIT depends on the set's encoding."""
+        return self._number(self._between(0, self.pick([2, 9])), _NOT_INTEGERS, [b"4294967297"])
+
     def count(self):
         """A large negative one would have SRANDMEMBER fill the memory."""
         large = [b"1000", b"-200", b"2147483648", b"4294967297", b"-9223372036854775808"]

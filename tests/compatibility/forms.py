@@ -49,7 +49,7 @@ _FAMILIES = {
     """,
     "list": """
         LPUSH list {member}; RPUSH list {member}; LPUSHX list {member}; RPUSHX list {member}
-        LPOP list [count]; RPOP list [count]; LSET list index member; LTRIM list index index
+        LPOP list [count]; RPOP list [count]; LSET list short_index member; LTRIM list index index
         LREM list index member; LINSERT list (BEFORE|AFTER) member member
         RPOPLPUSH list list; LMOVE list list (LEFT|RIGHT) (LEFT|RIGHT)
         LLEN list; LINDEX list index; LRANGE list index index
@@ -71,19 +71,19 @@ _FAMILIES = {
         ZRANK zset member [WITHSCORE]; ZREVRANK zset member [WITHSCORE]
         ZSCAN zset {_SCAN} [NOSCORES]
         ZRANGE zset index index [REV] [WITHSCORES]; ZREVRANGE zset index index [WITHSCORES]
-        ZRANGE zset bound bound BYSCORE [REV] [LIMIT index index] [WITHSCORES]
-        ZRANGE zset index index {{BYSCORE|REV|LIMIT index index|WITHSCORES}}
-        ZRANGEBYSCORE zset bound bound [WITHSCORES] [LIMIT index index]
-        ZREVRANGEBYSCORE zset bound bound [LIMIT index index] [WITHSCORES]
+        ZRANGE zset bound bound BYSCORE [REV] [LIMIT skip index] [WITHSCORES]
+        ZRANGE zset index index {{BYSCORE|REV|LIMIT skip index|WITHSCORES}}
+        ZRANGEBYSCORE zset bound bound [WITHSCORES] [LIMIT skip index]
+        ZREVRANGEBYSCORE zset bound bound [LIMIT skip index] [WITHSCORES]
         ZUNIONSTORE zset {_SOURCES} {_COMBINE}; ZINTERSTORE zset {_SOURCES} {_COMBINE}
     """,
     # Redis defines these only where all members have one score.
     "lex": """
         ZADD lex {same_score member}; ZADD lex {same_score member}; ZREM lex {member}
         ZLEXCOUNT lex edge edge; ZREMRANGEBYLEX lex edge edge
-        ZRANGEBYLEX lex edge edge [LIMIT index index]
-        ZREVRANGEBYLEX lex edge edge [LIMIT index index]
-        ZRANGE lex edge edge BYLEX [REV] [LIMIT index index|LIMIT index index|WITHSCORES]
+        ZRANGEBYLEX lex edge edge [LIMIT skip index]
+        ZREVRANGEBYLEX lex edge edge [LIMIT skip index]
+        ZRANGE lex edge edge BYLEX [REV] [LIMIT skip index|LIMIT skip index|WITHSCORES]
         ZRANGE lex index index [REV]; ZRANK lex member; ZPOPMIN lex; ZPOPMAX lex
     """,
     "connection": """
