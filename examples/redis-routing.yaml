@@ -1,4 +1,4 @@
-# Hash tags, and reshards that move only what they must and fail no request.
+# Hash tags, and reshards that move only what they must.
 apiVersion: kiwistore.io/v1alpha1
 kind: KiwiStore
 metadata:

@@ -1,4 +1,4 @@
-# Kiwi's settings, resources and placement.
+# Kiwi's settings, disabled commands, resources and placement.
 apiVersion: kiwistore.io/v1alpha1
 kind: KiwiStore
 metadata:
@@ -20,6 +20,11 @@ spec:
     resources:
       requests: {cpu: 100m, memory: 256Mi}
       limits: {memory: 2Gi}
+  router:
+    disabledCommands: [FLUSHALL, FLUSHDB, KEYS]
+    resources:
+      requests: {cpu: 1, memory: 256Mi}
+      limits: {memory: 1Gi}
   service:
     labels: {team: catalog}
   podLabels: {team: catalog}

@@ -1,23 +1,33 @@
 import os
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
 from kiwi_sandbox.engine import find_engine
 from tests.kubelet import images
 from tests.kubelet.cluster import Cluster, local_cluster, named_cluster
-from tests.kubelet.programs import run
+from tests.kubelet.programs import attempt, run
 from tests.kubelet.release import CHECKOUT, Release
 from tests.kubelet.store import Store
 
+RELEASE_0_2_0 = "be6172027093c000783ebb1f73f1b31a899ad8fc"
 CLUSTER = pytest.StashKey[Cluster]()
+
+
+def pytest_collection_modifyitems(items):
+    """The upgrade comes first, so that the earlier release meets an empty cluster."""
+    items.sort(key=lambda item: item.path != Path(__file__).with_name("test_upgrading.py"))
 
 
 @pytest.fixture(scope="session")
 def previous_source(tmp_path_factory):
-    """What the upgrade starts from. By default this tree, under another tag."""
-    if not (revision := os.environ.get("E2E_UPGRADE_FROM")):
-        return CHECKOUT
+    """What the upgrade starts from. This tree, under another tag, if the release is not here."""
+    revision = os.environ.get("E2E_UPGRADE_FROM")
+    if not revision:
+        revision = RELEASE_0_2_0
+        if attempt("git", "-C", CHECKOUT, "cat-file", "-e", revision).returncode:
+            return CHECKOUT
     source = tmp_path_factory.mktemp("previous")
     run("git", "-C", CHECKOUT, "archive", f"--output={source}.tar", revision)
     run("tar", "-xf", f"{source}.tar", "-C", source)

@@ -4,12 +4,16 @@ Each line of input is a call, as a JSON list. Each line of output is its result.
 """
 
 import errno
+import hashlib
 import json
 import os
+import random
+import socket
 import sys
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import redis
@@ -23,6 +27,10 @@ from kiwi_sandbox.readback import differences, read_server
 def _met_no_pod(error):
     unreachable = getattr(error.__cause__, "errno", None) == errno.EHOSTUNREACH
     return unreachable or isinstance(error, redis.TimeoutError)
+
+
+def _digests(*values):
+    return [hashlib.sha256(repr(value).encode()).hexdigest() for value in values]
 
 
 class Client(readback.Client):
@@ -72,8 +80,59 @@ class Witness(threading.Thread):
 
 
 class Application:
-    def use(self, host, port, password):
-        self._address, self._password = (host, port), password
+    def use(self, host, port, password, url):
+        self._address, self._password, self._url = (host, port), password, url
+
+    def ping_by_url(self):
+        """With RESP2, which logs in by AUTH as the URL has it."""
+        return redis.Redis.from_url(self._url, protocol=2, driver_info=None).ping()
+
+    def round_trip_value(self, size):
+        """This and the next use redis-py as it comes. They give what was sent, and what came."""
+        client, value = redis.Redis.from_url(self._url), random.Random(size).randbytes(size)
+        client.set("large", value)
+        return _digests(value, client.getdel("large"))
+
+    def round_trip_hash(self, count):
+        client, draw = redis.Redis.from_url(self._url), random.Random(count).randbytes
+        fields = {b"field:%d" % number: draw(20) for number in range(count)}
+        client.hset("wide", mapping=fields)
+        found = client.hgetall("wide")
+        client.delete("wide")
+        return _digests(sorted(fields.items()), sorted(found.items()))
+
+    def read_slowly(self, size, pause_seconds):
+        """Lets every buffer on the way fill, then reads by sips. Another client goes on working."""
+        other, value = redis.Redis.from_url(self._url), random.Random(size).randbytes(size)
+        other.set("slow", value)
+        expected, found = b"+OK\r\n" + b"$%d\r\n%b\r\n" % (size, value) * 2, bytearray()
+        commands = [("AUTH", self._password), ("GET", "slow"), ("GET", "slow")]
+        with socket.create_connection(self._address, timeout=60) as slow:
+            slow.sendall(b"".join(redis.Connection().pack_commands(commands)))
+            time.sleep(pause_seconds)
+            assert other.strlen("slow") == size
+            while len(found) < len(expected) and (sip := slow.recv(2**15)):
+                found += sip
+                time.sleep(0.01)
+        other.delete("slow")
+        return _digests(expected, bytes(found))
+
+    def start_counting(self, clients):
+        """Each increments a counter of its own without rest, until its first error."""
+
+        def count(client, key):
+            acknowledged = 0
+            try:
+                while True:
+                    acknowledged = client.ask("INCR", key)
+            except redis.RedisError as error:
+                return {"key": key, "acknowledged": acknowledged, "end": type(error).__name__}
+
+        pool, connections = ThreadPoolExecutor(clients), [self._connect() for _ in range(clients)]
+        self._counters = [pool.submit(count, one, f"n{n}") for n, one in enumerate(connections)]
+
+    def finish_counting(self):
+        return [counter.result() for counter in self._counters]
 
     def ask(self, *command):
         try:

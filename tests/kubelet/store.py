@@ -78,7 +78,7 @@ class Store:
         return self.cluster.get("pod", self.pod_name)
 
     def incarnation(self):
-        """Changes if the pod is replaced, or if either container restarts."""
+        """Changes if the pod is replaced, or if any container restarts."""
 
         @eventually  # the kubelet reports a container some time after it has started
         def identities():
@@ -94,6 +94,20 @@ class Store:
         @eventually
         def _():
             assert self.pod()["metadata"]["uid"] != incarnation["pod"]
+
+    def containers(self):
+        """Their images, by name."""
+        spec = self.pod()["spec"]
+        return {one["name"]: one["image"] for one in spec["initContainers"] + spec["containers"]}
+
+    def restart_container(self, name, meanwhile=lambda: None):
+        before = self.incarnation()
+        self.cluster.attempt("exec", self.pod_name, "-c", name, "--", "sh", "-c", "kill 1")
+
+        @eventually
+        def _():
+            meanwhile()
+            assert self.incarnation()[name] != before[name]
 
     def run(self, *command, container="sidecar"):
         return self.cluster.kubectl("exec", self.pod_name, "-c", container, "--", *command)
@@ -118,12 +132,16 @@ class Store:
         return {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
 
     def ask(self, *command, **connection):
-        with self._application(**connection) as call:
+        with self.application(**connection) as call:
             return call("ask", *command)
+
+    def call(self, *words):
+        with self.application() as call:
+            return call(*words)
 
     def assert_intact(self):
         assert self.contents
-        with self._application() as call:
+        with self.application() as call:
             assert call("differences", self.contents) == []
 
     def fill(self):
@@ -133,7 +151,7 @@ class Store:
     @contextmanager
     def under_load(self):
         """Checks every key at the end, and puts what the clients saw into the dictionary."""
-        with self._application() as call:
+        with self.application() as call:
             call("start_writing", next(_seeds), self.contents)
             call("wait_for_writes", SOME_WRITES)
             seen = {}
@@ -144,7 +162,7 @@ class Store:
         assert seen["differences"] == []
 
     @contextmanager
-    def _application(self, **overrides):
+    def application(self, **overrides):
         connection = self.connection() | overrides
         command = "exec", "--stdin", APPLICATION, "--", "python", "/files/in_pod.py"
         with subprocess.Popen(
@@ -161,7 +179,13 @@ class Store:
                 assert result, f"The application failed in {words[0]}: see the captured stderr."
                 return json.loads(result)
 
-            call("use", connection["host"], int(connection["port"]), connection["password"])
+            call(
+                "use",
+                connection["host"],
+                int(connection["port"]),
+                connection["password"],
+                connection["url"],
+            )
             yield call
 
 

@@ -52,8 +52,7 @@ def test_a_reshard_restarts_no_container_and_compiles_nothing(store, routing, no
     note(f"The switch paused {routing} routing for {status['lastReshard']['pauseSeconds']} s")
     assert store.incarnation() == before
     assert store.run("find", MOUNTS["scratch"], "-name", "*.nb[ic]") == ""
-    if routing == "Redis":
-        assert_no_errors(seen)
+    assert_no_errors(seen)
 
 
 def test_clients_see_no_error_when_the_sidecar_is_killed(store):
@@ -68,20 +67,24 @@ def test_clients_see_no_error_when_the_sidecar_is_killed(store):
     assert store.incarnation() == before
 
 
-def test_kiwi_outlives_the_container_of_its_sidecar(store, routing):
-    before = store.incarnation()
+def test_a_restart_of_the_sidecars_container_drops_no_client_and_changes_no_endpoint(store):
+    def ready_addresses():
+        slices = store.cluster.get("endpointslices", f"-l=kubernetes.io/service-name={store.name}")
+        endpoints = [one for item in slices["items"] for one in item["endpoints"]]
+        return [one["addresses"] for one in endpoints if one["conditions"]["ready"]]
+
+    before, addresses, seen_addresses = store.incarnation(), ready_addresses(), []
     with store.under_load() as seen:
-        store.cluster.attempt("exec", store.pod_name, "-c", "sidecar", "--", "sh", "-c", "kill 1")
-
-        @eventually
-        def _():
-            assert store.incarnation()["sidecar"] != before["sidecar"]
-
-        wait_for_sidecar(store)
+        for _ in range(2):  # the second time, the kubelet backs off for 10 s
+            store.restart_container(
+                "sidecar", meanwhile=lambda: seen_addresses.append(ready_addresses())
+            )
+            wait_for_sidecar(store)
         store.wait_until_settled()
-    assert store.incarnation()["kiwi"] == before["kiwi"]
-    if routing == "Kiwi":  # the router is in that container
-        assert_no_errors(seen)
+    assert store.incarnation() | {"sidecar": before["sidecar"]} == before
+    assert_no_errors(seen)
+    assert addresses
+    assert all(one == addresses for one in seen_addresses)
 
 
 def test_a_reshard_ends_though_the_pod_is_deleted_in_each_phase(store):

@@ -59,7 +59,7 @@ def test_the_service_serves_only_those_with_the_password(store):
     assert "error" in store.ask("GET", "key", password="wrong")
 
 
-@pytest.mark.parametrize("container", ["sidecar", "kiwi"])
+@pytest.mark.parametrize("container", ["sidecar", "kiwi", "router"])
 def test_it_runs_as_an_unknown_user_on_a_read_only_root(store, container):
     assert store.run("id", "-u", container=container).strip() == str(USER)
     mounts = map(str.split, store.run("cat", "/proc/mounts", container=container).splitlines())
@@ -106,7 +106,7 @@ def test_an_edit_of_the_count_is_refused_even_by_force(store):
 def test_another_pod_can_scrape_the_store_and_the_operator(store, operator):
     def scrape(pod):
         containers = pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
-        ports = [port for container in containers for port in container["ports"]]
+        ports = [port for container in containers for port in container.get("ports", ())]
         (port,) = (port["containerPort"] for port in ports if port["name"] == "metrics")
         text = store.fetch(f"http://{pod['status']['podIP']}:{port}/metrics")
         assert store.connection()["password"] not in text

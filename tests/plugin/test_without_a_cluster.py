@@ -9,13 +9,16 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from kiwi_operator.plugin import blocks, editing, overview
+from kiwi_operator.plugin import blocks, editing, overview, planning
 from kiwi_operator.plugin.cli import kiwi as command_line
+from kiwi_operator.plugin.failure import Failure
 from kiwi_operator.plugin.goals import Goal, Pin, Shape
 from kiwi_operator.plugin.picture import SlotMap
 from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_operator.plugin.store import Store
 from kiwi_sidecar.protocol import BackupFailure, BackupReport, Transfer
 from kiwi_sidecar.refusal import Finding
+from tests.support.releases import RECORDED, of_a_later_release
 
 
 @pytest.fixture
@@ -147,6 +150,40 @@ def test_backups_are_shown_as_the_pod_has_them_and_not_as_they_were_recorded():
         "Last failed backup": "2030-01-01 12:00:00 UTC, BackupUnreachable",
         "Next backup": None,
     }
+
+
+class RecordedStore(Store):
+    def suggest(self, *words):
+        return " ".join(words)
+
+    def ask(self, *words):
+        return of_a_later_release(RECORDED["reports"]["preparing"]["reshard"]["plan"])
+
+
+def recorded_snapshot(live, **status):
+    spec = RECORDED["specs"]["plain"] | {"routing": "Kiwi", "paused": False, "stopped": False}
+    metadata = {"namespace": "shop", "name": "orders", "generation": 1}
+    return Snapshot({"metadata": metadata, "spec": spec, "status": status}, live)
+
+
+def test_the_status_of_an_earlier_and_of_a_later_sidecar_is_shown():
+    store, live = RecordedStore(None, "orders"), RECORDED["status_commands"]["preparing"]
+    assert "from 3 to 4 instances" in overview.describe_store(store, recorded_snapshot(live))
+    later = of_a_later_release(live, phase="HandingOver", routing="Ring", origin="Balancer")
+    assert "HandingOver" in overview.describe_store(store, recorded_snapshot(later))
+    refusal = RECORDED["refusals"]["no_backup"]["body"]
+    assert Failure.of(of_a_later_release(refusal)).finding == refusal
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "words"), [(["Router"], "none fails"), (["Backups"], "must reconnect")]
+)
+def test_a_plan_says_whether_this_pods_clients_are_dropped(capabilities, words):
+    live = of_a_later_release(RECORDED["status_commands"]["stable"])
+    seen = recorded_snapshot(live, sidecar={"capabilities": capabilities})
+    text = planning.propose(RecordedStore(None, "orders"), seen, {"dbInstanceNum": 4}).text
+    assert words in text
+    assert "After: 4 instances" in text
 
 
 def test_a_printed_digest_is_never_a_number():

@@ -4,7 +4,7 @@ metadata:
   {{- include "kiwi-operator.metadata" . | nindent 2 }}
 spec:
   replicas: {{ include "kiwi-operator.replicas" . }}
-  # Two versions never overlap, and 0.1.0 knows no Lease. Stores serve while there is no operator.
+  # Two releases never overlap. Stores serve while there is no operator.
   strategy:
     type: Recreate
   selector:

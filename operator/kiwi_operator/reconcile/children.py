@@ -234,7 +234,7 @@ class Children:
         return declaration.model_copy(update={"backup": backup, "restore": restore})
 
     def _password_in_force(self, wanted: str) -> str:
-        """Kiwi keeps its password through a reshard, so the connection Secret must too."""
+        """It stays through a reshard, since a pod with no router restarts Kiwi for a new one."""
         if self._connection_password and deferral.may_be_resharding(
             self._blueprint.spec, self._facts
         ):

@@ -124,6 +124,7 @@ def reshard_under_writes(store: Store) -> list[Entry]:
     kubectl(store, "get", "kiwistores")
     say(
         f"{sum(writer.acknowledged for writer in writers):,} writes were acknowledged. "
+        "None failed. "
         f"The slowest took {max(writer.longest_wait_seconds for writer in writers):.2f} s."
     )
     return [entry for writer in writers for entry in writer.expected.values()]

@@ -1,7 +1,7 @@
 """Clients that keep writing, and remember what the store acknowledged.
 
-Each key has one writer, and each command can be repeated. So a command whose reply was lost is sent
-again until it is acknowledged, and what the store must hold in the end is known exactly.
+Each key has one writer, and no command is sent twice. So what the store must hold in the end is
+known exactly, and a single failed request or dropped connection ends the demo.
 """
 
 import contextlib
@@ -11,14 +11,10 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import redis
-import tenacity
-
 from kiwi_sandbox.readback import Address, Client, Entry
 
 CLIENTS = 4
 PAUSE_SECONDS = 0.01
-PATIENCE_SECONDS = 60
 
 
 class Writer:
@@ -29,14 +25,7 @@ class Writer:
         self._name = name
         self._client = client
 
-    def run(self, finish: threading.Event, give_up: threading.Event) -> None:
-        self._retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(redis.RedisError),
-            wait=tenacity.wait_fixed(PAUSE_SECONDS),
-            stop=tenacity.stop_when_event_set(give_up)
-            | tenacity.stop_after_delay(PATIENCE_SECONDS),
-            reraise=True,
-        )
+    def run(self, finish: threading.Event) -> None:
         with contextlib.closing(self._client):
             for number in itertools.count():
                 self._write_round(str(number))
@@ -54,7 +43,7 @@ class Writer:
 
     def _write(self, *command: str) -> None:
         started = time.monotonic()
-        self._retrying(self._client.ask, *command)
+        self._client.ask(*command)
         self.longest_wait_seconds = max(self.longest_wait_seconds, time.monotonic() - started)
         self.acknowledged += 1
         time.sleep(PAUSE_SECONDS)
@@ -66,16 +55,15 @@ def _entry(key: str, kind: str, value: object) -> Entry:
 
 @contextlib.contextmanager
 def writing(address: Address, password: str) -> Iterator[list[Writer]]:
-    """Raises `redis.RedisError` at the end if the store stayed away for too long."""
+    """Raises `redis.RedisError` at the end if any request has failed."""
     writers = [Writer(f"demo:{n}", Client(address, password=password)) for n in range(CLIENTS)]
-    finish, give_up = threading.Event(), threading.Event()
+    finish = threading.Event()
     with ThreadPoolExecutor(CLIENTS) as pool:
         try:
-            runs = [pool.submit(writer.run, finish, give_up) for writer in writers]
+            runs = [pool.submit(writer.run, finish) for writer in writers]
             yield writers
             finish.set()
             for run in runs:
                 run.result()
         finally:
             finish.set()
-            give_up.set()

@@ -34,7 +34,7 @@ def command(
     timeout: float | None,
     print_patch: bool,
 ) -> None:
-    """Replace the pod of NAME. The new one has the operator's current sidecar.
+    """Replace the pod of NAME. The new one has the operator's current sidecar and router.
 
     The store does not serve in between. During a reshard, the pod is replaced once that ends.
     """
