@@ -217,7 +217,7 @@ def test_on_a_terminal_only_the_plan_on_the_screen_is_approved(kiwi, new_store, 
         os.write(ours, b"n\n" if meanwhile == "declined" else b"y\n")
         answer = json.load(approving.stdout)
     os.close(ours), os.close(theirs)
-    assert b"ZINTERSTORE" in screen
+    assert b"share one WAL" in screen
     reasons = {"retargeted": "SpecChanged", "declined": "NotApproved"}
     assert answer.get("reason") == reasons.get(meanwhile)
     approved = spec_of(store)["reshard"].get("approvedPlan")

@@ -90,7 +90,9 @@ class CommandStatistics(_Message):
 
 
 class Status(_Message):
-    pid: int
+    pid: int  # as the router itself sees it
+    cpu_seconds: float
+    memory_bytes: int  # resident
     bind: str
     port: int
     epoch: int | None  # None until a table is in force, and so until the port is open

@@ -65,7 +65,7 @@ class ControlClient:
         finally:
             connection.close()
         if response.status == http.HTTPStatus.OK:
-            return reply.model_validate_json(content)
+            return reply.read(content)
         if response.status == http.HTTPStatus.CONFLICT:
             raise Refusal(**Finding.model_validate_json(content).model_dump())
         raise SidecarSilent

@@ -40,10 +40,12 @@ class UsageMeter:
             if _is_in_our_session(child)  # the router and `run`'s launcher have their own
             for process in _with_descendants(child)
         ]
-        roles = {
+        roles: dict[str, Mapping[Hashable, Usage] | None] = {
             "engine": engine_usages(self._fleet),
             "control": _measure([os.getpid()]),
-            "router": _measure([router.pid] if router else []),
+            "router": {router.pid: Usage(router.cpu_seconds, router.memory_bytes)}
+            if router
+            else {},
             "workers": _measure([worker.pid for worker in workers]),
         }
         return {role: self._total(role, now) for role, now in roles.items() if now is not None}
@@ -51,7 +53,9 @@ class UsageMeter:
     def _total(self, role: str, now: Mapping[Hashable, Usage]) -> Usage:
         before, self._seen[role] = self._seen[role], now
         for key, usage in now.items():
-            self._cpu_seconds[role] += usage.cpu_seconds - before.get(key, Usage(0, 0)).cpu_seconds
+            gain = usage.cpu_seconds - before.get(key, Usage(0, 0)).cpu_seconds
+            # A router's successor can have its process id, and starts from nothing.
+            self._cpu_seconds[role] += gain if gain >= 0 else usage.cpu_seconds
         return Usage(self._cpu_seconds[role], sum(usage.memory_bytes for usage in now.values()))
 
 

@@ -73,27 +73,19 @@ def plan_digest(state: StoreState, target: Placement, *, repair: bool) -> str:
 
 
 def behaviour_changes(source: Topology, target: Topology) -> tuple[str, ...]:
-    """Kiwi runs these commands inside one instance, and the router inside one slot."""
-    commands = "BITOP, MSETNX, RPOPLPUSH, ZINTERSTORE and ZUNIONSTORE"
-    if source.routing is not target.routing and target.routing is Routing.REDIS:
-        return (f"{commands} are refused unless their keys share a {{hash tag}}.",)
-    if source.routing is not target.routing:
-        return (
-            "Hash tags no longer keep keys together, and CLUSTER KEYSLOT is unknown.",
-            *behaviour_changes(Topology(db_instance_num=1), target),
+    """The router gives the same replies in any topology. What differs is what a failure leaves."""
+    disorder = "so a power cut can keep a later write and lose an earlier one"
+    changes = []
+    if source == Topology(db_instance_num=1) and target.db_instance_num > 1:
+        changes.append(f"Keys no longer share one WAL, {disorder}.")
+    if source.routing is Routing.KIWI and target.routing is Routing.REDIS:
+        changes.append(
+            "Each instance gets an engine that can fail alone, in the middle of a command on "
+            "several keys. Keys that share a {hash tag} share an instance."
         )
-    if target.routing is Routing.REDIS or target.db_instance_num == source.db_instance_num:
-        return ()
-    if target.db_instance_num == 1:
-        return ("BITOP, RPOPLPUSH, ZINTERSTORE and ZUNIONSTORE start to work on any keys.",)
-    if source.db_instance_num == 1:
-        keys = "keys that no longer share an instance"
-    else:
-        keys = "keys in different instances, and other keys will share one than do now"
-    return (
-        f"BITOP and RPOPLPUSH fail on {keys}.",
-        f"ZINTERSTORE and ZUNIONSTORE silently leave out {keys}.",
-    )
+    if source.routing is Routing.REDIS and target.routing is Routing.KIWI:
+        changes.append(f"Hash tags no longer keep keys in one instance and its WAL, {disorder}.")
+    return tuple(changes)
 
 
 def is_approved(reshard: Reshard) -> bool:
@@ -102,8 +94,6 @@ def is_approved(reshard: Reshard) -> bool:
         return True
     if request.approved_plan == plan.digest:
         return True
-    # Only there can an application rely on commands that the change would break.
-    source, target = plan.source, plan.target
-    leaves_one = source == Topology(db_instance_num=1) and target != source
-    changes_commands = leaves_one or source.routing is not target.routing
-    return request.approval is Approval.AUTOMATIC and not changes_commands
+    # Not the plan's own list: one that 0.2.0 stored may name changes that no longer happen.
+    changes = behaviour_changes(plan.source, plan.target)
+    return request.approval is Approval.AUTOMATIC and not changes
