@@ -11,10 +11,10 @@ import redis
 from kiwi_sandbox.readback import Client
 from kiwi_sidecar.service.orders import Launcher
 from tests.service.counting import counting
-from tests.service.pod import PASSWORD, ask, reasons
-from tests.support.engines import HOST
+from tests.service.pod import PASSWORD, ask, await_metrics, reasons
+from tests.support.engines import HOST, free_port
 from tests.support.routing import valkey
-from tests.support.serving import Service, is_listening, kill, serving, wait_until
+from tests.support.serving import is_listening, kill, serving, wait_until
 from tests.support.volumes import kiwi_store, kiwi_store_json
 
 
@@ -130,15 +130,28 @@ def test_a_declaration_that_needs_more_is_refused_by_name_and_costs_no_engine(po
     pod.await_serving(other_than=engine)
 
 
-def test_info_and_dbsize_have_the_sidecars_figures_also_in_a_new_router(tmp_path):
-    volume = tmp_path / "volume"
+def test_the_router_has_the_sidecars_figures_as_soon_as_it_serves(tmp_path):
+    volume, port = tmp_path / "volume", free_port()
     kiwi_store("init", volume, "--instances", 2)
-    with Service(volume, 2) as service, redis.Redis(*service.address) as client:
-        service.start()
+    with serving(volume, 2, options=["--metrics-port", port]) as service:
+        client = redis.Redis(*service.address)
         client.mset({f"key {number}": "v" for number in range(300)})
+        client.hset("hash", mapping=dict.fromkeys(range(50), "v"))
         service.kill_engine()  # its successor writes the WALs to tables
+        await_metrics(port, lambda found: found.get("keys_in_tables") == 301)
+
+        client.close()
         service.kill_router()
-        service.await_report(lambda one: one.serving and is_listening(service.address))
-        wait_until(lambda: client.dbsize() == 300, lambda: f"300 keys, not {client.dbsize()}")
-        resident = psutil.Process(service.engine_pid).memory_info().rss
-        assert client.info()["used_memory"] == pytest.approx(resident, rel=0.5)
+        wait_until(lambda: is_listening(service.address), "a new router")
+        with client:
+            info = client.info()
+        assert (info["routing"], info["db_instance_num"]) == ("Kiwi", 2)
+        files = volume.glob("generations/*/*/*")
+        assert info["disk_bytes"] == pytest.approx(
+            sum(one.stat().st_size for one in files), rel=0.5
+        )
+        engine, router = (
+            psutil.Process(pid).memory_info().rss
+            for pid in (service.engine_pid, service.router_pid)
+        )
+        assert info["used_memory"] - router == pytest.approx(engine, rel=0.5)

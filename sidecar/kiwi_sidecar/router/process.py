@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import mmap
 import os
 import signal
 import socket
 import time
 from collections.abc import Callable
-from pathlib import Path
 
+import psutil
 from pydantic import ValidationError
 
 from kiwi_sidecar.allowance import allow_many_files
@@ -153,7 +152,7 @@ class Router:
         return Status(
             pid=os.getpid(),
             cpu_seconds=time.process_time(),
-            memory_bytes=_resident_bytes(),
+            memory_bytes=psutil.Process().memory_info().rss,
             bind=self._bind,
             port=self._port,
             epoch=engines.table.epoch if self._server else None,
@@ -167,10 +166,6 @@ class Router:
             requests_turned_away=self._jobs.turned_away,
             commands=statistics.by_command() if with_commands else {},
         )
-
-
-def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
 
 
 async def _wait_until(is_done: Callable[[], bool], timeout_seconds: float) -> None:
