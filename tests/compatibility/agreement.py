@@ -17,6 +17,8 @@ def agree(words, ours, theirs, slack_millis):
     if name in (b"TTL", b"PTTL"):
         low, high = sorted([int(ours.value), int(theirs.value)])
         return low >= 0 and high - low <= 1 + slack_millis / (1000 if name == b"TTL" else 1)
+    if name.startswith(b"Z") and name not in SCANS:
+        return _unsigned_zeros(ours) == _unsigned_zeros(theirs)
     has_actions = name in (b"CLIENT", b"COMMAND", b"CONFIG")
     view = _VIEWS.get(b" ".join(words[:2]).upper() if has_actions else name)
     if view is _key_positions and len(words) == 2:  # each lists all of its own commands
@@ -40,12 +42,19 @@ def scanned(words, pages):
     if name in (b"SCAN", b"SSCAN") or is_bare:
         return sorted(set(items))
     if name == b"ZSCAN":
-        items[1::2] = [one._replace(value=b"%r" % float(one.value)) for one in items[1::2]]
+        items[1::2] = [one._replace(value=b"%r" % (float(one.value) + 0)) for one in items[1::2]]
     return [item for pair in sorted(set(_pairs(items))) for item in pair]
 
 
 def _pairs(items):
     return list(zip(items[::2], items[1::2], strict=True))
+
+
+def _unsigned_zeros(reply):
+    """Valkey keeps a score of -0 in a large set, and makes it 0 in a small one."""
+    if isinstance(reply.value, tuple):
+        return reply.kind, [_unsigned_zeros(item) for item in reply.value]
+    return reply.kind, b"0" if reply.value == b"-0" else reply.value
 
 
 def _unordered(reply):

@@ -114,6 +114,10 @@ class Arguments:
     def member(self):
         return self.pick(self._members)
 
+    def name(self):
+        """Valkey checks a client's name only up to its first NUL."""
+        return self.member().replace(b"\0", b"")
+
     def value(self):
         return self.pick(self._values)
 

@@ -88,8 +88,8 @@ _FAMILIES = {
     """,
     "connection": """
         PING [value]; ECHO value; TIME; SELECT (0|0|1|-1|00|member); AUTH [DEFAULT|member] member
-        HELLO [protocol|protocol SETNAME member|4|1|X]
-        CLIENT (ID|INFO|GETNAME|SETNAME member|SETINFO (LIB-NAME|LIB-VER|X) member|NONSENSE)
+        HELLO [protocol|protocol SETNAME name|4|1|X]
+        CLIENT (ID|INFO|GETNAME|SETNAME name|SETINFO (LIB-NAME|LIB-VER|X) name|NONSENSE)
         COMMAND (COUNT|LIST|INFO {command}|GETKEYS request|NONSENSE)
         CONFIG (GET (DATABASES|MAXMEMORY|NONSENSE)|NONSENSE); INFO [SERVER|CLIENTS|NONSENSE]
         CLUSTER (INFO|SLOTS|KEYSLOT key); NONSENSE [{member}]; UNWATCH; EXEC; DISCARD

@@ -9,7 +9,8 @@ from tests.compatibility.agreement import RANDOM, SCANS, agree, members, scanned
 from tests.compatibility.allowed import ALLOWED
 from tests.compatibility.wire import Connection, Reply, abridge
 
-_MOST_PAGES = 5000
+_SMALL_PAGES = 30
+_MOST_PAGES = 500
 _READS = {
     b"none": [],
     b"string": [(b"GET",)],
@@ -153,7 +154,8 @@ class Play:
         for server, page in zip(self._pairs[connection], firsts, strict=True):
             pages = [page]
             while (cursor := page.value[0].value) != b"0":
-                (page,) = await server.ask([(*words[:place], cursor, *words[place + 1 :])])
+                haste = (b"COUNT", b"1000") if len(pages) > _SMALL_PAGES else ()
+                (page,) = await server.ask([(*words[:place], cursor, *words[place + 1 :], *haste)])
                 pages.append(page)
                 if len(pages) > _MOST_PAGES or not agree(words, page, firsts[1], 0):
                     raise Difference(words, page, firsts[1])

@@ -43,22 +43,18 @@ def abridge(items, show=quote):
 
 
 def parse(data, start=0):
-    """Returns the reply and its end. Raises EOFError if it has not all come."""
-    end = data.find(b"\r\n", start)
-    if end < 0:
-        raise EOFError
+    """Returns a whole reply, and its end."""
+    end = data.index(b"\r\n", start)
     kind, line, end = chr(data[start]), data[start + 1 : end], end + 2
     if kind in "+-:,_#":
-        return Reply(kind, line), end
+        return Reply(kind, bytes(line)), end
     size = int(line)
     if size == -1:
         return Reply(kind, None), end
     if kind in "$=":
-        if len(data) < end + size + 2:
-            raise EOFError
         if not data.startswith(b"\r\n", end + size):
             raise ValueError("a string is longer than it says")
-        return Reply(kind, data[end : end + size]), end + size + 2
+        return Reply(kind, bytes(data[end : end + size])), end + size + 2
     if kind not in "*~%":
         raise ValueError("an unknown type")
     items = []
@@ -70,7 +66,8 @@ def parse(data, start=0):
 
 class Connection(asyncio.Protocol):
     def __init__(self):
-        self._data = b""
+        self._data = bytearray()
+        self._framer = hiredis.Reader()
         self._replies = []
         self._wanted = 0
         self._waiter = None
@@ -101,16 +98,16 @@ class Connection(asyncio.Protocol):
         self._fail(LOST)
 
     def data_received(self, data):
-        data, start = self._data + data, 0
+        """hiredis finds where a reply ends, so that a long one is parsed only once."""
+        self._data += data
+        self._framer.feed(data)
         try:
-            while start < len(data):
-                reply, start = parse(data, start)
+            while self._framer.gets() is not False:
+                reply, end = parse(self._data)
                 self._replies.append(reply)
-        except EOFError:
-            pass
-        except ValueError:
+                del self._data[:end]
+        except (hiredis.ProtocolError, ValueError):
             self._fail(GARBLED)
-        self._data = data[start:]
         self._deliver()
 
     def _fail(self, failure):
