@@ -500,15 +500,16 @@ spec:
                           "incr", "incrby", "incrbyfloat", "info", "keys", "lindex", "linsert", "llen",
                           "lmove", "lpop", "lpush", "lpushx", "lrange", "lrem", "lset", "ltrim", "mget",
                           "mset", "msetnx", "multi", "persist", "pexpire", "pexpireat", "psetex", "pttl",
-                          "randomkey", "rpop", "rpoplpush", "rpush", "rpushx", "sadd", "scan", "scard",
-                          "sdiff", "sdiffstore", "set", "setbit", "setex", "setnx", "setrange", "sinter",
-                          "sinterstore", "sismember", "smembers", "smismember", "smove", "spop", "srandmember",
-                          "srem", "sscan", "strlen", "substr", "sunion", "sunionstore", "time", "touch",
-                          "ttl", "type", "unlink", "vadd", "vcard", "vdim", "vemb", "vinfo", "vismember",
-                          "vrem", "vsim", "watch", "zadd", "zcard", "zcount", "zincrby", "zinterstore",
-                          "zlexcount", "zmscore", "zpopmax", "zpopmin", "zrange", "zrangebylex", "zrangebyscore",
-                          "zrank", "zrem", "zremrangebylex", "zremrangebyrank", "zremrangebyscore", "zrevrange",
-                          "zrevrangebylex", "zrevrangebyscore", "zrevrank", "zscan", "zscore", "zunionstore"]
+                          "randomkey", "rename", "renamenx", "rpop", "rpoplpush", "rpush", "rpushx", "sadd",
+                          "scan", "scard", "sdiff", "sdiffstore", "set", "setbit", "setex", "setnx", "setrange",
+                          "sinter", "sinterstore", "sismember", "smembers", "smismember", "smove", "spop",
+                          "srandmember", "srem", "sscan", "strlen", "substr", "sunion", "sunionstore",
+                          "time", "touch", "ttl", "type", "unlink", "vadd", "vcard", "vdim", "vemb", "vinfo",
+                          "vismember", "vrem", "vsim", "watch", "zadd", "zcard", "zcount", "zincrby",
+                          "zinterstore", "zlexcount", "zmscore", "zpopmax", "zpopmin", "zrange", "zrangebylex",
+                          "zrangebyscore", "zrank", "zrem", "zremrangebylex", "zremrangebyrank", "zremrangebyscore",
+                          "zrevrange", "zrevrangebylex", "zrevrangebyscore", "zrevrank", "zscan", "zscore",
+                          "zunionstore"]
                     maxItems: 256
                     type: array
                   resources:

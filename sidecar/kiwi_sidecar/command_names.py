@@ -9,11 +9,11 @@ UNKNOWN_COMMAND = "CommandUnknown"
 
 # Clients send these by themselves, to connect or to get out of a transaction.
 _ALWAYS_ENABLED = frozenset(
-    {"auth", "hello", "ping", "quit", "reset", "select", "exec", "discard", "unwatch"}
+    {"auth", "hello", "ping", "quit", "reset", "select", "readonly", "exec", "discard", "unwatch"}
 )
 _OTHERS = """
     client cluster command config dbsize echo info time multi watch
-    del unlink exists touch type keys scan randomkey flushall flushdb
+    del unlink exists touch type rename renamenx keys scan randomkey flushall flushdb
     expire expireat pexpire pexpireat persist ttl pttl
     get set setex psetex setnx getset getdel getex mget mset msetnx append strlen
     getrange substr setrange incr incrby incrbyfloat decr decrby

@@ -19,7 +19,8 @@ _SOURCES = (
 
 _FAMILIES = {
     "key": f"""
-        DEL {{key}}; UNLINK {{key}}; EXISTS {{key}}; TOUCH {{key}}; TYPE key
+        DEL {{key}}; UNLINK {{key}}; EXISTS {{key}}; TOUCH {{key}}; TYPE key;
+        RENAME key key; RENAMENX key key
         EXPIRE key seconds {_CONDITION}; PEXPIRE key millis {_CONDITION}
         EXPIREAT key at_second {_CONDITION}; PEXPIREAT key at_milli {_CONDITION}
         PERSIST key; TTL key; PTTL key
@@ -88,7 +89,7 @@ _FAMILIES = {
     """,
     "connection": """
         PING [value]; ECHO value; TIME; SELECT (0|0|1|-1|00|member); AUTH [DEFAULT|member] member
-        HELLO [protocol|protocol SETNAME name|4|1|X]
+        HELLO [protocol|protocol SETNAME name|4|1|X]; READONLY
         CLIENT (ID|INFO|GETNAME|SETNAME name|SETINFO (LIB-NAME|LIB-VER|X) name|NONSENSE)
         COMMAND (COUNT|LIST|INFO {command}|GETKEYS request|NONSENSE)
         CONFIG (GET (DATABASES|MAXMEMORY|NONSENSE)|NONSENSE); INFO [SERVER|CLIENTS|NONSENSE]

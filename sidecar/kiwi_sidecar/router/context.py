@@ -52,6 +52,7 @@ class Context:
         self.disabled: frozenset[str] = frozenset()
         self.sessions: dict[int, Callable[[], bytes]] = {}  # each one's line for CLIENT LIST
         self.updates: dict[Hashable, list[Any]] = {}  # of `commands.updates`
+        self.expiries: dict[int, int] = {}  # of `commands.expiry`
         self.random_key_cursor: object = None
         # Of `commands.counting`.
         self.key_count: KeyCount | None = None

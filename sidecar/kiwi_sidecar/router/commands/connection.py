@@ -104,6 +104,11 @@ def select(session: Session, index: bytes) -> bytes:
     return resp.OK
 
 
+def readonly(session: Session) -> bytes:
+    """It allows reads from a replica, and so changes nothing. valkey-cli insists on it."""
+    return resp.OK
+
+
 def _check_name(name: bytes, what: str) -> None:
     if len(name) > _LONGEST_NAME_BYTES:
         raise Rejection(f"ERR a client's name is over {_LONGEST_NAME_BYTES} bytes")
@@ -128,7 +133,7 @@ def client(session: Session, action: bytes, *words: bytes) -> bytes:
         case b"setinfo", bytes(field), bytes(text):
             if field.lower() not in session.library:
                 raise Rejection(b"ERR Unrecognized option '%b'" % quote(field))
-            _check_name(text := text.partition(b"\0")[0], field.decode())
+            _check_name(text, field.decode())
             session.library[field.lower()] = text
         case _:
             raise Rejection("ERR CLIENT LIST takes no filters here")

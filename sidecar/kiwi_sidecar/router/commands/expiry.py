@@ -13,8 +13,9 @@ from kiwi_sidecar.router.locks import Mode
 
 Result = TypeVar("Result")
 
-ABSENT, PERSISTENT = -2, -1
+ABSENT = -2
 LATEST_MILLISECONDS = 9 * 10**15  # Kiwi counts microseconds in 63 bits
+_REMEMBERED_EXPIRIES = 20_000
 _STEP_MILLISECONDS = 50  # several times what one usually takes
 _LONGEST_WAIT_MILLISECONDS = 2000
 
@@ -43,6 +44,26 @@ def parse(db: Database, text: bytes, unit: int, *, is_relative: bool, least: int
 
 async def time_left(db: Database, key: bytes) -> int:
     return int((await db.read(b"PTTL", key))[1:])
+
+
+async def moments(db: Database, key: bytes) -> range | None:
+    """When the key may end: empty if never, and None if it is absent.
+
+    We do not know just when Kiwi looked at its clock, unless we still know what time we gave it.
+    """
+    asked_at = now()
+    if (left := await time_left(db, key)) < 0:
+        return None if left == ABSENT else range(0)
+    possible, given = (
+        range(asked_at + left, now() + left + 2),
+        db.context.expiries.get(hash(key), 0),
+    )
+    return range(given, given + 1) if given in possible else possible
+
+
+def same_as(possible: range | None) -> Expiry | None:
+    """Kiwi looks at its clock just before it replies, so one of the last moments is likeliest."""
+    return Expiry(possible[-2:][0], is_relative=False) if possible else None
 
 
 async def exists(db: Database, key: bytes) -> bool:
@@ -91,7 +112,10 @@ async def apply(db: Database, key: bytes, expiry: Expiry) -> bytes:
     """Kiwi ignores or refuses some times that have passed. It takes the first one of 1970."""
     if expiry.is_relative and expiry.milliseconds > 0:
         return await db.write(b"PEXPIRE", key, b"%d" % expiry.milliseconds)
-    moment = 1 if expiry.is_relative else max(expiry.milliseconds, 1)
+    moment, known = 1 if expiry.is_relative else max(expiry.milliseconds, 1), db.context.expiries
+    if len(known) >= _REMEMBERED_EXPIRIES:
+        known.clear()
+    known[hash(key)] = moment
     return await db.write(b"PEXPIREAT", key, b"%d" % moment)
 
 
@@ -122,20 +146,14 @@ def _conditions(options: Iterable[bytes]) -> set[bytes]:
 
 
 async def _allows(db: Database, key: bytes, flags: set[bytes], expiry: Expiry) -> bool:
-    asked_at = now()
-    left = await time_left(db, key)
-    if left == ABSENT:
-        return False
-    if left == PERSISTENT:
-        return flags.isdisjoint((b"XX", b"GT"))
+    if not (possible := await moments(db, key)):
+        return possible is not None and flags.isdisjoint((b"XX", b"GT"))
     if expiry.is_relative:
-        earliest = latest = left
-    else:  # the key's own time is somewhere in here, and one in here is taken to be the same
-        earliest, latest = asked_at + left, now() + left + 1
+        possible = possible[-2:][:1]
     return not (
         b"NX" in flags
-        or (b"GT" in flags and expiry.milliseconds <= latest)
-        or (b"LT" in flags and expiry.milliseconds >= earliest)
+        or (b"GT" in flags and expiry.moment <= possible[-1])
+        or (b"LT" in flags and expiry.moment >= possible[0])
     )
 
 

@@ -80,7 +80,7 @@ async def hmget(db: Database, key: bytes, *fields: bytes) -> bytes:
     return resp.array(replies)
 
 
-async def _pages(db: Database, key: bytes) -> Pages:
+async def pages(db: Database, key: bytes) -> Pages:
     """Of fields and their values."""
     with suppress(CutShort):
         cursor, page = await db.fetch(b"HSCAN", key, b"0", b"COUNT", _FIELDS_AT_FIRST)
@@ -88,7 +88,7 @@ async def _pages(db: Database, key: bytes) -> Pages:
             yield page
             return
     await db.lock(Mode.STABLE)
-    size, cursor, last, pages, repeats = PageSize(), _new_cursor(), None, 0, 0
+    size, cursor, last, fresh_pages, repeats = PageSize(), _new_cursor(), None, 0, 0
     while cursor != b"0":
         cursor, page = await size.read(
             lambda count, at=cursor: db.read(b"HSCAN", key, at, b"COUNT", b"%d" % count)  # type: ignore[misc]
@@ -98,20 +98,20 @@ async def _pages(db: Database, key: bytes) -> Pages:
         while last is not None and fresh < len(page) and page[fresh] <= last:
             fresh += 2
         if fresh < len(page):
-            last, pages, repeats = page[-2], pages + 1, 0
+            last, fresh_pages, repeats = page[-2], fresh_pages + 1, 0
             yield page[fresh:]
-        elif (repeats := repeats + 1) > 2 * pages + 10:
+        elif (repeats := repeats + 1) > 2 * fresh_pages + 10:
             raise CutShort
-    if pages:
+    if fresh_pages:
         await confirm(db, key)
 
 
 async def hgetall(db: Database, key: bytes) -> bytes:
-    return (await Listing(db).fill(_pages(db, key))).as_map()
+    return (await Listing(db).fill(pages(db, key))).as_map()
 
 
 async def hvals(db: Database, key: bytes) -> bytes:
-    return (await Listing(db).fill(page[1::2] async for page in _pages(db, key))).as_array()
+    return (await Listing(db).fill(page[1::2] async for page in pages(db, key))).as_array()
 
 
 async def hkeys(db: Database, key: bytes) -> bytes:
@@ -119,7 +119,7 @@ async def hkeys(db: Database, key: bytes) -> bytes:
     with suppress(CutShort):
         if LOST_BYTE not in (reply := await db.read(b"HKEYS", key)):
             return reply
-    return (await Listing(db).fill(page[::2] async for page in _pages(db, key))).as_array()
+    return (await Listing(db).fill(page[::2] async for page in pages(db, key))).as_array()
 
 
 async def hscan(db: Database, key: bytes, cursor: bytes, *words: bytes) -> bytes:

@@ -79,6 +79,14 @@ class Listing:
         return b"".join([resp.map_header(self.count // 2, self._db.protocol), *self._parts])
 
 
+async def collect(db: Database, pages: Pages) -> list[bytes]:
+    words: list[bytes] = []
+    async for page in pages:
+        db.keep(sum(map(len, page)), len(page))
+        words += page
+    return words
+
+
 async def confirm(db: Database, key: bytes) -> None:
     """Call it after several reads of a key that existed. Under a lock only expiry can change it."""
     if not await expiry.exists(db, key):

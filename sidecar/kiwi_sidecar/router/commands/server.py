@@ -16,7 +16,7 @@ from kiwi_sidecar.router.commands.connection import REDIS_VERSION
 from kiwi_sidecar.router.commands.counting import count_keys
 from kiwi_sidecar.router.context import Context
 from kiwi_sidecar.router.database import Database, together
-from kiwi_sidecar.router.errors import Rejection, Rerouted
+from kiwi_sidecar.router.errors import SYNTAX, Rejection, Rerouted
 from kiwi_sidecar.router.request import Command, has_arity
 from kiwi_sidecar.router.session import Session
 from kiwi_sidecar.router.statistics import UNKNOWN
@@ -161,7 +161,7 @@ def command(session: Session, *words: bytes) -> bytes:
             return resp.pack(enabled)
         case [b"getkeys", name, *arguments]:
             return _keys_in(enabled.get(name.lower()), [name, *arguments])
-    raise Rejection("ERR COMMAND LIST takes no filters here")
+    raise Rejection(SYNTAX)
 
 
 def _description(one: Command | None, protocol: int) -> bytes:
@@ -188,4 +188,6 @@ def _keys_in(one: Command | None, words: list[bytes]) -> bytes:
         raise Rejection("ERR The command has no key arguments")
     if not has_arity(words, one.arity):
         raise Rejection("ERR Invalid number of arguments specified for command")
+    if one.other_keys and not one.other_keys(words):
+        raise Rejection("ERR Invalid arguments specified for command")
     return resp.pack(one.keys_of(words))

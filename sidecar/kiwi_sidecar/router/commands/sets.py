@@ -18,6 +18,7 @@ from kiwi_sidecar.router.commands.paging import (
     Pages,
     PageSize,
     check_readable,
+    collect,
     confirm,
     look_up,
     pages_by_offset,
@@ -148,10 +149,10 @@ async def spop(db: Database, key: bytes, *words: bytes) -> bytes:
 
 async def sadd(db: Database, key: bytes, *members: bytes) -> bytes:
     check_readable(db, singly(members))
-    return await _add(db, key, dict.fromkeys(members))
+    return await add(db, key, dict.fromkeys(members))
 
 
-async def _add(db: Database, key: bytes, members: Collection[bytes]) -> bytes:
+async def add(db: Database, key: bytes, members: Collection[bytes]) -> bytes:
     """In one command, Kiwi takes members that differ only in bytes that are not UTF-8 as one."""
     rounds: dict[int, list[bytes]] = defaultdict(list)
     seen: Counter[str] = Counter()
@@ -187,19 +188,11 @@ async def smove(db: Database, source: bytes, destination: bytes, member: bytes) 
     return resp.integer(is_member)
 
 
-async def _members_of(db: Database, key: bytes) -> list[bytes]:
-    members: list[bytes] = []
-    async for page in member_pages(db, key):
-        db.keep(sum(map(len, page)), len(page))
-        members += page
-    return members
-
-
 async def _sifted(
     db: Database, first: bytes, others: Sequence[bytes], *, keeps_common: bool
 ) -> list[bytes]:
     """The other sets are only asked about members, so they may be of any size."""
-    members = await _members_of(db, first)
+    members = await collect(db, member_pages(db, first))
     for key in others:
         answers = await look_up(db, b"SMISMEMBER", key, members)
         members = [
@@ -255,16 +248,16 @@ def store(operation: Operation) -> Callable[..., Awaitable[bytes]]:
         await db.lock(Mode.EXCLUSIVE)
         members = await _result(db, operation, keys)
         if members and destination in keys:  # a kill must not take a source away
-            old, new = set(await _members_of(db, destination)), set(members)
+            old, new = set(await collect(db, member_pages(db, destination))), set(members)
             if await db.write(b"PERSIST", destination) == resp.ZERO and old:
                 db.writes = 0
                 await confirm(db, destination)
-            await _add(db, destination, new - old)
+            await add(db, destination, new - old)
             await write_all(db, b"SREM", destination, singly(old - new))
             db.context.watches.touch([destination])
         else:
             await expiry.delete(db, destination)
-            await _add(db, destination, members)
+            await add(db, destination, members)
         return resp.integer(len(members))
 
     return run

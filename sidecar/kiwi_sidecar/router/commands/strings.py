@@ -134,36 +134,36 @@ async def set_(db: Database, key: bytes, value: bytes, *words: bytes) -> bytes:
     options = _options(words, _SET_OPTIONS)
     lifetime, null = _lifetime(db, options), resp.null(db.protocol)
     if lifetime and lifetime.is_relative and len(options) == 1:
-        return await _store(db, key, value, lifetime)
+        return await store(db, key, value, lifetime)
     # Those who poll for a lock that is taken must not keep its holder from freeing it.
     is_polling = b"NX" in options and b"GET" not in options and not db.job.is_locked_whole
     is_polling = is_polling and not db.context.jobs.locks.is_free(key, Mode.EXCLUSIVE)
     if is_polling and await expiry.exists(db, key):
         return null
     await db.lock(Mode.EXCLUSIVE)
-    old, left = None, expiry.ABSENT
+    old = ends = None
     if b"GET" in options or b"IFEQ" in options:
         old = await value_of(db, key)
         is_there = old is not None
     if b"KEEPTTL" in options or (b"GET" not in options and options.keys() & {b"NX", b"XX"}):
-        left = await expiry.time_left(db, key)
-        is_there = left != expiry.ABSENT
+        ends = await expiry.moments(db, key)
+        is_there = ends is not None
         old = old if is_there else None
     is_refused = (
         (b"NX" in options and is_there)
         or (b"XX" in options and not is_there)
         or (b"IFEQ" in options and old != options[b"IFEQ"])
     )
-    if b"KEEPTTL" in options and left >= 0:
-        lifetime = Expiry(expiry.now() + left, is_relative=False)
+    if b"KEEPTTL" in options:
+        lifetime = expiry.same_as(ends)
     if not is_refused:
-        await _store(db, key, value, lifetime)
+        await store(db, key, value, lifetime)
     if b"GET" in options:
         return resp.optional(old, db.protocol)
     return null if is_refused else resp.OK
 
 
-async def _store(db: Database, key: bytes, value: bytes, lifetime: Expiry | None) -> bytes:
+async def store(db: Database, key: bytes, value: bytes, lifetime: Expiry | None) -> bytes:
     """The value is never without its expiry, even after a kill."""
     if lifetime is None:
         return await db.write(b"SET", key, value)
@@ -177,7 +177,7 @@ async def _store(db: Database, key: bytes, value: bytes, lifetime: Expiry | None
 
 def setex(unit: int) -> Callable[..., Awaitable[bytes]]:
     async def run(db: Database, key: bytes, amount: bytes, value: bytes) -> bytes:
-        return await _store(db, key, value, expiry.parse(db, amount, unit, is_relative=True))
+        return await store(db, key, value, expiry.parse(db, amount, unit, is_relative=True))
 
     return run
 
@@ -278,11 +278,11 @@ async def incrbyfloat(db: Database, key: bytes, amount: bytes) -> bytes:
         total = numbers.long_sum(start, numbers.long_double(amount))
         return total, resp.bulk(total)
 
-    async def store(old: bytes | None, new: bytes | None) -> None:
+    async def save(old: bytes | None, new: bytes | None) -> None:
         assert new is not None
         if len(new) >= len(old or b""):  # this keeps the expiry as it is
             await db.write(b"SETRANGE", key, b"0", new)
-        elif (left := await expiry.time_left(db, key)) != expiry.ABSENT:
-            await _store(db, key, new, Expiry(expiry.now() + left, False) if left >= 0 else None)
+        elif (ends := await expiry.moments(db, key)) is not None:
+            await store(db, key, new, expiry.same_as(ends))
 
-    return await update(db, key, "string", load=load, apply=add, store=store)
+    return await update(db, key, "string", load=load, apply=add, store=save)

@@ -91,7 +91,7 @@ async def zadd(db: Database, key: bytes, *words: bytes) -> bytes:
     flags, pairs = _parse_zadd(words)
     check_readable(db, singly(member for member, _ in pairs))
     if not flags and all(1 < abs(score) < math.inf for _, score in pairs):
-        return await _add(db, key, dict(pairs))
+        return await add(db, key, dict(pairs))
     if len(pairs) == 1:
         return await _update_one(db, key, flags, *pairs[0])
     await db.lock(Mode.EXCLUSIVE)
@@ -160,7 +160,7 @@ async def _update_one(
     return await update(db, key, ("member", member), load=load, apply=apply, store=store)
 
 
-async def _add(db: Database, key: bytes, scores: Mapping[bytes, float]) -> bytes:
+async def add(db: Database, key: bytes, scores: Mapping[bytes, float]) -> bytes:
     """Adding 0 turns -0 into 0, as Redis stores it."""
     pairs = [(repr(score + 0).encode(), member) for member, score in scores.items()]
     return total(await write_all(db, b"ZADD", key, pairs))
@@ -175,8 +175,8 @@ async def _replace_scores(db: Database, key: bytes, old: Scores, new: Scores) ->
         for member, score in changed.items()
         if abs(old.get(member, math.inf) - score) < epsilon
     }
-    await _add(db, key, detours)
-    await _add(db, key, changed)
+    await add(db, key, detours)
+    await add(db, key, changed)
 
 
 async def zscan(db: Database, key: bytes, cursor: bytes, *words: bytes) -> bytes:
@@ -211,10 +211,10 @@ async def zscan(db: Database, key: bytes, cursor: bytes, *words: bytes) -> bytes
 def counted_keys(words: list[bytes]) -> list[bytes]:
     """The sources of ZUNIONSTORE and ZINTERSTORE."""
     is_count = len(words) > 2 and words[2].isdigit() and len(words[2]) < 10
-    return words[3 : 3 + int(words[2])] if is_count else []
+    return words[3 : 3 + int(words[2])] if is_count and int(words[2]) <= len(words) - 3 else []
 
 
-async def _scores_of(db: Database, key: bytes, is_set: bool) -> Scores:
+async def scores_of(db: Database, key: bytes, is_set: bool) -> Scores:
     scores: Scores = {}
     if is_set:
         async for page in member_pages(db, key):
@@ -272,7 +272,7 @@ async def _store(
     for step, index in enumerate(sorted(range(count), key=sizes.__getitem__)):
         key, is_set, weight = keys[index], are_sets[index], weights[index]
         if is_union or not step:
-            for member, score in (await _scores_of(db, key, is_set)).items():
+            for member, score in (await scores_of(db, key, is_set)).items():
                 score = _number(score * weight)
                 result[member] = (
                     _number(merge(result[member], score)) if member in result else score
@@ -288,13 +288,13 @@ async def _store(
         await _rewrite(db, destination, result)
     else:
         await expiry.delete(db, destination)
-        await _add(db, destination, result)
+        await add(db, destination, result)
     return resp.integer(len(result))
 
 
 async def _rewrite(db: Database, key: bytes, scores: Scores) -> None:
     """In place, so that a kill does not take a source away."""
-    old = await _scores_of(db, key, is_set=False)
+    old = await scores_of(db, key, is_set=False)
     if await db.write(b"PERSIST", key) == resp.ZERO and old:
         db.writes = 0
         await confirm(db, key)
