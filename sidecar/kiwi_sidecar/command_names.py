@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from kiwi_sidecar.refusal import Refusal
-
-UNKNOWN_COMMAND = "CommandUnknown"
+from kiwi_sidecar.topology.reasons import TopologyReason
 
 # Clients send these by themselves, to connect or to get out of a transaction.
 _ALWAYS_ENABLED = frozenset(
@@ -45,7 +44,7 @@ def check_disabled(names: Iterable[str]) -> None:
             found = f"{name!r}, which a store does not have"
             next_step = f"Write {near[0].upper()}, or remove it." if near else "Remove it."
         raise Refusal(
-            UNKNOWN_COMMAND,
+            TopologyReason.COMMAND_UNKNOWN,
             expected="the name of a command to disable",
             found=found,
             next_step=next_step,

@@ -8,6 +8,7 @@ from kiwi_sidecar.refusal import Refusal
 class TopologyReason(StrEnum):
     AWAITING_APPROVAL = "AwaitingApproval"
     AWAITING_SWITCH_WINDOW = "AwaitingSwitchWindow"
+    COMMAND_UNKNOWN = "CommandUnknown"
     FORMAT_UNKNOWN = "FormatUnknown"
     HASH_MISMATCH = "HashMismatch"
     HASH_TAG_RULE_MISMATCH = "HashTagRuleMismatch"

@@ -17,7 +17,7 @@ LONGEST_STRING_BYTES = 512 << 20
 _NOT_A_COUNTER = "ERR hash value is not an integer"
 _PIECES_AT_ONCE = 4  # Kiwi loads the whole string for each
 _EXPIRIES = {b"EX": (1000, True), b"PX": (1, True), b"EXAT": (1000, False), b"PXAT": (1, False)}
-# Of each group, a command may have one, which it may repeat.
+# Of each group, a command may have one, which it may repeat unless that is IFEQ.
 _CONDITIONS = frozenset({b"NX", b"XX", b"IFEQ"})
 _LIFETIMES = frozenset({*_EXPIRIES, b"KEEPTTL", b"PERSIST"})
 _SET_OPTIONS = (_CONDITIONS | _LIFETIMES | {b"GET"}) - {b"PERSIST"}
@@ -209,7 +209,7 @@ def _options(words: Sequence[bytes], known: frozenset[bytes]) -> dict[bytes, byt
     options, remaining = {}, iter(words)
     for name in map(bytes.upper, remaining):
         argument = next(remaining, None) if name in _EXPIRIES or name == b"IFEQ" else b""
-        if name not in known or argument is None:
+        if name not in known or argument is None or (name == b"IFEQ" and name in options):
             raise Rejection(SYNTAX)
         options[name] = argument
     if len(_CONDITIONS.intersection(options)) > 1 or len(_LIFETIMES.intersection(options)) > 1:
