@@ -67,7 +67,7 @@ def parse(data, start=0):
 class Connection(asyncio.Protocol):
     def __init__(self):
         self._data = bytearray()
-        self._framer = hiredis.Reader()
+        self._framer = hiredis.Reader(notEnoughData=Ellipsis)
         self._replies = []
         self._wanted = 0
         self._waiter = None
@@ -102,7 +102,7 @@ class Connection(asyncio.Protocol):
         self._data += data
         self._framer.feed(data)
         try:
-            while self._framer.gets() is not False:
+            while self._framer.gets() is not Ellipsis:
                 reply, end = parse(self._data)
                 self._replies.append(reply)
                 del self._data[:end]
