@@ -140,8 +140,14 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   retention:
-                    description: A backup stays if any of these keeps it, and the newest always does.
+                    description: 'A backup stays if any of these keeps it, and the newest always does.
                       By default all stay.
+
+
+                      The last one before a reshard''s switch stays for a week. With daily, weekly or
+                      monthly, every
+
+                      backup stays for two days.'
                     properties:
                       daily:
                         description: Keep the newest of each of this many days that have one, in UTC.
@@ -719,6 +725,11 @@ spec:
                     - cause
                     - inARow
                     type: object
+                  lastRemoved:
+                    description: The IDs of the latest of those, up to 20.
+                    items:
+                      type: string
+                    type: array
                   lastSuccess:
                     description: The last backup that was completed.
                     properties:
@@ -748,6 +759,9 @@ spec:
                     description: Of the schedule, or of a retry.
                     format: date-time
                     type: string
+                  removedCount:
+                    description: How many backups retention has removed.
+                    type: integer
                   running:
                     description: The backup in progress.
                     properties:

@@ -51,6 +51,7 @@ class Happening(StrEnum):
 
     BACKUP_FAILED = "BackupFailed"
     BACKUP_FINISHED = "BackupFinished"
+    BACKUP_REMOVED = "BackupRemoved"
 
 
 class State(StrEnum):

@@ -21,10 +21,10 @@ def sync_tree(root: Path) -> None:
     sync(root.parent)
 
 
-def make_directory(path: Path) -> None:
+def make_directory(path: Path, mode: int = 0o777) -> None:
     if not path.is_dir():
-        make_directory(path.parent)
-        path.mkdir(exist_ok=True)
+        make_directory(path.parent, mode)
+        path.mkdir(mode, exist_ok=True)
         sync(path.parent)
 
 

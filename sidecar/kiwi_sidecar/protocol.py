@@ -170,6 +170,7 @@ class BackupSuccess(Message):
     ended_at: AwareDatetime
     size_bytes: int
     sent_bytes: int
+    removed: tuple[str, ...] = ()  # the IDs of those that then expired
 
 
 class BackupFailure(Message):
@@ -190,6 +191,8 @@ class BackupReport(Message):
     # When the first backup after the last success was or will be due. Failures do not move it.
     due_at: AwareDatetime | None = None
     running: Transfer | None = None
+    removed_count: int = 0  # by retention
+    last_removed: tuple[str, ...] = ()  # the IDs of the latest of those
 
     @property
     def is_failing(self) -> bool:

@@ -63,6 +63,10 @@ move_option = click.option(
 )
 
 
+def format_estimate(count: int | None) -> str:
+    return "unknown" if count is None else f"~{count:,}"
+
+
 def format_bytes(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -40,9 +41,9 @@ class Place:
             self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
             self._prefix, self._client = f"{prefix}/", boto3.Session().client("s3")
 
-    def back_up(self, volume, *, last=None, timeout=30, **terms):
+    def back_up(self, volume, *, last=None, daily=None, timeout=30, **terms):
         objects = connect(self.url, timeout=timeout)
-        return back_up(volume, objects, Terms(retention=Retention(last=last), **terms))
+        return back_up(volume, objects, Terms(retention=Retention(last=last, daily=daily), **terms))
 
     def restore(self, volume, backup=None, *, timeout=30, **wish):
         reshard = partial(reshard_stopped, on_progress=unreported)
@@ -99,6 +100,13 @@ class Place:
     def table_key(self, backup):
         tables = (one for one in self.index(backup)["files"] if one["path"].endswith(".sst"))
         return piece_keys(backup, max(tables, key=lambda one: one["size"]))[0]
+
+    def age(self, backup, **span):
+        """As if it had been made that much earlier."""
+        summary = self.entry(backup)["summary"]
+        for name in ("started_at", "finished_at", "epoch_seen_at"):
+            summary[name] = (datetime.fromisoformat(summary[name]) - timedelta(**span)).isoformat()
+        self.rewrite(backup, summary=summary)
 
     def rewrite(self, backup, *, index=None, **changes):
         """With valid checksums, as another program could."""

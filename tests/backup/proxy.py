@@ -3,17 +3,22 @@
 import contextlib
 import http.client
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.backup.places import flipped
 
 _ERRORS = {"fail": (500, "InternalError"), "deny": (403, "AccessDenied")}
 _ERRORS |= {"lock": (400, "InvalidRequest"), "reject": (400, "BadDigest")}
+_ERRORS |= {"busy": (503, "ServiceUnavailable"), "throttle": (429, "TooManyRequests")}
+_ERRORS |= {"gateway": (502, ""), "conflict": (409, "ObjectLockedByBucketPolicy")}
 
 
 class Proxy:
     def __init__(self, endpoint, tls=None):
-        self.requests = []
+        self.requests, self.faults = [], []
+        self.lifecycle = None  # the bucket's rules as XML, in place of the server's
+        self._guard, self._written = None, set()
         self.upstream = endpoint.removeprefix("http://")
         self.stalling, self._mended = threading.Event(), threading.Event()
         self._rule, self._mutex = None, threading.Lock()
@@ -34,19 +39,45 @@ class Proxy:
 
     def spoil(self, fault, method, part, *, after=0, times=10**6):
         """`fault` is fail, deny, stall, cut (the reply's second half), flip (a bit sent), reject
-        (for its checksum) or lock (demand a checksum, as AWS does under Object Lock)."""
+        (for its checksum), lock (demand a checksum, as AWS does under Object Lock), drop (the
+        connection), lose (the reply), or another of `_ERRORS`."""
         self._mended.clear()
         self._rule = (method, part, iter([None] * after + [fault] * times))
+
+    def spoil_for(self, seconds, fault, method, part):
+        """From the first such request."""
+
+        def faults():
+            end = time.monotonic() + seconds
+            while time.monotonic() < end:
+                yield fault
+
+        self._rule = (method, part, faults())
+
+    def forbid_overwrites(self, guard):
+        """By the fault deny or conflict, or by a policy that demands If-None-Match, as on AWS."""
+        self._guard = guard
 
     def mend(self):
         self._rule = None
         self._mended.set()
 
-    def fault_for(self, method, path):
+    def fault_for(self, method, path, headers):
         with self._mutex:
             self.requests.append((method, path))
+            if method == "PUT" and self._guard == "policy":
+                if headers["If-None-Match"] != "*":
+                    return "deny"
+            elif method == "PUT":
+                if self._guard and path in self._written:
+                    return self._guard
+                self._written.add(path)
+            elif method == "DELETE":
+                self._written.discard(path)
             rule = self._rule
-            return next(rule[2], None) if rule and method == rule[0] and rule[1] in path else None
+            fault = next(rule[2], None) if rule and method == rule[0] and rule[1] in path else None
+            self.faults += filter(None, [fault])
+            return fault
 
     def stall(self):
         self.stalling.set()
@@ -60,12 +91,17 @@ class _Handler(BaseHTTPRequestHandler):
     def forward(self):
         proxy = self.server.proxy
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        fault = proxy.fault_for(self.command, self.path)
+        fault = proxy.fault_for(self.command, self.path, self.headers)
         if fault == "lock" and "Content-MD5" in self.headers:
             fault = None
         if fault == "stall":
             proxy.stall()
             self.close_connection = True
+        elif fault == "drop":
+            self.close_connection = True
+        elif proxy.lifecycle and self.path.endswith("?lifecycle"):
+            rules = f"<LifecycleConfiguration>{proxy.lifecycle}</LifecycleConfiguration>"
+            self._reply(200, [], rules.encode())
         elif fault in _ERRORS:
             status, code = _ERRORS[fault]
             self._reply(status, [], f"<Error><Code>{code}</Code></Error>".encode())
@@ -75,7 +111,10 @@ class _Handler(BaseHTTPRequestHandler):
                 body = flipped(body) if fault == "flip" else body
                 server.request(self.command, self.path, body, headers)
                 reply = server.getresponse()
-                self._reply(reply.status, reply.getheaders(), reply.read(), fault == "cut")
+                if fault == "lose":
+                    self.close_connection = True
+                else:
+                    self._reply(reply.status, reply.getheaders(), reply.read(), fault == "cut")
 
     do_GET = do_PUT = do_DELETE = forward
 

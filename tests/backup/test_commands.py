@@ -43,6 +43,12 @@ def test_listing_verifying_and_deleting(folder, volume):
     assert refusal["reason"] == "BackupDamaged"
 
 
+def test_each_removal_is_printed(folder, volume):
+    made = [folder.back_up(volume).backup.id for _ in range(2)]
+    lines = kiwi_store("backup", volume, "--to", folder.url, "--keep-last", 1).stdout.splitlines()
+    assert lines[1:] == [f"Removed the expired backup {one}." for one in made]
+
+
 def test_a_rate_limit_spreads_the_reading(folder, volume, monkeypatch):
     waits = []
     monkeypatch.setattr(time, "sleep", waits.append)
@@ -69,6 +75,7 @@ def test_the_quarantine_goes_along(bucket, tmp_path, target):
 def test_backups_of_format_1_restore(tmp_path):
     """Never regenerate this archive."""
     place = Place(f"local://{unpack('backups-1', tmp_path)}")
+    assert kiwi_store("backups", place.url).stdout.count(" unknown ") == 2  # how many keys
     place.restore(tmp_path / "quarantined", "20270102T095439Z-310378e4")
     assert_can_be_repaired(tmp_path / "quarantined", tmp_path)
     place.restore(tmp_path / "routed", "20270102T095442Z-9c960f9b")

@@ -4,9 +4,12 @@ import os
 
 import pytest
 
+from kiwi_sidecar.backup.connecting import connect
 from kiwi_sidecar.volume.store import read_state
 from tests.backup.places import put_string, refused
 from tests.support.volumes import assert_holds
+
+FOLDERS = ("claims", "pieces", "backups")
 
 
 @pytest.mark.parametrize(
@@ -46,16 +49,57 @@ def test_a_restore_stops_cleanly_and_resumes(fault, bucket, proxy, volume, origi
     assert_holds(target, original.expected)
 
 
-def test_passing_faults_are_ridden_out(bucket, proxy, volume, original, target, monkeypatch):
+REQUESTS = [
+    *((method, f"/{part}/") for method in ("PUT", "DELETE") for part in FOLDERS),
+    *(("GET", f"{part}%2F") for part in FOLDERS),  # listings
+    ("GET", "/backups/"),
+    ("GET", "/pieces/"),
+]
+QUICK = [
+    ("busy", "PUT", "/pieces/"),
+    ("throttle", "DELETE", "/backups/"),
+    ("cut", "GET", "backups%2F"),
+    ("cut", "GET", "/pieces/"),
+]
+SLOW = [
+    *((fault, *request) for fault in ("busy", "drop") for request in REQUESTS),
+    *(("lose", method, part) for method, part in REQUESTS if method != "GET"),
+    ("gateway", "GET", "/pieces/"),
+    ("fail", "PUT", "/pieces/"),
+]
+
+
+@pytest.mark.parametrize(
+    ("fault", "method", "part"),
+    QUICK + [pytest.param(*one, marks=pytest.mark.slow) for one in SLOW if one not in QUICK],
+)
+def test_passing_faults_are_ridden_out(
+    fault, method, part, bucket, proxy, volume, original, target, monkeypatch
+):
     monkeypatch.delenv("AWS_MAX_ATTEMPTS")
-    proxy.spoil("fail", "PUT", "/pieces/", times=3)
-    bucket.back_up(volume)
-    proxy.spoil("cut", "GET", "/pieces/", after=1, times=3)
+    first = bucket.back_up(volume).backup
+    expected = original.expected | put_string(volume, "new", "value")
+    proxy.spoil_for(1.5, fault, method, part)
+    result = bucket.back_up(volume, last=1)
+    assert (result.removed, result.warnings, set(proxy.faults)) == ((first.id,), (), {fault})
+    proxy.spoil_for(1.5, fault, method, part)
     bucket.restore(target)
-    assert_holds(target, original.expected)
+    assert_holds(target, expected)
 
 
-def test_a_bit_flipped_on_the_way_is_never_kept(bucket, proxy, volume, original, target):
+def test_a_fault_that_lasts_is_given_up_on_and_a_denial_at_once(bucket, proxy, monkeypatch):
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS")
+    for fault, reason in (("deny", "BackupAccessDenied"), ("busy", "BackupLocationFailed")):
+        proxy.spoil(fault, "GET", "")
+        with refused(reason):
+            connect(bucket.url, timeout=1).folders()
+    assert proxy.faults == ["deny"] + 5 * ["busy"]
+
+
+def test_a_bit_flipped_on_the_way_is_never_kept(
+    bucket, proxy, volume, original, target, monkeypatch
+):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "3")
     proxy.spoil("flip", "PUT", "/pieces/")
     with refused("BackupLocationFailed"):
         bucket.back_up(volume)
@@ -98,6 +142,7 @@ def test_a_file_of_several_pieces_arrives_whole(bucket, volume, original, target
 
 
 @pytest.mark.parametrize(("fault", "times"), [("lock", 1000), ("reject", 2)])
-def test_a_server_that_checks_checksums(fault, times, bucket, proxy, volume):
+def test_a_server_that_checks_checksums(fault, times, bucket, proxy, volume, monkeypatch):
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS")
     proxy.spoil(fault, "PUT", "/", times=times)
     assert [bucket.back_up(volume).backup.id] == bucket.listed()

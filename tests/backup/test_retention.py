@@ -16,7 +16,7 @@ from kiwi_sidecar.backup.local import LocalObjects
 from kiwi_sidecar.backup_models.retention import Retention
 from tests.backup.places import entry_key, framed, held_at, put_string, refused
 from tests.support.serving import wait_until
-from tests.support.volumes import assert_holds
+from tests.support.volumes import assert_holds, kiwi_store
 
 
 @pytest.mark.parametrize(
@@ -32,12 +32,55 @@ from tests.support.volumes import assert_holds
 def test_the_rules(rules, kept):
     times = [datetime(2027, 1, 30, 6, tzinfo=UTC) + timedelta(hours=12 * n) for n in range(64)]
     backups = [
-        SimpleNamespace(id=f"{one:%m-%d %H}", number=number, started_at=one)
+        SimpleNamespace(
+            id=f"{one:%m-%d %H}", number=number, started_at=one, finished_at=one, epoch=1
+        )
         for number, one in enumerate(times)
     ]
-    expired = Retention(**rules).expired(backups)
+    now = times[-1] + timedelta(days=2)
+    expired = Retention(**rules).expired(backups, now)
     assert [one.id for one in reversed(backups) if one not in expired] == kept.split(", ")
-    assert Retention().expired(backups) == []
+    assert Retention().expired(backups, now) == []
+
+
+@pytest.mark.parametrize("rule", ["daily", "weekly", "monthly"])
+def test_a_calendar_rule_keeps_everything_for_two_days(rule):
+    noon = datetime(2027, 3, 10, 12, tzinfo=UTC)
+    times = (noon, noon + timedelta(minutes=1))
+    backups = [
+        SimpleNamespace(id=number, number=number, started_at=one, finished_at=one, epoch=1)
+        for number, one in enumerate(times)
+    ]
+    retention = Retention(**{rule: 1})
+    assert retention.expired(backups, noon + timedelta(hours=47, minutes=59)) == []
+    assert retention.expired(backups, noon + timedelta(hours=48)) == backups[:1]
+    assert retention.expired(backups, noon - timedelta(days=400)) == []  # a clock that went back
+
+
+def test_the_backup_before_a_switch_stays_for_a_week_from_the_switch(folder, volume):
+    earlier, before = (folder.back_up(volume).backup for _ in range(2))
+    for one in (earlier, before):
+        folder.age(one, days=30)
+    kiwi_store("reshard", volume, "--to", 2)  # with no sidecar, which could have marked it
+    first = folder.back_up(volume, last=1)
+    assert first.removed == (earlier.id,)
+
+    folder.age(first.backup, days=6, hours=23)
+    second = folder.back_up(volume, last=1)
+    assert second.removed == (first.backup.id,)
+    folder.age(second.backup, hours=2)
+    assert folder.back_up(volume, last=1).removed == (before.id, second.backup.id)
+
+
+def test_each_of_several_switches_keeps_its_backup_also_among_those_of_0_2_0():
+    now = datetime(2027, 3, 10, tzinfo=UTC)
+    backups = [
+        SimpleNamespace(
+            id=days, number=-days, started_at=now - timedelta(days), epoch=epoch, epoch_seen_at=None
+        )
+        for days, epoch in ((9, 1), (8, 2), (6, 3), (5, 3), (4, 5), (0, 5))
+    ]
+    assert [one.id for one in Retention(last=1).expired(backups, now)] == [9, 6, 4]
 
 
 def test_it_keeps_exactly_what_the_kept_backups_need(place, volume, original, tmp_path):

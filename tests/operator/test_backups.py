@@ -51,6 +51,32 @@ def test_credentials_are_copied_rotated_and_removed_with_no_new_pod(bench, opera
     assert bench.stateful_set()["metadata"]["generation"] == 1
 
 
+def test_each_removal_is_one_event_also_when_the_sidecar_restarts(bench):
+    def told():
+        found = bench.kubectl("get", "events", "--field-selector=reason=BackupRemoved", "-o=json")
+        return sorted(one["message"] for one in json.loads(found)["items"])
+
+    def remove(count, *latest):
+        removals = {"removed_count": count, "last_removed": latest}
+        bench.sidecar.set(backup=BackupReport(url=S3["url"], declared_at=NOON, **removals))
+        bench.full_pass()
+
+    bench.put_secret("s3", KEYS)
+    bench.serve(backup=S3)
+    remove(2, "a", "b")
+    bench.sidecar.set(backup=None)
+    bench.full_pass()
+    remove(2, "a", "b")
+    remove(3, "a", "b", "c")
+    remove(9, "h", "i")
+    bench.until("the last Event", lambda: any("h, i" in one for one in told()))
+    assert told() == [
+        "Retention removed a, b from s3://bucket/orders.",
+        "Retention removed c from s3://bucket/orders.",
+        "Retention removed h, i from s3://bucket/orders. The sidecar's log names 4 more.",
+    ]
+
+
 def test_the_last_good_credentials_outlive_their_secret_but_serve_no_other_url(bench):
     bench.apply(backup=S3)
     bench.until_condition("Stalled", "CredentialsNotFound")

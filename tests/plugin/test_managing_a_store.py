@@ -158,7 +158,7 @@ def test_a_backup_is_taken_listed_and_shown_with_the_operator_away(
     store.wait_until("to have a destination", lambda status: status.backup)
     with operator_away():
         taken = kiwi.json("backup", "orders")["backup_id"]
-        assert taken in kiwi("backup", "orders", "--list").stdout
+        assert re.search(rf"{taken} .* ~[0-9]", kiwi("backup", "orders", "--list").stdout)
         assert re.search(f"^Last backup +{taken}", kiwi("status", "orders").stdout, re.MULTILINE)
 
 

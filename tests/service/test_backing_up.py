@@ -267,6 +267,30 @@ def test_run_backs_up_by_options(volume, url):
         service.await_report(lambda report: report.backup and report.backup.last_success)
         made = service.command("backup")
         assert listed(volume) == [made["backup_id"]]
+        (removed,) = made["removed"]
+        assert service.output.count(f"Removed the expired backup {removed}") == 1
+
+
+def test_under_run_the_backup_that_a_switch_waited_for_outlives_the_next(volume, url):
+    with serving(volume, 3, options=["--backup-to", url, "--keep-last", 1]) as service:
+        service.command("reshard", "--to", 2)
+        (before,) = listed(url)
+        after = service.command("backup")
+    assert (listed(url), after["removed"]) == ([before, after["backup_id"]], [])
+
+
+def test_a_removal_is_reported_though_the_sidecar_is_killed_in_the_pruning(
+    pod, kiwi_3, url, failpoints
+):
+    pod.env |= failpoints.environment
+    pod.start_with_store(kiwi_3.volume, backup={"url": url, "retention": {"last": 1}})
+    first = await_success(pod).backup_id
+    failpoints.arm("prune-entry-removed")
+    pod.call("POST", "backup")
+    wait_until(lambda: 'last_removed":["' in (pod.volume / "work/backups.json").read_text(), "it")
+    kill(pod.control_process.pid)
+    backup = await_backup(pod, lambda backup: backup.last_failure)
+    assert (backup.removed_count, backup.last_removed) == (1, (first,))
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.reasons import Caution, Problem
 from kiwi_operator.resource import spec as resource
+from kiwi_operator.resource.status import BackupStatus
 from kiwi_sidecar.backup_models.credentials import Credentials
 from kiwi_sidecar.backup_models.location import Location
 from kiwi_sidecar.protocol import Remote, Report, revision_of
@@ -51,6 +52,18 @@ def problems(report: Report) -> Iterator[Finding]:
     if obstacle and obstacle.reason == _BACKUP_FAILED:
         yield obstacle
     yield from (warning for warning in report.warnings if warning.reason == _SCHEDULE_INVALID)
+
+
+def removal_message(before: BackupStatus | None, after: BackupStatus) -> str | None:
+    """Of all that retention has removed since, also while the operator was away."""
+    if before is None or before.url != after.url:
+        before = BackupStatus(url=after.url)
+    new = [one for one in after.last_removed or () if one not in (before.last_removed or ())]
+    if not new:
+        return None
+    more = (after.removed_count or 0) - (before.removed_count or 0) - len(new)
+    others = f" The sidecar's log names {more} more." if more > 0 else ""
+    return f"Retention removed {', '.join(new)} from {after.url}.{others}"
 
 
 def disk_warning(spec: resource.Spec) -> Finding | None:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from kiwi_operator.kube import kinds
 from kiwi_operator.reasons import Happening, Wait
+from kiwi_operator.reconcile.backups import removal_message
 from kiwi_operator.reconcile.conditions import outcome_note
 from kiwi_operator.reconcile.facts import Note
 from kiwi_operator.resource.base import MANAGER, Json
@@ -46,6 +47,8 @@ def _about_backups(before: BackupStatus | None, after: BackupStatus) -> Iterator
     if success and success != (before and before.last_success):
         message = f"Backup {success.backup_id} is at {after.url}."
         yield Event("Normal", Note(Happening.BACKUP_FINISHED, message))
+    if removal := removal_message(before, after):
+        yield Event("Normal", Note(Happening.BACKUP_REMOVED, removal))
 
 
 def between(before: Status, after: Status) -> Iterator[Event]:

@@ -85,6 +85,8 @@ def _volume(facts: Facts, previous: Status) -> dict[str, Any]:
         # A refusal is a verdict on one start, and the next pod gives its own.
         return {"phase": None} if previous.phase is Phase.REFUSED else {}
     warnings = *report.warnings, *facts.warnings, *([_OUTDATED] if facts.is_outdated else [])
+    # A sidecar that has just started has not yet read how its backups went.
+    known_backup = previous.backup if not report.declaration or report.declaration.backup else None
     return {
         "phase": report.phase,
         "manifest": _manifest(report),
@@ -93,7 +95,7 @@ def _volume(facts: Facts, previous: Status) -> dict[str, Any]:
         ],
         "reshard": report.reshard and _reshard(report.reshard),
         "last_reshard": report.last_reshard and _outcome(report.last_reshard),
-        "backup": report.backup and _backup(report.backup),
+        "backup": _backup(report.backup) if report.backup else known_backup,
         "warnings": [_finding(warning) for warning in warnings],
     }
 
@@ -153,6 +155,8 @@ def _backup(backup: BackupReport) -> BackupStatus:
         ),
         next_at=backup.next_at,
         running=_transfer(backup.running),
+        removed_count=backup.removed_count or None,
+        last_removed=list(backup.last_removed) or None,
     )
 
 

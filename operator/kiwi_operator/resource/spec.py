@@ -125,7 +125,11 @@ class Restore(Remote):
 
 
 class Retention(ResourceModel):
-    """A backup stays if any of these keeps it, and the newest always does. By default all stay."""
+    """A backup stays if any of these keeps it, and the newest always does. By default all stay.
+
+    The last one before a reshard's switch stays for a week. With daily, weekly or monthly, every
+    backup stays for two days.
+    """
 
     last: Count | None = None
     """Keep this many of the newest."""

@@ -155,6 +155,10 @@ class BackupStatus(ResourceModel):
     """Of the schedule, or of a retry."""
     running: TransferStatus | None = None
     """The backup in progress."""
+    removed_count: int | None = None
+    """How many backups retention has removed."""
+    last_removed: list[str] | None = None
+    """The IDs of the latest of those, up to 20."""
 
 
 class SidecarStatus(ResourceModel):

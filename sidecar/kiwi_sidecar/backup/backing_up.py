@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from kiwi_sidecar import paths
 from kiwi_sidecar.backup import claims, snapshot
 from kiwi_sidecar.backup.archive import FAULTS, Archive, Catalogue
 from kiwi_sidecar.backup.holding import Holder, scratch_directory
@@ -19,7 +20,7 @@ from kiwi_sidecar.backup.pruning import prune
 from kiwi_sidecar.backup.stored import Entry, Index, StoredFile
 from kiwi_sidecar.backup.tasks import OnProgress, unreported
 from kiwi_sidecar.backup_models.reasons import BackupReason
-from kiwi_sidecar.backup_models.retention import Retention
+from kiwi_sidecar.backup_models.retention import Retention, epoch_seen_at
 from kiwi_sidecar.backup_models.summary import BackupResult, BackupSummary, Transfer
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.refusal import Finding, Refusal
@@ -44,6 +45,7 @@ def back_up(
     holder = Holder(volume, writes_to_its_disk=_shares_disk(volume, objects))
     on_progress(Transfer(step="taking a snapshot"))
     catalogue = archive.catalogue()  # first, so that its number is above only older snapshots
+    own = [one for one in catalogue.summaries if one.owner == owner]
     with scratch_directory() as scratch, holder.watching():
         taken = snapshot.take(volume, scratch, holder)
         failpoint("backup-snapshot-taken")
@@ -66,11 +68,15 @@ def back_up(
                 files=len(files),
                 size_bytes=sum(file.size for file in files),
                 sent_bytes=sender.sent_bytes,
+                estimated_keys=sender.keys,
+                epoch_seen_at=epoch_seen_at(own, taken.state.epoch, datetime.now(UTC)),
             )
             _commit(archive, claim, Entry(summary=summary, index=stored_index), index)
     on_progress(Transfer(step="pruning", done_bytes=1, total_bytes=1))
-    removed, obstacle = prune(archive, partial(_expired, summary, terms.retention))
-    warnings = (*taken.warnings, obstacle, _of_other_owners(catalogue, owner, terms.retention))
+    removed, obstacle = prune(archive, partial(_expired, summary, terms.retention), on_progress)
+    warnings = [*taken.warnings, obstacle, _of_other_owners(catalogue, owner, terms.retention)]
+    if not terms.retention.keeps_all:
+        warnings.append(objects.hindrance_to_freeing())
     return BackupResult(
         backup=summary, removed=tuple(removed), warnings=tuple(filter(None, warnings))
     )
@@ -87,7 +93,7 @@ def _shares_disk(volume: Path, objects: Objects) -> bool:
             found=str(root),
             next_step="Name another directory, on another disk if you can.",
         )
-    nearest = next(one for one in (root, *root.parents) if one.exists())
+    nearest = next(one for one in (root, *root.parents) if paths.exists(one))
     return nearest.stat().st_dev == volume.stat().st_dev
 
 
@@ -137,7 +143,7 @@ def _expired(made: BackupSummary, retention: Retention, catalogue: Catalogue) ->
             next_step="If this repeats, use a server whose listings show a write at once.",
         )
     own = (one for one in catalogue.summaries if one.owner == made.owner)
-    return [one.id for one in retention.expired(own) if one.id != made.id]
+    return [one.id for one in retention.expired(own, made.started_at) if one.id != made.id]
 
 
 def _of_other_owners(catalogue: Catalogue, owner: str, retention: Retention) -> Finding | None:

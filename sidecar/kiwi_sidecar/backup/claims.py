@@ -2,8 +2,9 @@
 
 Each stores a claim and then lists the others, so of any two at least one sees the other. Pruning
 gives way to any claim; the rest wait for a pruning that was there first. A claim is an empty object
-that its holder stores again and again. It ends when that stops, or at once if the holder was a
-process of this machine and is gone.
+that its holder stores again and again, each time under a new name, since a bucket may forbid
+overwrites. It ends when that stops, or at once if the holder was a process of this machine and is
+gone.
 """
 
 import os
@@ -12,6 +13,7 @@ import secrets
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,8 +38,9 @@ _NAME = re.compile(r"([a-z]+)-([0-9a-f]{16})-([0-9]{1,9})-[0-9a-f]{8}")
 class Claim:
     def __init__(self, archive: Archive, purpose: str) -> None:
         self._archive = archive
-        self._name = f"{purpose}-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
-        self._key = f"{archive.claims_folder}/{self._name}"
+        self._holder = f"{purpose}-{_machine()}-{os.getpid()}"
+        self._names: set[str] = set()  # also those whose request failed, and may have arrived
+        self._stored: deque[str] = deque()  # oldest first
         self._renewed_at = _now()
         self._has_lapsed = False
         self._leaving = threading.Event()
@@ -58,12 +61,14 @@ class Claim:
             if is_reachable:  # or this would wait as long again
                 keeper.join()
                 with suppress(Refusal):  # it ends by itself
-                    self._archive.objects.delete(self._key)
+                    self._withdraw(all_but=0)
                     self._archive.objects.flush(self._archive.claims_folder)
 
     def renew(self) -> None:
-        began = _now()
-        self._archive.objects.put(self._key, b"")
+        began, name = _now(), f"{self._holder}-{secrets.token_hex(4)}"
+        self._names.add(name)
+        self._archive.objects.put(f"{self._archive.claims_folder}/{name}", b"")
+        self._stored.append(name)
         self._has_lapsed |= self.has_lapsed
         self._renewed_at = began
 
@@ -88,21 +93,31 @@ class Claim:
         objects, folder = self._archive.objects, self._archive.claims_folder
         times = {one.name: one.modified_at for one in objects.listing(folder)}
         # No clock of ours is compared with the server's.
-        now, rivals = times.pop(self._name, 0.0), {}
+        now = max(times.pop(name, 0.0) for name in list(self._names))
+        rivals, ended = {}, []
         for name, modified_at in times.items():
             if match := _NAME.fullmatch(name):
                 is_dead = match[2] == _machine() and not psutil.pid_exists(int(match[3]))
                 if is_dead or now - modified_at > TERM_SECONDS:
-                    with suppress(Refusal):
-                        objects.delete(f"{folder}/{name}")
+                    ended.append(name)
                 else:
                     rivals[name] = match[1]
+        with suppress(Refusal):
+            for name in ended:
+                objects.delete(f"{folder}/{name}")
         return rivals
 
     def _keep(self) -> None:
         while not self._leaving.wait(_RENEWAL_SECONDS):
             with suppress(Refusal):  # `require_unbroken` tells
                 self.renew()
+                # A listing that is under way may miss the new name, but not the one before too.
+                self._withdraw(all_but=2)
+
+    def _withdraw(self, *, all_but: int) -> None:
+        while len(self._stored) > all_but:
+            self._archive.objects.delete(f"{self._archive.claims_folder}/{self._stored[0]}")
+            self._stored.popleft()
 
 
 @contextmanager

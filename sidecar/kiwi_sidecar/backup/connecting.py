@@ -12,7 +12,7 @@ TIMEOUT_SECONDS = 30
 
 
 def connect(url: str, credentials: Path | None = None, timeout: float = TIMEOUT_SECONDS) -> Objects:
-    """`timeout` is how long a server may be silent before a request is repeated."""
+    """`timeout` is how long a server may be silent, and for how long a request is repeated."""
     location = Location.parse(url)
     if location.scheme == "local":
         return LocalObjects(location)

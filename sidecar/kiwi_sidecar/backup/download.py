@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from kiwi_sidecar import paths
 from kiwi_sidecar.volume import layout
 
 
@@ -35,8 +36,9 @@ class Download:
         for path in (self.drafts, self.files):
             with suppress(FileNotFoundError):
                 shutil.rmtree(path)
-        for path in self.directory.glob(f"{self.receipt.name}*"):
-            path.unlink()
+        for entry in paths.entries(self.directory):
+            if entry.name.startswith(self.receipt.name):
+                Path(entry).unlink()
         with suppress(OSError):  # each only if it holds nothing else
             self.directory.rmdir()
             self.directory.parent.rmdir()

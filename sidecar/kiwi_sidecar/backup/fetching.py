@@ -1,9 +1,11 @@
 """Reads a backup's pieces: into files, or only to verify them."""
 
 import os
+import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from kiwi_sidecar import paths
 from kiwi_sidecar.backup import claims
 from kiwi_sidecar.backup.archive import Archive
 from kiwi_sidecar.backup.stored import Piece, StoredFile, digest_of
@@ -29,10 +31,10 @@ def verify(archive: Archive, backup_id: str, on_progress: OnProgress = unreporte
 def keep_usable(directory: Path, files: Iterable[StoredFile]) -> dict[str, int]:
     """Clears an earlier download of what is not wanted. Returns the sizes of what is left."""
     wanted, kept = {file.path: file.size for file in files}, {}
-    for path in [one for one in directory.rglob("*") if not one.is_dir()]:
+    for path in paths.files_under(directory):
         name = str(path.relative_to(directory))
-        if not path.is_symlink() and path.stat().st_size <= wanted.get(name, -1):
-            kept[name] = path.stat().st_size
+        if stat.S_ISREG((found := path.lstat()).st_mode) and found.st_size <= wanted.get(name, -1):
+            kept[name] = found.st_size
         else:
             path.unlink()
     return kept

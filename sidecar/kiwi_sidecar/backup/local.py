@@ -1,21 +1,23 @@
-"""Objects as files in a directory."""
+"""Objects as files in a directory, which only their owner and group can read."""
 
 import errno
 import os
 import secrets
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from kiwi_sidecar import durable
+from kiwi_sidecar import durable, paths
 from kiwi_sidecar.backup import errors
 from kiwi_sidecar.backup.objects import CHUNK_BYTES, Listed, Outcome
 from kiwi_sidecar.backup_models.location import Location
 from kiwi_sidecar.backup_models.reasons import BackupReason
-from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.refusal import Finding, Refusal
 
 UNFINISHED_SUFFIX = ".tmp"
+_FILE_MODE, _DIRECTORY_MODE = 0o660, 0o770  # the umask may take more away
 
 
 class LocalObjects:
@@ -25,15 +27,14 @@ class LocalObjects:
 
     def folders(self) -> list[str]:
         with self._refusing():
-            return [entry.name for entry in self.root.iterdir() if entry.is_dir()]
+            return [one.name for one in self.root.iterdir() if paths.is_directory(one)]
 
     def listing(self, folder: str) -> Iterator[Listed]:
         with self._refusing():
-            if (self.root / folder).exists():
-                for entry in os.scandir(self.root / folder):
-                    with suppress(FileNotFoundError):  # removed meanwhile
-                        if entry.is_file():
-                            yield Listed(entry.name, entry.stat().st_size, entry.stat().st_mtime)
+            for entry in paths.entries(self.root / folder):
+                with suppress(FileNotFoundError):  # removed meanwhile
+                    if stat.S_ISREG((found := entry.stat()).st_mode):
+                        yield Listed(entry.name, found.st_size, found.st_mtime)
 
     def read(self, key: str, consume: Callable[[Iterator[bytes]], Outcome]) -> Outcome | None:
         with self._refusing():
@@ -47,14 +48,15 @@ class LocalObjects:
     def put(self, key: str, content: bytes) -> None:
         path = self.root / key
         with self._refusing():
-            durable.make_directory(path.parent)
+            durable.make_directory(path.parent, _DIRECTORY_MODE)
+            _close_to_others(self.root / key.partition("/")[0])
             if not content:
-                path.write_bytes(b"")
+                _write(path, b"")
                 return
             # Two backups may store the same piece at once, so each has a name of its own.
             unfinished = path.with_name(f"{path.name}.{secrets.token_hex(8)}{UNFINISHED_SUFFIX}")
             try:
-                unfinished.write_bytes(content)
+                _write(unfinished, content)
                 durable.sync(unfinished)
                 unfinished.replace(path)
             finally:
@@ -67,6 +69,9 @@ class LocalObjects:
     def flush(self, folder: str) -> None:
         with self._refusing(), suppress(FileNotFoundError):
             durable.sync(self.root / folder)
+
+    def hindrance_to_freeing(self) -> Finding | None:
+        return None
 
     def _chunks(self, file: BinaryIO) -> Iterator[bytes]:
         with self._refusing():
@@ -93,3 +98,15 @@ class LocalObjects:
                 found=str(error),
                 next_step="Run as a user who has it, or correct the permissions or the mount.",
             ) from error
+
+
+def _write(path: Path, content: bytes) -> None:
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, _FILE_MODE)) as file:
+        file.write(content)
+
+
+def _close_to_others(folder: Path) -> None:
+    """It may have been copied here, or made by an earlier release. That covers all within it."""
+    if (mode := folder.stat().st_mode) & stat.S_IRWXO:
+        with suppress(OSError):  # only its owner may, and on some shares the mount sets the modes
+            folder.chmod(mode & ~stat.S_IRWXO)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol, TypeVar
 
 from kiwi_sidecar.backup_models.location import Location
+from kiwi_sidecar.refusal import Finding
 
 CHUNK_BYTES = 512 << 10  # stays in the CPU's cache from its arrival to its checksum and its file
 
@@ -30,9 +31,12 @@ class Objects(Protocol):
         """None if there is no such object. If the way breaks, `consume` is called anew."""
 
     def put(self, key: str, content: bytes) -> None:
-        """Whole or not at all. It replaces any object of that name."""
+        """Whole or not at all. It replaces any object of that name that has other content."""
 
     def delete(self, key: str) -> None: ...
 
     def flush(self, folder: str) -> None:
         """Makes the puts and deletes in a folder survive a power cut."""
+
+    def hindrance_to_freeing(self) -> Finding | None:
+        """A warning, if the deletes so far have shown that they free no space."""

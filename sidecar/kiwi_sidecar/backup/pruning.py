@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable
 from kiwi_sidecar.backup import claims
 from kiwi_sidecar.backup.archive import Archive, Catalogue
 from kiwi_sidecar.backup.local import UNFINISHED_SUFFIX
-from kiwi_sidecar.backup.tasks import as_finished
+from kiwi_sidecar.backup.tasks import OnProgress, as_finished, unreported
+from kiwi_sidecar.backup_models.summary import REMOVED_STEP, Transfer
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.refusal import Finding, Refusal
 
 
 def prune(
-    archive: Archive, doomed: Callable[[Catalogue], Iterable[str]]
+    archive: Archive,
+    doomed: Callable[[Catalogue], Iterable[str]],
+    on_progress: OnProgress = unreported,
 ) -> tuple[list[str], Finding | None]:
     """Returns the IDs removed, and what stopped it, if anything did. A later call does the rest."""
     removed = []
@@ -24,6 +27,7 @@ def prune(
                 catalogue.entries.pop(backup_id, None)
                 catalogue.unreadable.pop(backup_id, None)
                 removed.append(backup_id)
+                on_progress(Transfer(step=REMOVED_STEP + backup_id, done_bytes=1, total_bytes=1))
                 failpoint("prune-entry-removed")
             archive.objects.flush(archive.entries_folder)
             failpoint("prune-entries-flushed")

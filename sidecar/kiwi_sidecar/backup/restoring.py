@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from pydantic import ValidationError
 
-from kiwi_sidecar import durable
+from kiwi_sidecar import durable, paths
 from kiwi_sidecar.backup import claims, fetching
 from kiwi_sidecar.backup.archive import FAULTS
 from kiwi_sidecar.backup.choosing import choose
@@ -92,7 +92,7 @@ def restore(
 
 
 def _finished_before(download: Download, url: str, wish: Wish) -> RestoreResult | None:
-    with suppress(OSError, ValidationError, Refusal):
+    with suppress(FileNotFoundError, NotADirectoryError, ValidationError, Refusal):
         receipt = _Receipt.model_validate_json(download.receipt.read_bytes())
         is_that_store = read_state(download.volume).store_id == receipt.result.store_id
         if is_that_store and (receipt.url, receipt.wish) == (url, wish):
@@ -116,7 +116,7 @@ def _stage(
         target_placement(index.state, request)  # refuses now what the reshard would refuse
         archive.require_pieces(index.files, archive.piece_sizes())
         draft = download.drafts / f"{backup_id}-{request.target}".replace(" ", "-")
-        for other in set(download.drafts.glob("*")) - {draft}:
+        for other in set(map(Path, paths.entries(download.drafts))) - {draft}:
             shutil.rmtree(other)
         kept = fetching.keep_usable(download.files, index.files)
         _require_space(download, index, request.target)
@@ -142,7 +142,8 @@ def _require_space(download: Download, index: Index, target: Topology) -> None:
     # Within Redis routing a reshard copies only a part, and makes its own check.
     is_rewritten = target != source and Routing.KIWI in (source.routing, target.routing)
     needed = size * (1 + is_rewritten) + floor_bytes(download.volume)
-    files = {one.st_ino: one.st_blocks for one in map(Path.lstat, download.directory.rglob("*"))}
+    fetched = map(Path.lstat, paths.files_under(download.directory))
+    files = {one.st_ino: one.st_blocks for one in fetched}
     room = shutil.disk_usage(download.volume).free + 512 * sum(files.values())
     if room < needed:
         purpose = "the backup, its resharded copy" if is_rewritten else "the backup"
@@ -171,7 +172,7 @@ def _as_new_store(download: Download, index: Index, staging: Path) -> StoreState
 def _resharded(
     download: Download, index: Index, draft: Path, request: ReshardRequest, reshard: Reshard
 ) -> StoreState:
-    if not (draft / layout.META).exists():
+    if not paths.exists(draft / layout.META):
         with creating(draft) as staging:
             install(staging, _as_new_store(download, index, staging))
     failpoint("restore-drafted")
@@ -182,11 +183,11 @@ def _resharded(
 
 def _data_files(store: Path, state: StoreState) -> list[str]:
     roots = (*state.layout.data_roots, *state.hidden, *state.superseded)
-    paths = (path for root in roots for path in (store / root).rglob("*"))
-    return [str(one.relative_to(store)) for one in paths if one.is_file() and one.name != "LOCK"]
+    files = (path for root in roots for path in paths.files_under(store / root))
+    return [str(one.relative_to(store)) for one in files if one.name != "LOCK"]
 
 
-def _link(source: Path, target: Path, paths: Iterable[str]) -> None:
-    for path in paths:
+def _link(source: Path, target: Path, files: Iterable[str]) -> None:
+    for path in files:
         (target / path).parent.mkdir(parents=True, exist_ok=True)
         (target / path).hardlink_to(source / path)

@@ -6,25 +6,27 @@ import os
 import textwrap
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import boto3
-import tenacity
 from botocore import exceptions
 from botocore.config import Config
+from botocore.parsers import ResponseParserError
 
-from kiwi_sidecar.backup import errors
+from kiwi_sidecar.backup import errors, retrying
 from kiwi_sidecar.backup.objects import CHUNK_BYTES, Listed, Outcome
+from kiwi_sidecar.backup.retrying import SpoiledError, code_of, status_of
 from kiwi_sidecar.backup.tasks import THREADS
 from kiwi_sidecar.backup_models.credentials import Credentials
 from kiwi_sidecar.backup_models.location import Location
 from kiwi_sidecar.backup_models.reasons import BackupReason
 from kiwi_sidecar.metadata.media.bucket import pages
-from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.refusal import Finding, Refusal
 
-_ATTEMPTS = 5
 _DENIALS = ("ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed")  # of status 400
+_OVERWRITE_REFUSALS = (403, 409, 412)  # servers differ
 _NO_IDENTITY = (
     exceptions.NoCredentialsError,
     exceptions.PartialCredentialsError,
@@ -33,40 +35,26 @@ _NO_IDENTITY = (
 )
 
 
-class _SpoiledError(exceptions.BotoCoreError):
-    """A fault on the way, for which botocore does not repeat a request."""
-
-    fmt = "The transfer was spoiled: {cause}"
-
-
-_again_if_spoiled = tenacity.Retrying(
-    retry=tenacity.retry_if_exception_type(_SpoiledError),
-    stop=tenacity.stop_after_attempt(_ATTEMPTS),
-    wait=tenacity.wait_random_exponential(0.1),
-    reraise=True,
-)
-
-
 class S3Objects:
     def __init__(self, location: Location, credentials: Credentials, timeout: float) -> None:
         self.location = location
         self._prefix = f"{location.path}/" if location.path else ""
+        self._condition: dict[str, str] = {}  # that the bucket's policy demands of a write
+        self._keeps_versions = False
         s3: Any = {"payload_signing_enabled": False}  # it would hash each piece once more
         if credentials.addressing_style:
             s3["addressing_style"] = credentials.addressing_style.lower()
-        retries: Any = {"mode": "standard"}
-        if "AWS_MAX_ATTEMPTS" not in os.environ:
-            retries["total_max_attempts"] = _ATTEMPTS
         config = Config(
             connect_timeout=timeout,
             read_timeout=timeout,
-            retries=retries,
+            retries={"total_max_attempts": 1},
             max_pool_connections=THREADS + 2,
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
             s3=s3,
         )
         with self._refusing():
+            self._retrying = retrying.policy(timeout)
             self._client = boto3.Session().client(
                 "s3",
                 aws_access_key_id=credentials.access_key_id,
@@ -96,45 +84,113 @@ class S3Objects:
     def read(self, key: str, consume: Callable[[Iterator[bytes]], Outcome]) -> Outcome | None:
         with self._refusing():
             try:
-                outcome: Outcome = _again_if_spoiled.copy()(self._read, self._prefix + key, consume)
+                return self._patiently(lambda: self._read(self._prefix + key, consume))
             except self._client.exceptions.NoSuchKey:
                 return None
-        return outcome
 
     def put(self, key: str, content: bytes) -> None:
+        """A bucket may forbid overwrites, and a write whose reply was lost is repeated as one."""
         with self._refusing():
-            _again_if_spoiled.copy()(self._write, self._prefix + key, content)
+            try:
+                self._write_as_allowed(self._prefix + key, content)
+            except exceptions.ClientError as error:
+                if status_of(error) not in _OVERWRITE_REFUSALS:
+                    raise
+                is_there = self.read(key, lambda chunks: b"".join(chunks) == content)
+                if is_there is None:
+                    raise
+                if not is_there:
+                    self.delete(key)
+                    self._write_as_allowed(self._prefix + key, content)
 
     def delete(self, key: str) -> None:
-        with self._refusing():
-            self._client.delete_object(Bucket=self.location.bucket, Key=self._prefix + key)
+        with self._refusing(), suppress(self._client.exceptions.NoSuchKey):
+            reply = self._patiently(
+                self._client.delete_object, Bucket=self.location.bucket, Key=self._prefix + key
+            )
+            self._keeps_versions |= reply.get("DeleteMarker", False)
 
     def flush(self, folder: str) -> None:
         """S3 replies only once a change is durable."""
 
-    def _pages(self, prefix: str) -> Iterator[Any]:
-        return pages(self._client, Bucket=self.location.bucket, Prefix=prefix, Delimiter="/")
+    def hindrance_to_freeing(self) -> Finding | None:
+        """Old versions are the owner's defence against our deletes, so we never remove one."""
+        if not self._keeps_versions:
+            return None
+        try:
+            if any(map(self._expires_versions, self._lifecycle_rules())):
+                return None
+            found = "no lifecycle rule that expires them"
+        except Refusal:
+            found = "lifecycle rules that could not be read"
+        return Finding(
+            reason=BackupReason.BUCKET_VERSIONED,
+            expected=f"the removal of a backup to free space at {self.location}",
+            found=f"a bucket that keeps deleted objects as old versions, and {found}",
+            next_step="Give the prefix a lifecycle rule with NoncurrentVersionExpiration, and "
+            "allow s3:GetLifecycleConfiguration so that it can be seen. Until there is such a "
+            "rule, retention frees nothing.",
+        )
 
-    def _write(self, key: str, content: bytes) -> None:
+    def _lifecycle_rules(self) -> list[Any]:
+        request = self._client.get_bucket_lifecycle_configuration
+        with self._refusing():
+            try:
+                return self._patiently(request, Bucket=self.location.bucket).get("Rules", [])
+            except exceptions.ClientError as error:
+                if code_of(error) != "NoSuchLifecycleConfiguration":
+                    raise
+        return []
+
+    def _expires_versions(self, rule: Any) -> bool:
+        """Of all our objects. A deleted one has one old version, so a rule must keep none."""
+        scope = rule.get("Filter", {"Prefix": rule.get("Prefix", "")})
+        expiration = rule.get("NoncurrentVersionExpiration", {})
+        return (
+            rule.get("Status") == "Enabled"
+            and "NoncurrentDays" in expiration
+            and not expiration.get("NewerNoncurrentVersions")
+            and scope.keys() <= {"Prefix"}
+            and self._prefix.startswith(scope.get("Prefix", ""))
+        )
+
+    def _patiently(self, request: Callable[..., Outcome], *args: Any, **kwargs: Any) -> Outcome:
+        return self._retrying.copy()(request, *args, **kwargs)
+
+    def _pages(self, prefix: str) -> Iterator[Any]:
+        request = partial(self._patiently, self._client.list_objects_v2)
+        return pages(request, Bucket=self.location.bucket, Prefix=prefix, Delimiter="/")
+
+    def _write_as_allowed(self, key: str, content: bytes) -> None:
+        """On AWS a policy forbids overwrites by denying every write that lacks this condition.
+        It is not sent unasked, since some servers refuse it."""
+        condition, only_if_new = self._condition, {"IfNoneMatch": "*"}
+        try:
+            self._patiently(self._write, key, content, condition)
+        except exceptions.ClientError as denial:
+            if condition or status_of(denial) != 403:
+                raise
+            try:
+                self._patiently(self._write, key, content, only_if_new)
+            except exceptions.ClientError as error:
+                raise (denial if status_of(error) in (400, 501) else error) from None
+            self._condition = only_if_new
+
+    def _write(self, key: str, content: bytes, condition: Any) -> None:
         """A bucket with Object Lock demands the checksum. Some servers ignore it, so where no TLS
         guards the bytes, the ETag must show what arrived."""
         md5 = hashlib.md5(content, usedforsecurity=False)
         checksum = base64.b64encode(md5.digest()).decode()
-        try:
-            reply = self._client.put_object(
-                Bucket=self.location.bucket, Key=key, Body=content, ContentMD5=checksum
-            )
-        except exceptions.ClientError as error:
-            if error.response.get("Error", {}).get("Code") == "BadDigest":
-                raise _SpoiledError(cause=f"the server got other bytes for {key}") from error
-            raise
+        reply = self._client.put_object(
+            Bucket=self.location.bucket, Key=key, Body=content, ContentMD5=checksum, **condition
+        )
         if self._client.meta.endpoint_url.lower().startswith("https:"):
             return
         tag = reply.get("ETag", "").strip('"').lower()
         is_md5 = len(tag) == 32 and reply.get("ServerSideEncryption", "AES256") == "AES256"
         if is_md5 and tag != md5.hexdigest():
-            self._client.delete_object(Bucket=self.location.bucket, Key=key)
-            raise _SpoiledError(cause=f"the server stored other bytes as {key}")
+            self.delete(key.removeprefix(self._prefix))
+            raise SpoiledError(cause=f"the server stored other bytes as {key}")
 
     def _read(self, key: str, consume: Callable[[Iterator[bytes]], Outcome]) -> Outcome:
         reply = self._client.get_object(Bucket=self.location.bucket, Key=key)
@@ -142,7 +198,7 @@ class S3Objects:
             try:
                 return consume(body.iter_chunks(CHUNK_BYTES))
             except exceptions.BotoCoreError as error:
-                raise _SpoiledError(cause=error) from error
+                raise SpoiledError(cause=error) from error
 
     def _as_file(self, text: str) -> str:
         descriptor = os.memfd_create("certificates")
@@ -158,12 +214,12 @@ class S3Objects:
             raise self._refusal_for(error) from None
         except _NO_IDENTITY as error:
             raise self._denied(_brief(error)) from None
-        except (exceptions.BotoCoreError, ValueError) as error:  # the latter for an endpoint
+        # A ValueError is for an endpoint, or AWS_MAX_ATTEMPTS.
+        except (exceptions.BotoCoreError, ResponseParserError, ValueError) as error:
             raise errors.location_failed(str(self.location), _brief(error)) from None
 
     def _refusal_for(self, error: exceptions.ClientError) -> Refusal:
-        code = error.response.get("Error", {}).get("Code")
-        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        code, status = code_of(error), status_of(error)
         if status in (401, 403) or code in _DENIALS:
             return self._denied(_brief(error))
         if code == "NoSuchBucket":

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,7 @@ class Sender:
         self._digests: dict[str, dict[int, str]] = defaultdict(dict)
         self._mutex = threading.Lock()
         self.sent_bytes = 0
+        self.keys: int | None = None
 
     def send_files(
         self,
@@ -52,7 +54,8 @@ class Sender:
             known = earlier.get(mark) if mark else None
             if known and all(self._present.get(one.digest) == one.size for one in known.pieces):
                 stored.append(known.model_copy(update={"path": file.path}))
-                self._holder.release(file.descriptor)
+                if file.path not in snapshot.key_tables:
+                    self._holder.release(file.descriptor)
             else:
                 marks[file.path] = mark
                 new.append(file)
@@ -72,8 +75,9 @@ class Sender:
 
     def _plan(self, snapshot: Snapshot, files: list[HeldFile]) -> Iterator[_Task]:
         """The engine deletes WALs soonest, and then the newest tables, so those go first."""
-        if wals := tuple(file for file in files if file.is_wal):
-            yield _Task(partial(_verify_wals, snapshot, wals), wals)
+        wals = tuple(file for file in files if file.is_wal)
+        counted = wals + tuple(snapshot.files[path] for path in snapshot.key_tables)
+        yield _Task(partial(self._verify_and_count, snapshot), counted)
         newest_first = sorted(files, key=lambda one: Path(one.path).name, reverse=True)
         for file in sorted(newest_first, key=lambda one: one.is_table):
             if file.is_table:  # beside its pieces, so that the disk is read once
@@ -92,6 +96,15 @@ class Sender:
                     self._holder.release(file.descriptor)
             done += task.size
             on_progress(Transfer(step="sending", done_bytes=done, total_bytes=total))
+
+    def _verify_and_count(self, snapshot: Snapshot) -> None:
+        from kiwi_sidecar.backup.counting import count_keys  # loads while pieces travel
+
+        _verify_wals(snapshot)
+        instances = [snapshot.view / one.path for one in snapshot.state.layout.instances]
+        # A new table is verified apart, and one that has rotted since it was stored does no harm.
+        with suppress(RocksError, OSError):
+            self.keys = count_keys(instances)
 
     def _send_piece(self, snapshot: Snapshot, file: HeldFile, offset: int, size: int) -> None:
         with errors.reading(snapshot.volume):
@@ -136,11 +149,10 @@ def _verify_table(snapshot: Snapshot, file: HeldFile) -> None:
         ) from None
 
 
-def _verify_wals(snapshot: Snapshot, wals: tuple[HeldFile, ...]) -> None:
+def _verify_wals(snapshot: Snapshot) -> None:
     """Recovery would silently drop whatever follows a damaged record."""
-    for path in dict.fromkeys(wal.path.rpartition("/")[0] for wal in wals if wal.size):
-        from kiwi_sidecar.volume.wal_scan import check_wal_records  # loads while pieces travel
+    from kiwi_sidecar.volume.wal_scan import check_wal_records
 
+    for path, sequence in snapshot.durable_sequences.items():
         with snapshot.blaming_the_volume():
-            sequence = snapshot.durable_sequences[path]
             check_wal_records(snapshot.view / path, durable_sequence=sequence)

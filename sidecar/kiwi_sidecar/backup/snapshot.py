@@ -12,8 +12,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kiwi_sidecar import paths
 from kiwi_sidecar.backup.holding import Holder
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.kiwi.families import META
 from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.rocks.files import end_of_records
@@ -47,6 +49,7 @@ class Snapshot:
     durable_sequences: dict[str, int]  # by the path of each database
     files: dict[str, HeldFile] = field(default_factory=dict)
     warnings: list[Finding] = field(default_factory=list)
+    key_tables: set[str] = field(default_factory=set)  # those with a row for each key
 
     @contextmanager
     def blaming_the_volume(self) -> Iterator[None]:
@@ -95,7 +98,7 @@ def _at_rest(state: StoreState) -> StoreState:
 def _add_quarantines(snapshot: Snapshot) -> None:
     """A lost one does not stop the store, so it does not stop its backups either."""
     for path in snapshot.state.hidden + snapshot.state.superseded:
-        if (snapshot.volume / path).is_dir():
+        if paths.is_directory(snapshot.volume / path):
             database_check.check_quarantine(snapshot.volume / path)
             snapshot.durable_sequences[path] = 0
         else:
@@ -118,6 +121,8 @@ def _hold_database(snapshot: Snapshot, path: str, holder: Holder) -> None:
         _add(snapshot, f"{path}/{file.name}", descriptor, size)
     for descriptor in held.values():
         holder.release(descriptor)
+    tables = database.families[META].tables.values()
+    snapshot.key_tables.update(f"{path}/{table.file_name}" for table in tables)
     # The gate cannot judge an instance that never stands still, but a restore's gate will.
     with snapshot.blaming_the_volume():
         database_check.check_tables(view, database)

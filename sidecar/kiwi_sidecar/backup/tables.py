@@ -12,7 +12,7 @@ from kiwi_sidecar.rocks.options import FamilyOptions
 
 _TAIL_BYTES = 8192
 _SESSION_PROPERTY = b"session.identity"  # the start of its name is shared with the one before
-_ANY_FAMILY = FamilyOptions("default", comparator=0, bloom_filter=False, block_size=4096)
+DEFAULT_FAMILY = FamilyOptions("default", comparator=0, bloom_filter=False, block_size=4096)
 
 
 def mark_of(descriptor: int, size: int) -> str | None:
@@ -36,7 +36,7 @@ def verify(table: Path, size: int, scratch: Path) -> None:
         (directory / "000001.sst").symlink_to(table)
         (directory / "MANIFEST-000002").write_bytes(_manifest_of_one_table(size))
         (directory / "CURRENT").write_text("MANIFEST-000002\n")
-        with Database(directory, [_ANY_FAMILY], Mode.READ_ONLY) as database:
+        with Database(directory, [DEFAULT_FAMILY], Mode.READ_ONLY) as database:
             checked("verify_checksum", database.handle)
 
 

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
+from kiwi_sidecar import paths
 from kiwi_sidecar.backup_models.reasons import BackupReason
 from kiwi_sidecar.refusal import Refusal
 
@@ -89,7 +90,7 @@ class Credentials:
     def read(cls, path: Path) -> Self:
         """A mounted Secret, a file of `KEY=VALUE` lines, or what `encode` gave."""
         try:
-            if path.is_dir():
+            if paths.is_directory(path):
                 files = (one for one in path.iterdir() if _matters(one.name))
                 return cls.from_secret({one.name: _content(one) for one in files})
             return cls._of(_pairs(_text(str(path), _content(path))))

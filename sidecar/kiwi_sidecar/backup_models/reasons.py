@@ -23,4 +23,5 @@ class BackupReason(StrEnum):
     RESTORE_TOO_LARGE = "RestoreTooLarge"
     INTERRUPTED = "BackupInterrupted"
     # Only ever a warning.
+    BUCKET_VERSIONED = "BackupBucketVersioned"
     OF_ANOTHER_OWNER = "BackupsOfAnotherOwner"

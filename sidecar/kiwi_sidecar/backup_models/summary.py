@@ -11,6 +11,7 @@ from kiwi_sidecar.topology.model import Topology
 BACKUP_ID = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{8}"
 STORE_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 CHOICE_PATTERN = rf"^({BACKUP_ID}|{STORE_ID})$"
+REMOVED_STEP = "removed "  # and a backup's ID, so that a pruning that is killed hides nothing
 
 
 class _Reported(BaseModel):
@@ -32,6 +33,9 @@ class BackupSummary(_Reported):
     files: int
     size_bytes: int
     sent_bytes: int
+    # Older backups lack these.
+    estimated_keys: int | None = None
+    epoch_seen_at: AwareDatetime | None = None  # by the first of this volume's backups to have it
 
 
 class BackupResult(_Reported):

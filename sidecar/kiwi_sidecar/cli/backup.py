@@ -58,7 +58,8 @@ def command(
 ) -> None:
     """Back up the store in VOLUME, which goes on serving. Only what is new is sent.
 
-    A backup stays if any --keep option keeps it. With none, all stay.
+    A backup stays if any --keep option keeps it. With none, all stay. The last one before a
+    reshard's switch stays for a week. Under a daily, weekly or monthly rule, all stay for two days.
     """
     if url is None:
         if owner or rate_limit or resend or credentials or any(rules.values()):
@@ -74,10 +75,7 @@ def command(
     with transfers.progress("Backing up", as_lines=progress_lines) as on_progress:
         result = back_up(volume, connect(url, credentials, timeout), terms, on_progress)
     made = result.backup
-    text = _describe(made.id, made.size_bytes, made.sent_bytes)
-    if count := len(result.removed):
-        text += f" Removed {count} expired {'backup' if count == 1 else 'backups'}."
-    output.emit(result, text)
+    output.emit(result, _describe(made.id, made.size_bytes, made.sent_bytes, result.removed))
     output.show_warnings(result.warnings)
 
 
@@ -86,9 +84,10 @@ def _ask_sidecar(volume: Path, progress_lines: bool) -> None:
 
     with transfers.advancing("Backing up", as_lines=progress_lines) as advance:
         made = back_up_as_declared(volume, advance)
-    output.emit(made, _describe(made.backup_id, made.size_bytes, made.sent_bytes))
+    output.emit(made, _describe(made.backup_id, made.size_bytes, made.sent_bytes, made.removed))
 
 
-def _describe(backup_id: str, size_bytes: int, sent_bytes: int) -> str:
+def _describe(backup_id: str, size_bytes: int, sent_bytes: int, removed: tuple[str, ...]) -> str:
     size, sent = map(output.format_bytes, (size_bytes, sent_bytes))
-    return f"Made backup {backup_id} of {size}, for which {sent} had to be sent."
+    made = f"Made backup {backup_id} of {size}, for which {sent} had to be sent."
+    return "\n".join([made, *(f"Removed the expired backup {one}." for one in removed)])

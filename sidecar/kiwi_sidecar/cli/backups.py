@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from kiwi_sidecar import paths
 from kiwi_sidecar.backup import fetching
 from kiwi_sidecar.backup.choosing import archives, choose
 from kiwi_sidecar.backup.connecting import connect
@@ -11,6 +12,7 @@ from kiwi_sidecar.backup.pruning import prune
 from kiwi_sidecar.backup_models.summary import BackupSummary
 from kiwi_sidecar.cli import output, transfers
 from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.terminal import format_estimate
 from kiwi_sidecar.volume import layout
 
 
@@ -35,7 +37,7 @@ def command(
         raise click.UsageError("Give --verify or --delete, not both.")
     if delete and "T" not in delete:
         raise click.BadParameter("give a backup's ID, not a store's.", param_hint="--delete")
-    if "://" not in url and (Path(url) / layout.META).is_dir():
+    if "://" not in url and paths.is_directory(Path(url) / layout.META):
         from kiwi_sidecar.service.backup_client import declared_destination
 
         url, declared = declared_destination(Path(url).resolve())
@@ -56,7 +58,7 @@ def _delete(objects: Objects, backup_id: str) -> None:
     removed, obstacle = prune(archive, lambda _: [backup_id])
     if obstacle and not removed:
         raise Refusal(**obstacle.model_dump())
-    warnings = [obstacle] if obstacle else []
+    warnings = list(filter(None, [obstacle, objects.hindrance_to_freeing()]))
     output.emit({"removed": removed, "warnings": warnings}, f"Removed backup {backup_id}.")
     output.show_warnings(warnings)
 
@@ -74,13 +76,14 @@ def _list(objects: Objects) -> None:
 
 
 def _table(backups: list[BackupSummary]) -> str:
-    rows = [("BACKUP", "BEGAN (UTC)", "INSTANCES", "ROUTING", "SIZE", "SENT", "OWNER")]
+    rows = [("BACKUP", "BEGAN (UTC)", "INSTANCES", "ROUTING", "KEYS", "SIZE", "SENT", "OWNER")]
     rows += [
         (
             one.id,
             f"{one.started_at:%F %T}",
             str(one.topology.db_instance_num),
             one.topology.routing,
+            format_estimate(one.estimated_keys),
             output.format_bytes(one.size_bytes),
             output.format_bytes(one.sent_bytes),
             one.owner if one.owner.isprintable() else repr(one.owner),

@@ -1,5 +1,6 @@
 import click
 
+from kiwi_sidecar.backup import counting
 from kiwi_sidecar.cli import output
 from kiwi_sidecar.reshard.worker_main import precompile
 
@@ -8,4 +9,5 @@ from kiwi_sidecar.reshard.worker_main import precompile
 def command() -> None:
     """Compile the row loops now, so that a read-only image holds them."""
     precompile()
+    counting.precompile()
     output.emit({"compiled": True}, "The row loops are compiled.")

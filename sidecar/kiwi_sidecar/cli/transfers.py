@@ -37,7 +37,8 @@ timeout_option = click.option(
     default=TIMEOUT_SECONDS,
     show_default=True,
     metavar="SECONDS",
-    help="How long an S3 server may be silent before a request is repeated.",
+    help="How long an S3 server may be silent before a request is repeated, and for how long one "
+    "that fails is repeated.",
 )
 progress_lines_option = click.option("--progress-lines", is_flag=True, hidden=True)
 

@@ -24,6 +24,7 @@ from kiwi_sidecar.volume import layout
 
 log = logging.getLogger(__name__)
 
+_REMOVALS_LISTED = 20  # which fit into one Event
 _CUT_SHORT = Finding(
     reason=BackupReason.INTERRUPTED,
     expected="the backup to finish",
@@ -39,7 +40,7 @@ class _Record(Message):
 
 
 class History:
-    """Of one volume at one URL. One thread changes it, and any may read `report`.
+    """Of one volume at one URL. One thread at a time changes it, and any may read `report`.
 
     Only the `note_` methods write, so that a refused volume stays as it is.
     """
@@ -73,6 +74,13 @@ class History:
 
     def note_failure(self, started_at: datetime, cause: Finding) -> None:
         self._record(running=None, last_failure=self._failure(started_at, cause))
+
+    def note_removal(self, backup_id: str) -> None:
+        log.info("Removed the expired backup %s from %s", backup_id, self._url)
+        self._record(
+            removed_count=self.report.removed_count + 1,
+            last_removed=(*self.report.last_removed, backup_id)[-_REMOVALS_LISTED:],
+        )
 
     def is_about(self, store_id: UUID, settings: BackupSettings) -> bool:
         return (store_id, settings.owner, settings.url) == (self._store_id, self._owner, self._url)

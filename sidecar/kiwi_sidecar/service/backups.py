@@ -14,7 +14,7 @@ from uuid import UUID
 
 from kiwi_sidecar.backup_models.credentials import BACKUP_KEY
 from kiwi_sidecar.backup_models.reasons import BackupReason
-from kiwi_sidecar.backup_models.summary import BackupResult
+from kiwi_sidecar.backup_models.summary import REMOVED_STEP, BackupResult
 from kiwi_sidecar.protocol import (
     BackupReport,
     BackupSettings,
@@ -218,7 +218,10 @@ class Backups:
             return self._closing.is_set() or now is None or _terms(now) != _terms(settings)
 
         def advance(share: float, step: str) -> None:
-            history.show(Transfer.at(started_at, share, step))
+            if step.startswith(REMOVED_STEP):
+                history.note_removal(step.removeprefix(REMOVED_STEP))
+            else:
+                history.show(Transfer.at(started_at, share, step))
 
         log.info("Starting a backup")
         history.note_running(Transfer(started_at=started_at))
@@ -231,6 +234,9 @@ class Backups:
         )
         result = BackupResult.model_validate_json(printed)
         log.info("Made the backup %s", result.backup.id)
+        for warning in result.warnings:
+            if warning not in self._made_warnings:
+                log.warning("%s", warning)
         self._made_warnings = result.warnings
         return BackupSuccess(
             backup_id=result.backup.id,
@@ -238,6 +244,7 @@ class Backups:
             ended_at=datetime.now(UTC),
             size_bytes=result.backup.size_bytes,
             sent_bytes=result.backup.sent_bytes,
+            removed=result.removed,
         )
 
 

@@ -10,7 +10,7 @@ from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
 from kiwi_operator.plugin.watching import OPERATOR_SECONDS, ticks
-from kiwi_sidecar.terminal import format_bytes
+from kiwi_sidecar.terminal import format_bytes, format_estimate
 
 
 @click.command("backup", short_help="Take a backup now, or list the backups.")
@@ -42,11 +42,12 @@ def command(store: Store, lists: bool) -> None:
                 advance("Backing up", progress["share"], progress["step"])
 
         success = store.work("backup", "--progress-lines", on_line=show)
+    removals = (f"\nRemoved the expired backup {one}." for one in success.get("removed", ()))
     output.emit(
         success,
         f"Backup {success['backup_id']} is at {url}. "
         f"Of its {format_bytes(success['size_bytes'])}, "
-        f"{format_bytes(success['sent_bytes'])} had to be sent.",
+        f"{format_bytes(success['sent_bytes'])} had to be sent.{''.join(removals)}",
     )
 
 
@@ -78,12 +79,13 @@ def _describe(listing: Json, url: str) -> str:
             one["id"],
             output.moment(one["started_at"]),
             *Shape.of(one["topology"]),
+            format_estimate(one.get("estimated_keys")),
             format_bytes(one["size_bytes"]),
             one["store_id"],
         )
         for one in listing["backups"]
     ]
-    head = ("ID", "STARTED", "INSTANCES", "ROUTING", "SIZE", "STORE ID")
+    head = ("ID", "STARTED", "INSTANCES", "ROUTING", "KEYS", "SIZE", "STORE ID")
     return output.paragraphs(
         output.table([head, *rows]) if rows else f"There are no backups at {url}.",
         *(output.describe("Warning", warning) for warning in listing["warnings"]),

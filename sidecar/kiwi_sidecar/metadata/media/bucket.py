@@ -1,7 +1,7 @@
 """The S3 requests that the medium makes, with failures as `OSError`s."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 from functools import cached_property
@@ -41,7 +41,7 @@ class Bucket:
         with _os_errors():
             return {
                 item["Key"]: item["Size"]
-                for page in pages(self._client, Bucket=self._name, Prefix=prefix)
+                for page in pages(self._client.list_objects_v2, Bucket=self._name, Prefix=prefix)
                 for item in page.get("Contents", [])
             }
 
@@ -69,11 +69,11 @@ class Bucket:
             self._client.delete_object(Bucket=self._name, Key=key)
 
 
-def pages(client: "S3Client", **request: Any) -> Iterator[Any]:
+def pages(list_objects: Callable[..., Any], **request: Any) -> Iterator[Any]:
     """Each goes on from the last name, since SeaweedFS 4.09's own token can end a listing early."""
     position: dict[str, Any] = {}
     while True:
-        yield (page := client.list_objects_v2(**request, **position))
+        yield (page := list_objects(**request, **position))
         if not page.get("IsTruncated"):
             return
         names = [one["Key"] for one in page.get("Contents", ())]
