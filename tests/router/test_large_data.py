@@ -1,6 +1,7 @@
 """Whatever can be written comes back byte for byte, though Kiwi cuts replies and long requests."""
 
 import random
+import time
 
 import pytest
 import redis
@@ -114,3 +115,10 @@ def test_members_that_kiwi_would_take_for_one_are_all_added(client):
     members = {bytes([first, second]) for first in range(128, 160) for second in range(128, 160)}
     assert client.sadd("k", *members) == len(members)
     assert client.smembers("k") == members
+
+
+def test_a_write_in_parts_keeps_the_expiry_of_its_key(client):
+    client.rpush("k", "first")
+    client.pexpireat("k", (ends_at := int(time.time() * 1000) + 200_000))
+    assert client.rpush("k", *blobs(8000, 400)) == 8001
+    assert client.pttl("k") == pytest.approx(ends_at - time.time() * 1000, abs=5000)

@@ -182,3 +182,35 @@ def test_a_hung_engine_does_not_use_up_the_connections_of_another(store, connect
         until(lambda: store.control.status().requests_in_flight)
         assert other.ask("SET", "{bar}other", "1") == OK
     assert spanning.read() == b"*2\r\n$-1\r\n$-1\r\n"
+
+
+def test_pipelined_writes_are_not_refused_for_the_replies_of_their_neighbours(store, wire):
+    keys, value = [f"k{number}" for number in range(6)], b"x" * 400_000
+    for key in keys:
+        wire.ask("SET", key, value)
+    store.route(reply_bytes=MIB)
+    wire.send(*[("GETDEL", key) for key in keys])
+    assert all(wire.read() == b"$400000\r\n%b\r\n" % value for _ in keys)
+
+
+def test_a_client_can_be_dropped_for_the_command_that_it_is_queueing(store, connect):
+    store.route(buffered_bytes=4 * MIB)
+    for wire, count in ((connect(), 10), (connect(), 10), (last := connect(), 15)):
+        wire.send(("MULTI",), *[("DEL", *"k" * 1000)] * count)
+        replies = [wire.read() for _ in range(count + 1)]
+    assert any(b"clients hold over" in reply for reply in replies)
+    assert last.read() == b""
+    assert "Traceback" not in store.router.output
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("SSCAN", "k", 0, "MATCH", "?" * 1025),
+        ("CONFIG", "GET", *"x" * 33),
+        ("COMMAND", "INFO", *"x" * 1001),
+    ],
+    ids=lambda words: words[0],
+)
+def test_work_that_would_stop_all_clients_is_refused(wire, command):
+    assert b"at most" in wire.ask(*command)

@@ -206,3 +206,14 @@ def test_no_request_fails_or_repeats_while_engines_restart_under_load(store):
             has_ended.set()
         for worker in workers:
             worker.result()
+
+
+def test_a_write_of_unknown_outcome_cannot_land_on_a_later_one(store, wire, frozen, settled):
+    store.route(reply_seconds=1)
+    wire.ask("GET", "foo")
+    with frozen(2):
+        assert b"the outcome is unknown" in wire.ask("SET", "foo", b"old" * 100_000)
+        store.route()
+        wire.send(("SET", "foo", "new"))
+        settled(requests_waiting=1)
+    assert (wire.read(), wire.value("GET", "foo")) == (OK, b"new")

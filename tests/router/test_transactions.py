@@ -1,6 +1,8 @@
 """What the comparison with Valkey cannot show: other clients, time, switches and kills."""
 
 import signal
+import socket
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
@@ -8,6 +10,7 @@ from fractions import Fraction
 import pytest
 import redis
 
+from kiwi_sidecar.refusal import Refusal
 from tests.support.engines import real_kiwi
 from tests.support.routing import Wire, until
 
@@ -22,14 +25,14 @@ def queue(wire, *commands):
 def test_nobody_sees_half_of_a_transaction(store, connect, frozen, settled):
     writer, reader, lister = connect(), connect(), connect()
     writer.ask("SET", "foo", "1")
-    queue(writer, ("DEL", "foo"), ("SET", "bar", "2"))
+    queue(writer, ("DEL", "foo"), ("SET", "bar", "2"), ("SET", "foo", "2"))
     with frozen(0):
         writer.send(("EXEC",))
         until(lambda: store.ask_engine(2, "EXISTS", "foo") == b":0\r\n")
         reader.send(("GET", "foo"))
         lister.send(("SCAN", 0))
         settled(requests_waiting=2)
-    assert (writer.read(), reader.read()) == (b"*2\r\n:1\r\n+OK\r\n", b"$-1\r\n")
+    assert (writer.read(), reader.read()) == (b"*3\r\n:1\r\n+OK\r\n+OK\r\n", b"$1\r\n2\r\n")
 
 
 def test_a_watch_is_broken_by_expiry_and_by_a_flush_of_its_key(wire, connect):
@@ -103,3 +106,58 @@ def test_changes_that_are_made_together_each_get_their_own_result(store, wire, c
         results = sorted(result for some in pool.map(add, range(40)) for result in some)
     assert results == [Fraction(number, 4) for number in range(1, 201)]
     assert wire.value(*read) == b"50"
+
+
+@pytest.mark.parametrize(
+    ("setting_up", "commands", "reply"),
+    [
+        (("HSET", "foo", "f", 100), [("HINCRBYFLOAT", "foo", "f", 1)], b"$1\r\n1\r\n"),
+        (("ZADD", "foo", 100, "m"), [("ZADD", "foo", "XX", "CH", 5, "m", 6, "n")], b":0\r\n"),
+        (("SET", "foo", 100), [("GETEX", "foo", "EX", 1000)], b"$-1\r\n"),
+        (
+            ("SET", "foo", 100),
+            [("MULTI",), ("GET", "foo"), ("INCR", "foo"), ("EXEC",)],
+            b"*2\r\n$-1\r\n:1\r\n",
+        ),
+    ],
+    ids=["field", "score", "string", "transaction"],
+)
+def test_what_was_read_before_a_hold_is_not_trusted_once_its_key_has_expired(
+    store, wire, frozen, setting_up, commands, reply
+):
+    wire.ask(*setting_up)
+    wire.ask("PEXPIRE", "foo", 1000)
+    with frozen(2):
+        wire.send(*commands)
+        until(lambda: store.control.status().requests_in_flight)
+        with pytest.raises(Refusal):
+            store.control.hold([2], timeout_seconds=0)
+    until(lambda: store.ask_engine(2, "EXISTS", "foo") == b":0\r\n")
+    store.control.release()
+    assert [wire.read() for _ in commands][-1] == reply
+
+
+def test_a_client_that_leaves_does_not_take_the_changes_of_others_with_it(
+    store, connect, frozen, settled
+):
+    leaver, *others = (connect() for _ in range(3))
+    with frozen(2):
+        leaver.send(("ZINCRBY", "foo", 100, "m"))
+        until(lambda: store.control.status().requests_in_flight)
+        for wire in others:
+            wire.send(("ZINCRBY", "foo", 1, "m"))
+        until(lambda: store.control.status().requests_waiting >= 2)
+        leaver.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        leaver.close()
+        time.sleep(0.3)
+    assert {wire.read() for wire in others} == {b"$1\r\n1\r\n", b"$1\r\n2\r\n"}
+
+
+def test_a_scan_that_waits_for_an_engine_holds_up_no_transaction(store, connect, settled):
+    scanner, writer = connect(), connect()
+    store.control.hold([0])
+    scanner.send(("SCAN", 0))
+    settled(requests_waiting=1)
+    queue(writer, ("DEL", "foo"), ("SET", "foo", "1"))
+    assert writer.ask("EXEC") == b"*2\r\n:0\r\n+OK\r\n"
+    assert store.control.status().held == (0,)

@@ -3,7 +3,7 @@ job, which the next requests of a pipeline may join."""
 
 from kiwi_sidecar.router.commands.table import BY_SPELLING
 from kiwi_sidecar.router.errors import QUOTED_BYTES, Rejection, quote, wrong_arity
-from kiwi_sidecar.router.execution import count
+from kiwi_sidecar.router.execution import count, gives_data
 from kiwi_sidecar.router.locks import Locks, Mode
 from kiwi_sidecar.router.request import Command, Reach, Request, has_arity
 from kiwi_sidecar.router.session import Session, Transaction
@@ -78,7 +78,7 @@ class Overlap:
             or command.reach is not Reach.KEYS
             or command.name == "watch"
             or self._size > _MOST_OVERLAPPED_BYTES
-            or (command.is_write and self.requests and not self.requests[-1].command.is_write)
+            or (command.is_write and self.requests and gives_data(self.requests[-1]))
             or not self._written.isdisjoint(request.keys)
             or not all(self._locks.is_free(key, mode) for key in request.keys)
         ):

@@ -45,6 +45,7 @@ class Backend(asyncio.Protocol):
     def __init__(self, owner: Owner, password: str) -> None:
         self.is_greeting = True
         self.is_lost = False
+        self.is_overdue = False
         self.answer: asyncio.Future[Reply] | None = None
         self._owner = owner
         self._password = password
@@ -68,10 +69,13 @@ class Backend(asyncio.Protocol):
         return answer
 
     def watch(self, now: float, reply_seconds: float) -> None:
-        """Gives up on an engine that hangs."""
-        patience = _ECHO_SECONDS if self._echo else reply_seconds
-        if self.answer and now - self._silent_since > patience:
+        """Frees the asker from an engine that hangs. Only a reply shows that the command ran."""
+        if self._echo and now - self._silent_since > _ECHO_SECONDS:
             self.close()
+        elif self.answer and not self.is_overdue and now - self._silent_since > reply_seconds:
+            self.answer.set_result(LOST)
+            self.answer = asyncio.get_running_loop().create_future()
+            self._meter, self.is_overdue = _unmetered, True
 
     def data_received(self, data: bytes) -> None:
         answer = self.answer
@@ -82,7 +86,7 @@ class Backend(asyncio.Protocol):
         if reply is None:
             return
         if answer is not None:
-            self.answer, self._meter = None, _unmetered
+            self.answer, self._meter, self.is_overdue = None, _unmetered, False
             answer.set_result(reply)
             self._owner.pacer.settle()
             self._owner.free(self)

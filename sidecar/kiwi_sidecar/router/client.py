@@ -10,7 +10,7 @@ from kiwi_sidecar.router.admission import Overlap, admit
 from kiwi_sidecar.router.context import Context
 from kiwi_sidecar.router.database import MOST_AT_ONCE, Database
 from kiwi_sidecar.router.job import Job
-from kiwi_sidecar.router.parser import BadRequest, Parser, TooLarge
+from kiwi_sidecar.router.parser import BadRequest, Parser, RequestTooLarge
 from kiwi_sidecar.router.request import WORD_OVERHEAD_BYTES, Request
 from kiwi_sidecar.router.session import Session
 
@@ -178,7 +178,7 @@ class Client(asyncio.Protocol):
         most = self._context.engines.limits.request_bytes if has_logged_in else BYTES_BEFORE_LOGIN
         try:
             words = self._parser.read(most)
-        except TooLarge:
+        except RequestTooLarge:
             code, when = (
                 ("ERR Protocol error:", "") if has_logged_in else ("NOAUTH", " before AUTH")
             )
@@ -189,6 +189,8 @@ class Client(asyncio.Protocol):
 
     def _start(self, words: list[bytes], size: int) -> None:
         admitted = admit(self.session, words, size)
+        if self.is_gone:  # dropped for what it has queued
+            return
         if isinstance(admitted, bytes):
             self._transport.write(admitted)
             self._is_ending = self.session.has_quit

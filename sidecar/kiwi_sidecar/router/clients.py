@@ -55,14 +55,16 @@ class Clients:
         excess = sum(sizes.values()) - most
         if excess <= 0:
             return
-        for client in sorted(sizes, key=lambda one: (one.session.has_logged_in, -sizes[one])):
-            if sizes[client]:
-                log.warning("Dropping a client that holds %d bytes of buffers", sizes[client])
-                client.drop(
-                    f"ERR clients hold over {most} bytes in the router, so this one is "
-                    "disconnected; the outcome of its unanswered commands is unknown",
-                    linger=True,
-                )
-            excess -= 0 if client.is_writing else sizes[client]
+        # Dropping one that has begun to write frees nothing, and one within its share very little.
+        share = most // self.context.most_clients
+        large = (one for one, size in sizes.items() if size > share and not one.is_writing)
+        for client in sorted(large, key=lambda one: (one.session.has_logged_in, -sizes[one])):
+            log.warning("Dropping a client that holds %d bytes of buffers", sizes[client])
+            client.drop(
+                f"ERR clients hold over {most} bytes in the router, so this one is "
+                "disconnected; the outcome of its unanswered commands is unknown",
+                linger=True,
+            )
+            excess -= sizes[client]
             if excess <= 0:
                 return

@@ -5,9 +5,11 @@ that needs more calls `lock`, and must not trust what it read before that.
 """
 
 import asyncio
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
+from functools import partial
 from itertools import islice
 from time import monotonic
 from typing import Any, TypeVar
@@ -20,6 +22,7 @@ from kiwi_sidecar.router.errors import (
     Fault,
     Rejection,
     Rerouted,
+    StartAgain,
     TooLarge,
 )
 from kiwi_sidecar.router.job import Job
@@ -73,6 +76,7 @@ async def together(calls: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]
 class Database:
     mode: Mode | None = None
     writes = 0  # that were sent, and that the engine did not refuse
+    valid_until = math.inf  # then a key that it has read expires, so its first write must not leave
     _kept_bytes = 0
     _working_bytes = 0
 
@@ -84,8 +88,9 @@ class Database:
         self.request = request
 
     async def lock(self, mode: Mode) -> None:
+        """Does nothing if it has this mode or a later one, so a write never asks for STABLE."""
         job, request = self.job, self.request
-        if job.is_locked_whole or (self.mode is not None and self.mode >= mode):
+        if job.needs_no_locks or (self.mode is not None and self.mode >= mode):
             return
         self.mode, command = mode, request.command
         modes: dict[Hashable, Mode] = dict.fromkeys(request.keys, mode)
@@ -94,7 +99,7 @@ class Database:
         if command.reach is Reach.REPLACED_KEY:
             modes[KEY_LIST] = Mode.WRITE
         elif command.reach is Reach.KEY_LIST:
-            modes[KEY_LIST] = Mode.STABLE
+            job.keys, modes[KEY_LIST] = None, Mode.STABLE
         elif command.reach is Reach.WHOLE_STORE:
             job.keys, store_mode = None, mode
         await job.lock(store_mode, modes)
@@ -129,6 +134,8 @@ class Database:
         if self.mode is None:
             await self.lock(Mode.WRITE)
         command, place = _packed(words), words[1] if place is None else place
+        if self.valid_until < math.inf:
+            is_valid = partial(self._is_in_time, is_valid)
         pool, reply, seconds = await self.job.send(command, place, is_write=True, is_valid=is_valid)
         error = _error_of(reply) if reply and resp.is_error(reply) else None
         if isinstance(error, Rejection):
@@ -187,6 +194,11 @@ class Database:
         self.job.reply_bytes -= self._kept_bytes
         self.job.working_bytes -= self._working_bytes
         self._kept_bytes = self._working_bytes = 0
+
+    def _is_in_time(self, is_valid: Check) -> bool:
+        if not self.writes and monotonic() > self.valid_until:
+            raise StartAgain
+        return is_valid is None or is_valid()
 
     def _note_change(self, words: Sequence[bytes], reply: bytes | None) -> None:
         watches, counters, name = self.context.watches, self.context.counters.by_key, words[0]

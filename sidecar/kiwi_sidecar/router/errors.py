@@ -51,8 +51,12 @@ class CutShort(Exception):
     """The engine ran the command, and sent only a part of its reply."""
 
 
-class Expired(Exception):
-    """A key expired between two reads of one command, which must start again."""
+class StartAgain(Exception):
+    """What a command has read no longer holds, as when a key has expired since."""
+
+
+class TransactionOutdated(Exception):
+    """The same for a whole transaction, which has written nothing yet."""
 
 
 class Rerouted(Exception):

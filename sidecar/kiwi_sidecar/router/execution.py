@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from time import monotonic
 
@@ -9,10 +10,10 @@ from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.database import Database
 from kiwi_sidecar.router.errors import (
     CutShort,
-    Expired,
     Fault,
     NotRun,
     Rejection,
+    StartAgain,
     TooLarge,
     Unreadable,
     unknown_outcome,
@@ -21,6 +22,10 @@ from kiwi_sidecar.router.job import Job
 from kiwi_sidecar.router.locks import KEY_LIST, Mode
 from kiwi_sidecar.router.request import Reach, Request
 from kiwi_sidecar.router.session import Session
+
+_WRITES_WITH_DATA = frozenset(
+    {"getset", "getdel", "getex", "bitop", "renamenx", "lpop", "rpop", "spop", "zpopmin", "zpopmax"}
+)
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +48,10 @@ async def perform(db: Database) -> bytes:
                 db.job.meter(-len(reply))
                 raise TooLarge(db.context.engines.limits.reply_bytes)
             return reply
-        except Expired:
-            assert not db.writes
+        except StartAgain:
+            if db.writes:
+                raise Fault("a key expired in the middle of it") from None
+            db.valid_until = math.inf
         except (Rejection, CutShort) as error:
             rejection = error if isinstance(error, Rejection) else Unreadable()
             if not db.writes:
@@ -64,9 +71,10 @@ async def reply_to(db: Database) -> bytes:
 
 
 async def replies_to(job: Job, session: Session, requests: Sequence[Request]) -> list[bytes]:
-    """For a pipeline's requests that share no written key, where no write follows a read.
+    """For a pipeline's requests that share no written key, where only reads follow one that
+    `gives_data`.
 
-    They run at once, and their locks keep others from seeing in what order. If reads find no room
+    They run at once, and their locks keep others from seeing in what order. If some find no room
     for their replies, those are left out from the first on, and must be asked again.
     """
     views = [Database(job, session, request) for request in requests]
@@ -77,7 +85,7 @@ async def replies_to(job: Job, session: Session, requests: Sequence[Request]) ->
     outcomes = await asyncio.gather(*map(perform, views), return_exceptions=True)
     replies = []
     for db, outcome in zip(views, outcomes, strict=True):
-        if isinstance(outcome, TooLarge) and not db.request.command.is_write:
+        if isinstance(outcome, TooLarge) and gives_data(db.request):
             break
         replies.append(outcome if isinstance(outcome, bytes) else _error_reply(db, outcome))
     return replies
@@ -102,10 +110,18 @@ async def lock_all(
         job.keys, store_mode = None, Mode.EXCLUSIVE if writes else Mode.STABLE
     else:
         store_mode = Mode.WRITE if writes else Mode.READ
-        if writes and may_replace:
+        if may_replace:
             modes[KEY_LIST] = Mode.WRITE
     await job.lock(store_mode, modes)
-    job.is_locked_whole = True
+    job.needs_no_locks = True
+
+
+def gives_data(request: Request) -> bool:
+    """Whether its reply, or what it reads on the way, may be large."""
+    name = request.command.name
+    if name == "set":
+        return any(word[:5].upper() in (b"GET", b"IFEQ") for word in request.words[3:])
+    return not request.command.is_write or name in _WRITES_WITH_DATA
 
 
 def count(session: Session, request: Request, reply: bytes) -> None:

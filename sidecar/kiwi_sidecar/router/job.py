@@ -6,13 +6,14 @@ it runs to its end, even if its client has gone or the router is stopping.
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Collection
 from time import monotonic
 from typing import Any, TypeVar
 
 from kiwi_sidecar.router.backend import Reply
 from kiwi_sidecar.router.engines import Engines
-from kiwi_sidecar.router.errors import NotRun, Rerouted
+from kiwi_sidecar.router.errors import NotRun, Rerouted, TransactionOutdated
 from kiwi_sidecar.router.locks import WHOLE_STORE, Locks, Mode, Modes
 from kiwi_sidecar.router.pool import Pool
 
@@ -58,9 +59,10 @@ class Job:
     # Most jobs change few of these.
     is_abandoned = False
     has_written = False
-    is_locked_whole = False  # all its keys are locked for all its requests
+    needs_no_locks = False  # as when all keys of all its requests are locked already
     was_turned_away = False
     waiting_since: float | None = None
+    valid_until = math.inf  # of a transaction: see `Database.valid_until`
     reply_bytes = 0  # of replies that are whole or being made
     working_bytes = 0  # what Python needs on top of that for elements that are taken apart
     keys: Collection[bytes] | None = ()  # None for the whole store
@@ -122,6 +124,8 @@ class Job:
                 raise objection
             if is_valid and not is_valid():
                 raise Rerouted
+            if is_write and not self.has_written and monotonic() > self.valid_until:
+                raise TransactionOutdated
             number = place if isinstance(place, int) else engines.owner_of(place)
             pool = engines.pool_of(number, has_written=self.has_written)
             if pool is None or (is_write and not self.has_written and not self._is_served()):
@@ -132,8 +136,8 @@ class Job:
                 break
             version = engines.version
             if given := await self._wait(pool.enqueue()):
-                is_held = not engines.pool_of(number, has_written=self.has_written)
-                if version == engines.version and not (given.is_lost or is_held):
+                is_current = version == engines.version and not given.is_lost
+                if is_current and engines.pool_of(number, has_written=self.has_written):
                     backend = given
                     break
                 pool.free(given)
@@ -157,7 +161,7 @@ class Job:
         jobs.writing.discard(self)
         jobs.turned_away += self.was_turned_away
         if self.unsettled:
-            jobs.release_after_drain(self._held, self.unsettled)
+            jobs.release_after_drain([*self._held, jobs.locks.bar(self.keys or ())], self.unsettled)
         else:
             for modes in self._held:
                 jobs.locks.release(modes)

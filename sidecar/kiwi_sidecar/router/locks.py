@@ -6,7 +6,7 @@ alone goes too if it can share it. Such a claim holds no other key, so it delays
 """
 
 import asyncio
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from enum import IntEnum
 
 _COUNT_BITS = 20
@@ -71,6 +71,13 @@ class Locks:
             else:
                 holders[key] = held + mode
         return claim
+
+    def bar(self, keys: Iterable[Hashable]) -> Modes:
+        """Keeps everybody new away from now on, whoever holds the keys. `release` ends it."""
+        modes = dict.fromkeys(keys, Mode.EXCLUSIVE)
+        for key in modes:
+            self._holders[key] = self._holders.get(key, 0) + Mode.EXCLUSIVE
+        return modes
 
     def release(self, modes: Modes) -> None:
         holders = self._holders

@@ -28,7 +28,7 @@ class BadRequest(Exception):
     """The stream cannot be followed past it."""
 
 
-class TooLarge(BadRequest):
+class RequestTooLarge(BadRequest):
     pass
 
 
@@ -97,7 +97,7 @@ class Parser:
         if length < 0:
             raise BadRequest("invalid length")
         if self.size + end + 2 > most_bytes:
-            raise TooLarge
+            raise RequestTooLarge
         if len(unread) < end + 2:
             return False
         if not unread.startswith(b"\r\n", end):
@@ -112,7 +112,7 @@ class Parser:
         end = self.unread.find(b"\n") + 1
         self.size = end or len(self.unread)
         if self.size > most_bytes:
-            raise TooLarge
+            raise RequestTooLarge
         if self.size > LONGEST_INLINE_BYTES:
             raise BadRequest(f"an inline command is over {LONGEST_INLINE_BYTES} bytes")
         if not end:

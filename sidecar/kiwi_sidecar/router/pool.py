@@ -54,6 +54,8 @@ class Pool:
 
         Kiwi runs one batch at a time. The first read may share its batch with an earlier command.
         """
+        while any(backend.is_overdue for backend in self.backends):
+            await asyncio.sleep(_RETRY_SECONDS)
         answered = 0
         while answered < 2 and not self._is_retired:
             backend = self.idle.pop() if self.idle else await self.enqueue()

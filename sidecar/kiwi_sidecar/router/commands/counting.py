@@ -65,7 +65,7 @@ async def _count(asker: Database) -> bool:
     """It outlives the request, so it has a job of its own."""
     context, started_at = asker.context, monotonic()
     job = Job(context.jobs)
-    job.is_locked_whole = True
+    job.needs_no_locks = True
     db, size, place = Database(job, asker.session, asker.request), PageSize(), None
     sample: list[bytes] = []
     context.keys_counted = 0

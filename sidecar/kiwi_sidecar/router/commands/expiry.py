@@ -1,14 +1,16 @@
 """Times to live. Kiwi tells only the time that is left, in whole milliseconds."""
 
 import asyncio
+import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple, TypeVar, cast
 
 from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.commands import numbers
 from kiwi_sidecar.router.database import Database, together
-from kiwi_sidecar.router.errors import Fault, Rejection, quote
+from kiwi_sidecar.router.errors import Fault, Rejection
 from kiwi_sidecar.router.locks import Mode
 
 Result = TypeVar("Result")
@@ -16,6 +18,7 @@ Result = TypeVar("Result")
 ABSENT = -2
 LATEST_MILLISECONDS = 9 * 10**15  # Kiwi counts microseconds in 63 bits
 _REMEMBERED_EXPIRIES = 20_000
+_POSTPONEMENT_MILLISECONDS = 600_000
 _STEP_MILLISECONDS = 50  # several times what one usually takes
 _LONGEST_WAIT_MILLISECONDS = 2000
 
@@ -71,29 +74,45 @@ async def exists(db: Database, key: bytes) -> bool:
     return await time_left(db, key) != ABSENT
 
 
-async def outlast(db: Database, keys: Iterable[bytes], *, steps: int) -> bool:
-    """Waits for the end of each key that would expire during so many steps, and says if one did.
+async def outlast(db: Database, keys: Iterable[bytes], *, steps: int) -> None:
+    """Waits for the end of each key that would expire during so many steps.
 
     Redis stops its clock for a command or a transaction. Otherwise a later step could make the key
     anew, with half of its data and no expiry.
     """
+    await _outlast(db, await together(time_left(db, key) for key in keys), steps)
+
+
+async def _outlast(db: Database, lefts: Sequence[int], steps: int) -> bool:
+    """Whether it had to wait."""
     margin = min(steps * _STEP_MILLISECONDS, _LONGEST_WAIT_MILLISECONDS)
-    lefts = await together(time_left(db, key) for key in keys)
+    first_kept = min((left for left in lefts if left > margin), default=math.inf)
+    db.valid_until = time.monotonic() + (first_kept - _STEP_MILLISECONDS) / 1000
     longest = max((left for left in lefts if left <= margin), default=ABSENT)
     if longest >= 0:
         await asyncio.sleep((longest + 2) / 1000)
     return longest >= 0
 
 
+@asynccontextmanager
+async def postponed(db: Database, key: bytes) -> AsyncIterator[None]:
+    """For more steps than it would be fair to wait out."""
+    end = same_as(await moments(db, key))
+    if end is None or end.moment > now() + _POSTPONEMENT_MILLISECONDS:
+        yield
+        return
+    await apply(db, key, Expiry(end.moment + _POSTPONEMENT_MILLISECONDS, is_relative=False))
+    yield
+    await apply(db, key, end)
+
+
 async def look(db: Database, key: bytes, read: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
     """A read that still holds for the write that follows it."""
     calls: list[Coroutine[Any, Any, Any]] = [read(), time_left(db, key)]
     seen, left = await together(calls)
-    if 0 <= left <= 2 * _STEP_MILLISECONDS:
-        await asyncio.sleep((left + 2) / 1000)
-    elif left != ABSENT or not _has_any(seen):
-        return seen  # type: ignore[no-any-return]
-    return await read()
+    if await _outlast(db, [left], steps=2) or (left == ABSENT and _has_any(seen)):
+        return await read()
+    return cast(Result, seen)
 
 
 def _has_any(seen: object) -> bool:
@@ -136,7 +155,7 @@ def _conditions(options: Iterable[bytes]) -> set[bytes]:
     flags = set()
     for option in options:
         if option.upper() not in (b"NX", b"XX", b"GT", b"LT"):
-            raise Rejection(b"ERR Unsupported option " + quote(option))
+            raise Rejection(b"ERR Unsupported option " + option.partition(b"\0")[0])
         flags.add(option.upper())
     if b"NX" in flags and len(flags) > 1:
         raise Rejection("ERR NX and XX, GT or LT options at the same time are not compatible")

@@ -66,7 +66,9 @@ async def hmget(db: Database, key: bytes, *fields: bytes) -> bytes:
         db.keep(len(reply), 1)
         return reply
 
-    if db.request.size <= parse_budget.ALWAYS_FITS_BYTES or parse_budget.fits(db.request.words):
+    # With repeats, a small request could make Kiwi build a reply of any size.
+    is_small = db.request.size <= parse_budget.ALWAYS_FITS_BYTES
+    if len(set(fields)) == len(fields) and (is_small or parse_budget.fits(db.request.words)):
         with suppress(CutShort):
             reply = await db.read(b"HMGET", key, *fields)
             if LOST_BYTE not in reply:

@@ -17,7 +17,7 @@ async def delete(db: Database, *keys: bytes) -> bytes:
         reply, left = await together([db.write(b"DEL", keys[0]), db.read(b"PTTL", keys[0])])
         if reply != resp.ZERO or int(left[1:]) == expiry.ABSENT:
             return reply
-        db.writes = 0
+        db.writes = 0  # it changed nothing. Either it failed, or somebody has just set the key
         await db.lock(Mode.EXCLUSIVE)
         return await expiry.delete(db, keys[0])
     await db.lock(Mode.EXCLUSIVE)

@@ -8,7 +8,7 @@ from typing import Any
 from kiwi_sidecar.router import parse_budget, resp
 from kiwi_sidecar.router.commands import expiry, numbers
 from kiwi_sidecar.router.database import Database, together
-from kiwi_sidecar.router.errors import CutShort, Expired, Rejection, wrong_arity
+from kiwi_sidecar.router.errors import CutShort, Rejection, StartAgain, wrong_arity
 from kiwi_sidecar.router.locks import Mode
 
 Pages = AsyncIterator[list[bytes]]
@@ -90,7 +90,14 @@ async def collect(db: Database, pages: Pages) -> list[bytes]:
 async def confirm(db: Database, key: bytes) -> None:
     """Call it after several reads of a key that existed. Under a lock only expiry can change it."""
     if not await expiry.exists(db, key):
-        raise Expired
+        raise StartAgain
+
+
+async def keep_for_good(db: Database, key: bytes, *, was_there: bool) -> None:
+    """The first write of a command that changes a collection in place, by what it has read."""
+    if await db.write(b"PERSIST", key) == resp.ZERO and was_there:
+        db.writes = 0  # that changed nothing, so the command can still start again
+        await confirm(db, key)
 
 
 async def pages_by_offset(
@@ -176,11 +183,18 @@ async def write_all(
     db: Database, name: bytes, key: bytes, items: Sequence[Sequence[bytes]]
 ) -> list[bytes]:
     """The reply to each part, in order."""
-    parts = list(parse_budget.split(items, key)) if items else []
-    if len(parts) > 1:
-        await db.lock(Mode.EXCLUSIVE)
-        await expiry.outlast(db, [key], steps=len(parts))
-    return [await db.write(name, key, *chain.from_iterable(part)) for part in parts]
+
+    async def write(part: Sequence[Sequence[bytes]]) -> bytes:
+        return await db.write(name, key, *chain.from_iterable(part))
+
+    first, *others = parse_budget.split(items, key)
+    if not others:
+        return [await write(first)] if first else []
+    await db.lock(Mode.EXCLUSIVE)
+    await expiry.outlast(db, [key], steps=20)
+    replies = [await write(first)]  # which is refused if the key has another type
+    async with expiry.postponed(db, key):
+        return replies + [await write(part) for part in others]
 
 
 def total(replies: Iterable[bytes]) -> bytes:

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Callable
 
+from kiwi_sidecar.router.errors import Rejection
+
+LONGEST_PATTERN_BYTES = 1024
 _GLOB_TOKEN = re.compile(rb"\[(\^?)((?:\\.|[^]]-.|[^]])*)\]?|\\?(.)", re.DOTALL)
 _CLASS_ITEM = re.compile(rb"\\(.)|(.)-(.)|(.)", re.DOTALL)
 _SPECIAL = re.compile(rb"[][*?\\]")
@@ -19,6 +22,8 @@ def escape(text: bytes) -> bytes:
 
 def glob(pattern: bytes) -> Callable[[bytes], object]:
     """Redis's dialect, which `fnmatch` lacks: `[^a]` negates, and a backslash escapes."""
+    if len(pattern) > LONGEST_PATTERN_BYTES:
+        raise Rejection(f"ERR this pattern may have at most {LONGEST_PATTERN_BYTES} bytes")
     runs = [b""]  # between the stars
     for token in _GLOB_TOKEN.finditer(pattern):
         if token[0] == b"*":
@@ -35,9 +40,8 @@ def glob(pattern: bytes) -> Callable[[bytes], object]:
 
 
 def _character_class(items: bytes, *, is_negated: bool) -> bytes:
-    members: set[int] = set()
-    for item in _CLASS_ITEM.findall(items):
-        ends = b"".join(item)
-        members.update(range(min(ends), max(ends) + 1))
-    chosen = bytes(byte for byte in range(256) if (byte in members) != is_negated)
-    return b"[%b]" % re.escape(chosen) if chosen else b"(?!)"
+    ends = (sorted(b"".join(item)) for item in _CLASS_ITEM.findall(items))
+    ranges = b"".join(rb"\x%02x-\x%02x" % (one[0], one[-1]) for one in ends)
+    if not ranges:
+        return b"." if is_negated else b"(?!)"
+    return b"[%b%b]" % (b"^" * is_negated, ranges)

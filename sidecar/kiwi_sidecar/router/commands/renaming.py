@@ -6,7 +6,7 @@ from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.commands import expiry, hashes, keys, sets, strings, zsets
 from kiwi_sidecar.router.commands.paging import collect, pages_by_index, singly, write_all
 from kiwi_sidecar.router.database import Database
-from kiwi_sidecar.router.errors import Expired, Rejection
+from kiwi_sidecar.router.errors import Rejection, StartAgain
 from kiwi_sidecar.router.locks import Mode
 
 Writer = Callable[[bytes], Awaitable[object]]
@@ -49,7 +49,7 @@ async def _rename(db: Database, key: bytes, name: bytes, *, may_replace: bool) -
     value = await strings.value_of(db, key) if type_reply == b"+string\r\n" else None
     write = None if type_reply == b"+string\r\n" else await _copy_of(db, key, type_reply)
     if (ends := await expiry.moments(db, key)) is None:
-        raise Expired
+        raise StartAgain
     lifetime = expiry.same_as(ends)
     if write:
         await expiry.delete(db, name)

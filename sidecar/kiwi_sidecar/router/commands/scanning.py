@@ -17,7 +17,7 @@ from kiwi_sidecar.router.commands.keys import has_type
 from kiwi_sidecar.router.commands.paging import Listing, PageSize
 from kiwi_sidecar.router.cursors import INVALID_CURSOR
 from kiwi_sidecar.router.database import Database
-from kiwi_sidecar.router.errors import SYNTAX, Expired, Rejection, Rerouted, quote
+from kiwi_sidecar.router.errors import SYNTAX, Rejection, Rerouted, StartAgain, quote
 from kiwi_sidecar.router.locks import Mode
 from kiwi_sidecar.router.messages import Engine
 
@@ -144,7 +144,7 @@ async def keys(db: Database, pattern: bytes) -> bytes:
     while True:
         place, page, went_back = await next_page(db, place, size, b"MATCH", pattern)
         if went_back:
-            raise Expired
+            raise StartAgain
         listing.add(page)
         if place is None:
             return listing.as_array()

@@ -24,12 +24,13 @@ from kiwi_sidecar.router.statistics import UNKNOWN
 Fields = Mapping[str, object]
 
 _VECTOR_COUNTER = re.compile(r"^(vector_\w+):(\d+)", re.MULTILINE)
+_MOST_PATTERNS, _MOST_NAMES = 32, 1000
 _ONLY_ON_REQUEST = "Commandstats"
 
 
 async def info(db: Database, *names: bytes) -> bytes:
     """It waits for no engine that is away, and locks nothing."""
-    db.job.is_locked_whole = True
+    db.job.needs_no_locks = True
     wanted = {name.lower().decode(errors="replace") for name in names} or {"default"}
 
     def is_wanted(section: str) -> bool:
@@ -124,6 +125,8 @@ async def _vector_counters(db: Database) -> Fields:
 def config(session: Session, action: bytes, *names: bytes) -> bytes:
     if action.lower() == b"set":
         raise Rejection("ERR settings cannot be changed by a command; change the store's own")
+    if len(names) > _MOST_PATTERNS:
+        raise Rejection(f"ERR CONFIG GET takes at most {_MOST_PATTERNS} patterns")
     context = session.context
     settings = {
         b"cluster-enabled": b"no",
@@ -153,6 +156,8 @@ def command(session: Session, *words: bytes) -> bytes:
         case [] | [b"info"]:
             return resp.array([_description(one, protocol) for one in enabled.values()])
         case [b"info", *names]:
+            if len(names) > _MOST_NAMES:
+                raise Rejection(f"ERR COMMAND INFO takes at most {_MOST_NAMES} names")
             found = (enabled.get(name.lower()) for name in names)
             return resp.array([_description(one, protocol) for one in found])
         case [b"count"]:

@@ -19,7 +19,7 @@ from kiwi_sidecar.router.commands.paging import (
     PageSize,
     check_readable,
     collect,
-    confirm,
+    keep_for_good,
     look_up,
     pages_by_offset,
     singly,
@@ -75,25 +75,30 @@ async def sscan(db: Database, key: bytes, cursor: bytes, *words: bytes) -> bytes
     number = scanning.parse_cursor(cursor)
     if (options := await scanning.member_options(db, key, b"set", words)) is None:
         return scanning.scan_reply(0, [])
+    matches = patterns.glob(options.pattern)
     await db.lock(Mode.STABLE)
     place = db.context.cursors.recall(number)
     offset, last = place if isinstance(place, _Place) else (0, None)
     wanted = max(options.size, _LEAST_PAGE, min(offset // 4, _GROWN_PAGE))
     size, back = PageSize(wanted), 1
+
+    async def read_at(start: int) -> tuple[bytes, list[bytes]]:
+        size.count = min(size.count, wanted)
+        following, page = await size.read(lambda count: db.read(*_scan(key, start, count)))
+        return following, page
+
     while True:
-        start = max(offset - back, 0)
-        following, page = await size.read(lambda count, at=start: db.read(*_scan(key, at, count)))  # type: ignore[misc]
+        following, page = await read_at(start := max(offset - back, 0))
         if last is None or not start or (page and page[0] <= last):
             break
-        size.count, back = min(size.count, wanted), max(4 * back, wanted + 1)
-    fresh = page if last is None else page[bisect_right(page, last) :]
-    found = list(filter(patterns.glob(options.pattern), fresh))
+        back = max(4 * back, wanted)
+    while last is not None and following != b"0" and page[-1] <= last:
+        following, page = await read_at(start := start + len(page))
+    found = list(filter(matches, page if last is None else page[bisect_right(page, last) :]))
     if following == b"0":
         return scanning.scan_reply(0, found)
-    last = fresh[-1] if fresh else last or b""
-    # Where the page was of one member, the next must not reach back to that alone.
-    place = _Place(start + len(page) + (len(page) == 1 and not fresh), last)
-    return scanning.scan_reply(db.context.cursors.remember(place, len(last)), found)
+    place = _Place(start + len(page), page[-1])
+    return scanning.scan_reply(db.context.cursors.remember(place, len(place.last)), found)
 
 
 async def _choose(db: Database, key: bytes, count: int) -> list[bytes]:
@@ -249,9 +254,7 @@ def store(operation: Operation) -> Callable[..., Awaitable[bytes]]:
         members = await _result(db, operation, keys)
         if members and destination in keys:  # a kill must not take a source away
             old, new = set(await collect(db, member_pages(db, destination))), set(members)
-            if await db.write(b"PERSIST", destination) == resp.ZERO and old:
-                db.writes = 0
-                await confirm(db, destination)
+            await keep_for_good(db, destination, was_there=bool(old))
             await add(db, destination, new - old)
             await write_all(db, b"SREM", destination, singly(old - new))
             db.context.watches.touch([destination])

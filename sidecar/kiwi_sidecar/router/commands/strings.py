@@ -136,7 +136,7 @@ async def set_(db: Database, key: bytes, value: bytes, *words: bytes) -> bytes:
     if lifetime and lifetime.is_relative and len(options) == 1:
         return await store(db, key, value, lifetime)
     # Those who poll for a lock that is taken must not keep its holder from freeing it.
-    is_polling = b"NX" in options and b"GET" not in options and not db.job.is_locked_whole
+    is_polling = b"NX" in options and b"GET" not in options and not db.job.needs_no_locks
     is_polling = is_polling and not db.context.jobs.locks.is_free(key, Mode.EXCLUSIVE)
     if is_polling and await expiry.exists(db, key):
         return null

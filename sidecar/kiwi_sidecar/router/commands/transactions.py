@@ -5,17 +5,19 @@ can cut one short. Commands on different keys run at once, and those on one key 
 leaves each key with its first so many commands.
 """
 
+import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from time import monotonic
 
 from kiwi_sidecar.router import execution, resp
 from kiwi_sidecar.router.commands import expiry
 from kiwi_sidecar.router.database import Database, together
-from kiwi_sidecar.router.errors import NotRun, Rejection
+from kiwi_sidecar.router.errors import NotRun, Rejection, TransactionOutdated
 from kiwi_sidecar.router.locks import Mode
-from kiwi_sidecar.router.request import Request
+from kiwi_sidecar.router.request import Reach, Request
 from kiwi_sidecar.router.session import Session, Transaction
 from kiwi_sidecar.router.watches import Watch
 
@@ -71,13 +73,23 @@ async def exec_(db: Database) -> bytes:
 
 
 async def _execute(db: Database, requests: Sequence[Request]) -> bytes:
-    watched = db.session.watch or Watch()
-    await execution.lock_all(db.job, requests, watched=watched.keys, may_replace=True)
-    steps = _steps(requests)
-    later = {key for step in steps[1:] for index in step for key in requests[index].keys}
-    await expiry.outlast(db, later, steps=2 * len(steps))
-    if watched.is_broken:
-        return resp.null_array(db.protocol)
+    watched, steps = db.session.watch or Watch(), _steps(requests)
+    later = [requests[index] for step in steps[1:] for index in step]
+    may_replace = any(request.command.is_write for request in later) or any(
+        request.command.reach is Reach.REPLACED_KEY for request in requests
+    )
+    await execution.lock_all(db.job, requests, watched=watched.keys, may_replace=may_replace)
+    while True:
+        await expiry.outlast(db, {key for one in later for key in one.keys}, steps=2 * len(steps))
+        if watched.is_broken:
+            return resp.null_array(db.protocol)
+        db.job.valid_until = min(db.valid_until, watched.first_expiry)
+        with suppress(TransactionOutdated):
+            return await _run(db, requests, steps)
+        db.job.reply_bytes = 0
+
+
+async def _run(db: Database, requests: Sequence[Request], steps: list[list[int]]) -> bytes:
     replies = [b""] * len(requests)
 
     async def run(index: int) -> None:
@@ -95,6 +107,8 @@ async def _execute(db: Database, requests: Sequence[Request]) -> bytes:
 
     for step in steps:
         await together(map(run, step))
+        if not requests[step[0]].keys:  # it may have needed no engine, and let nobody else run
+            await asyncio.sleep(0)
     return resp.array(replies)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from kiwi_sidecar.router.commands import expiry
 from kiwi_sidecar.router.database import Database
-from kiwi_sidecar.router.errors import NotRun, Rejection, unknown_outcome
+from kiwi_sidecar.router.errors import NotRun, Rejection, StartAgain, unknown_outcome
 from kiwi_sidecar.router.locks import Mode
 
 Value = TypeVar("Value")
@@ -23,6 +23,7 @@ _PENDING = unknown_outcome("a write that carried it did not succeed")
 class _Change(Generic[Value]):
     apply: Callable[[Value], tuple[Value, bytes]]
     reply: bytes | None = None  # until somebody takes it from the queue
+    is_awaited: bool = True
 
 
 async def update(
@@ -42,16 +43,27 @@ async def update(
     cell, queues, mine = (key, part), db.context.updates, _Change(apply)
     queues.setdefault(cell, []).append(mine)
     try:
-        if not db.job.is_locked_whole:
+        if not db.job.needs_no_locks:
             try:
                 await db.job.acquire({cell: Mode.EXCLUSIVE})
             except NotRun:
                 if mine.reply is None:
                     raise
-        if mine.reply is None:
+        while mine.reply is None:
             old = await expiry.look(db, key, load)
-            await _make_all(queues.pop(cell), old, store)
+            changes = queues.pop(cell)
+            try:
+                await _make_all(changes, old, store)
+            except (Rejection, StartAgain) as error:
+                if db.writes:
+                    raise
+                queues[cell] = [one for one in changes if one.is_awaited] + queues.get(cell, [])
+                for change in changes:
+                    change.reply = None
+                if isinstance(error, Rejection):  # it may be ours alone
+                    raise
     finally:
+        mine.is_awaited = False
         if mine.reply is None:
             queues[cell].remove(mine)
             if not queues[cell]:
@@ -73,9 +85,6 @@ async def _make_all(
             reply = rejection.reply
         replies.append(reply)
     if new is not old:
-        try:
-            await store(old, new)
-        except Rejection as rejection:
-            replies = [rejection.reply] * len(changes)
+        await store(old, new)
     for change, reply in zip(changes, replies, strict=True):
         change.reply = reply

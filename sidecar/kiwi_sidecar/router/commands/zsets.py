@@ -12,7 +12,7 @@ from kiwi_sidecar.router.commands import expiry, numbers, patterns, scanning
 from kiwi_sidecar.router.commands.keys import type_
 from kiwi_sidecar.router.commands.paging import (
     check_readable,
-    confirm,
+    keep_for_good,
     look_up,
     singly,
     total,
@@ -295,9 +295,7 @@ async def _store(
 async def _rewrite(db: Database, key: bytes, scores: Scores) -> None:
     """In place, so that a kill does not take a source away."""
     old = await scores_of(db, key, is_set=False)
-    if await db.write(b"PERSIST", key) == resp.ZERO and old:
-        db.writes = 0
-        await confirm(db, key)
+    await keep_for_good(db, key, was_there=bool(old))
     await _replace_scores(db, key, old, scores)
     await write_all(db, b"ZREM", key, singly(old.keys() - scores.keys()))
     db.context.watches.touch([key])
