@@ -17,6 +17,7 @@ _FORMS = """
     GETDEL string; GETSET string value; APPEND string value; GETEX string EX 900; PERSIST string
     MSET s1 value s2 value s3 value; MGET s1 s2 s3; MGET s3 s2 s1; MSETNX string value string value
     DEL key key; EXISTS s1 s2 s3; KEYS *; INCR n; INCR n; GET n; SET key value
+    RENAME string string; RENAMENX set set; RENAME list list
     HSET h member value; HSETNX h member value; HDEL h member member; HGETALL h
     RPUSH list value value; LPOP list [2]; RPOPLPUSH list list; LMOVE list list LEFT RIGHT
     LRANGE list (0 -1|1 5|-2 9); LTRIM list -3 -1
