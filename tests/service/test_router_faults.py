@@ -1,15 +1,30 @@
 """A router that hangs or cannot start."""
 
+import json
+import signal
+import subprocess
+import sys
 from contextlib import closing
 
 import psutil
 import pytest
 
 from kiwi_sandbox.readback import Client
+from kiwi_sidecar.service.control_socket import local_router_name
 from tests.service.pod import ask
 from tests.service.test_run import refusal_from
 from tests.support.serving import Service, is_running, serving, wait_until
 from tests.support.trial import Trial
+
+REFUSING_ROUTER = """
+import contextlib, socket, sys
+listener = socket.create_server("\\0" + sys.argv[1], family=socket.AF_UNIX)
+print(flush=True)
+while True:
+    with contextlib.suppress(OSError), listener.accept()[0] as stream:
+        stream.recv(1 << 20)
+        stream.sendall(sys.argv[2].encode() + b"\\n")
+"""
 
 
 def breaking_the_router(folder, code):
@@ -58,6 +73,28 @@ def test_a_router_that_hangs_at_a_switch_is_gone_before_the_engines_stop(routed,
         failpoints.release_all()
         assert trial.await_end().result == "Finished"
         assert ask(trial.address, "GET", "k") == "v"
+
+
+@pytest.mark.slow
+def test_a_router_of_another_release_is_replaced_but_not_by_a_mistaken_run(routed):
+    refusal = {"reason": "RouterOrderInvalid", "expected": "", "found": "", "next_step": ""}
+    with serving(routed, 3, routing="Redis") as service:
+        engines = service.engine_pids
+        service.kill_sidecar()
+        service.kill_router()
+        name = local_router_name(service.run_directory.path)
+        command = [sys.executable, "-c", REFUSING_ROUTER, name, json.dumps({"outcome": refusal})]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as other:
+            try:
+                other.stdout.readline()
+                service.instances = 5
+                assert "InstanceCountMismatch" in refusal_from(service)
+                assert other.poll() is None
+                service.instances = 3
+                service.start()
+                assert (other.wait(60), service.engine_pids) == (-signal.SIGKILL, engines)
+            finally:
+                other.kill()
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,7 @@ class Fleet:
             entrance = charter.choices.entrance
             if self.last_served and self.last_served.entrance.port != entrance.port:
                 probe.check_port_is_free(entrance)
-            log.info("Restarting for the new settings")
+            log.info("Restarting the engines that do not run as declared")
             self.withdraw(outdated)
         return bool(outdated)
 

@@ -75,7 +75,9 @@ class LocalRouter(SupervisedRouter):
 
     def _note_no_answer(self, refusal: Refusal) -> None:
         self.is_of_another_release = refusal.reason == RouterReason.BAD_ORDER
-        if isinstance(refusal, Silent):
+        if self.is_of_another_release:
+            self.entrance = None  # so that it is replaced only by a run that passes the gate
+        elif isinstance(refusal, Silent):
             log.warning("The router does not answer, so it is killed")
             self._control.kill()
             self._note(None)

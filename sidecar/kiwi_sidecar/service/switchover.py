@@ -132,7 +132,6 @@ class Switchover:
         nothing about the layout."""
         router = self._fleet.router
         give_up_at = time.monotonic() + self._starter.timeout_seconds
-        router.failure = None
         while not router.failure and time.monotonic() < give_up_at:
             with suppress(Refusal):  # the router keeps its own failure
                 router.prepare(charter.choices.entrance)
