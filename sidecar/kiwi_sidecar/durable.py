@@ -14,11 +14,16 @@ def sync(path: Path) -> None:
 
 
 def sync_tree(root: Path) -> None:
-    for directory, _, files in os.walk(root, topdown=False):
+    for directory, _, files in os.walk(root, topdown=False, onerror=_raise):
         for name in files:
             sync(Path(directory, name))
         sync(Path(directory))
     sync(root.parent)
+
+
+def _raise(error: OSError) -> None:
+    """`os.walk` would pass over a directory that it cannot list."""
+    raise error
 
 
 def make_directory(path: Path, mode: int = 0o777) -> None:

@@ -14,14 +14,16 @@ needs_a_disk = pytest.mark.skipif(
 
 
 class Disk:
-    def __init__(self, directory, mebibytes=256):
+    def __init__(self, directory, mebibytes=256, features="extent"):
         self.path = directory / "disk"
         self._image = directory / "disk.img"
         self._mebibytes = mebibytes
+        self._features = features  # without extents, ext4 has no `fallocate`
 
     def __enter__(self):
         self.path.mkdir()
-        _run("mkfs.ext4", "-q", "-m", "0", "-b", "4096", self._image, f"{self._mebibytes}M")
+        options = "-q", "-m", "0", "-b", "4096", "-O", self._features
+        _run("mkfs.ext4", *options, self._image, f"{self._mebibytes}M")
         self._mount()
         return self
 

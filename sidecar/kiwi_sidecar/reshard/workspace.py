@@ -1,6 +1,5 @@
 """The files of a reshard, and their removal."""
 
-import os
 import shutil
 from collections import Counter
 from collections.abc import Iterable
@@ -10,10 +9,12 @@ from pathlib import Path
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
+from kiwi_sidecar.paths import entries, exists
 from kiwi_sidecar.topology.moves import Move
 from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.state import Layout, StoreState
-from kiwi_sidecar.volume import layout
+from kiwi_sidecar.volume import layout, requirements
+from kiwi_sidecar.volume.reserve import allocate
 
 # RocksDB allocates 4 MiB ahead for its MANIFEST, and cannot open on a disk with less.
 OPEN_INSTANCE_BYTES = 17 << 18
@@ -86,6 +87,8 @@ class Workspace:
 
     def create(self, source: Layout, target: Placement, move: Move) -> None:
         """Fixes the new instances' identities now, since copied vector rows embed them."""
+        self.directory.mkdir(parents=True)
+        requirements.check(self.directory)  # the store may have been copied here
         for number in move.sources:
             self.held(number).mkdir(parents=True)
         paths = self.next_instances(target, move)
@@ -119,7 +122,7 @@ class Workspace:
 
     @property
     def is_resumable(self) -> bool:
-        return (self.directory / "resumable").exists()
+        return exists(self.directory / "resumable")
 
     def give_up_resuming(self, spent_wals: Iterable[Path]) -> None:
         (self.directory / "resumable").unlink(missing_ok=True)
@@ -136,9 +139,7 @@ class Workspace:
         failpoint("snapshot-released")
 
     def keep_reserve(self, move: Move) -> None:
-        self._reserve.parent.mkdir(exist_ok=True)
-        with self._reserve.open("ab") as reserve:
-            os.posix_fallocate(reserve.fileno(), 0, reserve_bytes(move))
+        allocate(self._reserve, reserve_bytes(move))
 
     def release_reserve(self) -> None:
         self._reserve.unlink(missing_ok=True)
@@ -169,18 +170,17 @@ class Workspace:
         _remove([self.directory, *sorted(paths - {self.volume / path for path in kept})])
 
     def _next_directories(self) -> list[Path]:
-        names = (str(self.epoch), f"{self.epoch}-*")
         return [
-            path
+            Path(entry)
             for part in layout.DATA
-            for name in names
-            for path in (self.volume / part).glob(name)
+            for entry in entries(self.volume / part)
+            if entry.name.partition("-")[0] == str(self.epoch)
         ]
 
 
 def _remove(directories: Iterable[Path]) -> None:
     for directory in directories:
-        if directory.exists():
+        if exists(directory):
             shutil.rmtree(directory)
             durable.sync(directory.parent)
             failpoint("directory-removed")

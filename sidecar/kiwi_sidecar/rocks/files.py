@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from kiwi_sidecar.paths import exists
 from kiwi_sidecar.rocks import RocksError, log
 
 _WAL_NAME = re.compile(r"(\d+)\.log")
@@ -48,7 +49,7 @@ def hold_lock(directory: Path) -> Iterator[None]:
 @contextmanager
 def hold_lock_as_reader(directory: Path) -> Iterator[None]:
     """The same, for a directory that is not ours to write. Without a `LOCK` it holds nothing."""
-    if not (directory / "LOCK").exists():
+    if not exists(directory / "LOCK"):
         yield
         return
     with (directory / "LOCK").open("rb") as file:

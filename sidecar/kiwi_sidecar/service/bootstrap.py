@@ -1,6 +1,7 @@
 """Fills a pod's empty volume. `kiwi-store` does it in a child, since it needs RocksDB."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kiwi_sidecar.backup_models.credentials import RESTORE_KEY
+from kiwi_sidecar.paths import entries, exists
 from kiwi_sidecar.protocol import STORE_DIRECTORY, Declaration, RestoreSource, Transfer
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.service import child
@@ -120,17 +122,25 @@ def store_lost(declaration: Declaration) -> Refusal:
 
 def _refuse_unadopted_data(claim: Path) -> None:
     """Once an empty store has an identity, `bootstrap.adopt` can no longer act."""
-    for depth in range(1, _DEEPEST_DATA_DIRECTORY + 1):  # `init` refuses it at the root
-        for current in claim.glob("*/" * depth + "0/CURRENT"):
-            path = current.parent.parent.relative_to(claim)
-            if path.parts[:1] != (STORE_DIRECTORY,):
-                raise Refusal(
-                    ServiceReason.DATA_NOT_ADOPTED,
-                    expected="a claim with no Kiwi data, for a new and empty store",
-                    found=f"a Kiwi data directory at {str(path)!r}",
-                    next_step="To serve it, put that path in `spec.bootstrap.adopt.path`. "
-                    "To start empty, use another claim.",
-                )
+    for top in entries(claim):  # `init` refuses it at the root
+        if top.name != STORE_DIRECTORY and (found := _find_data(top, _DEEPEST_DATA_DIRECTORY)):
+            raise Refusal(
+                ServiceReason.DATA_NOT_ADOPTED,
+                expected="a claim with no Kiwi data, for a new and empty store",
+                found=f"a Kiwi data directory at {str(found.relative_to(claim))!r}",
+                next_step="To serve it, put that path in `spec.bootstrap.adopt.path`. "
+                "To start empty, use another claim.",
+            )
+
+
+def _find_data(entry: os.DirEntry[str], depth: int) -> Path | None:
+    with suppress(PermissionError):  # as for lost+found
+        if depth and entry.is_dir():
+            if exists(Path(entry, "0", "CURRENT")):
+                return Path(entry)
+            below = (_find_data(one, depth - 1) for one in entries(Path(entry)))
+            return next(filter(None, below), None)
+    return None
 
 
 def _inside(claim: Path, relative: str) -> Path:

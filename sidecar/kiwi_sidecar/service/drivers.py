@@ -12,6 +12,7 @@ from kiwi_sidecar.service.client import ControlClient, SidecarAway
 from kiwi_sidecar.service.patience import PATIENCE_SECONDS, patiently
 from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.topology.request import ReshardRequest
+from kiwi_sidecar.volume.access import refuse_root_as_guest
 from kiwi_sidecar.volume.store import Store
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def driver_for(volume: Path) -> Iterator[Driver]:
     from kiwi_sidecar.reshard.resharder import Resharder
     from kiwi_sidecar.volume import gate
 
+    refuse_root_as_guest(volume)
     with Store.open(volume) as store:
         gate.check(volume, store.state, topologies=[store.state.topology], accept_former=False)
         with Resharder(store, None) as resharder:

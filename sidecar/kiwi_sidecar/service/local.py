@@ -15,6 +15,7 @@ from kiwi_sidecar.service.startup import LAUNCHER_ABSENT
 from kiwi_sidecar.service.supervisor import Supervisor
 from kiwi_sidecar.service.terms import Site
 from kiwi_sidecar.topology.model import Topology
+from kiwi_sidecar.volume.access import refuse_root_as_guest
 from kiwi_sidecar.volume.store import read_state
 
 ADDRESS = "127.0.0.1"
@@ -36,6 +37,7 @@ def serve_locally(
 ) -> None:
     """Calls `announce` when the store first serves."""
     process.start_logging()
+    refuse_root_as_guest(volume)
     store_id = read_state(volume).store_id
     declared = Declared(
         Declaration(

@@ -19,12 +19,13 @@ from uuid import uuid4
 
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.paths import exists
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.state import Layout, StoreState
-from kiwi_sidecar.volume import errors, fence, gate, layout
+from kiwi_sidecar.volume import access, errors, fence, gate, layout, requirements
 from kiwi_sidecar.volume.reasons import VolumeReason
 from kiwi_sidecar.volume.records import describe_instance
 from kiwi_sidecar.volume.store import write_first_state
@@ -78,7 +79,9 @@ def creating(volume: Path) -> Iterator[Path]:
         with _claim(volume):
             _clear(volume)
             try:
-                (volume / layout.UNFINISHED).mkdir()
+                (volume / layout.UNFINISHED).mkdir(0o770)
+                requirements.check(volume / layout.UNFINISHED)
+                access.make_private(volume)
                 yield volume / layout.UNFINISHED
             finally:
                 _clear(volume)
@@ -92,10 +95,11 @@ def install(staging: Path, state: StoreState) -> None:
     failpoint("create-built")
     write_first_state(staging, state)
     gate.check(staging, state, topologies=[state.topology], accept_former=False)
+    access.make_private(staging)
     durable.sync_tree(staging)
     failpoint("create-staged")
     for name in (*layout.DATA, layout.META):
-        if (staging / name).exists():
+        if exists(staging / name):
             (staging / name).rename(volume / name)
             durable.sync(volume)
             durable.sync(staging)
@@ -118,12 +122,14 @@ def _clear(volume: Path) -> None:
 def _claim(volume: Path) -> Iterator[None]:
     """Locks an empty volume, and removes any directory that it made if that stays empty."""
     _require_empty(volume)
-    made = [one for one in (volume, *volume.parents) if not one.exists()]
-    durable.make_directory(volume)
+    made = [one for one in (volume, *volume.parents) if not exists(one)]
+    with requirements.requiring(requirements.SYNCS):
+        durable.make_directory(volume)
     descriptor = os.open(volume, os.O_RDONLY)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with requirements.requiring(requirements.LOCKS):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             made.clear()
             raise errors.in_use(volume, "another process creating a store there") from None

@@ -14,6 +14,7 @@ import shlex
 from pathlib import Path
 
 from kiwi_sidecar.kiwi.families import FAMILIES, Family
+from kiwi_sidecar.paths import entries, is_directory
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.rocks.files import end_of_records, find_endless_header, list_wals
@@ -38,7 +39,7 @@ def read_database(directory: Path) -> DatabaseState:
     except (FileNotFoundError, RocksError) as error:
         found = f"no {error.filename}" if isinstance(error, OSError) else f"that {error}"
     expected = f"a whole CURRENT and MANIFEST in {directory}"
-    manifests = [path.name for path in directory.glob("MANIFEST-*")]
+    manifests = [one.name for one in entries(directory) if one.name.startswith("MANIFEST-")]
     if len(manifests) == 1 and not _has_current(directory):
         raise Refusal(
             VolumeReason.CURRENT_LOST,
@@ -66,7 +67,7 @@ def check_quarantine(directory: Path) -> None:
     except Refusal as refusal:
         if refusal.reason != VolumeReason.INSTANCE_DAMAGED:
             raise
-        found = refusal.finding.found if directory.is_dir() else f"no {directory}"
+        found = refusal.finding.found if is_directory(directory) else f"no {directory}"
         raise errors.quarantine_missing(found) from None
     check_tables(directory, database)
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
 
+from kiwi_sidecar.paths import is_directory
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.rocks.files import is_locked
@@ -67,7 +68,7 @@ def _roots(current: Layout, instances: Collection[int] | None) -> dict[str, list
 
 def _check_unlocked(volume: Path, records: Collection[InstanceRecord]) -> None:
     for record in records:
-        if (volume / record.path).is_dir() and is_locked(volume / record.path):
+        if is_directory(volume / record.path) and is_locked(volume / record.path):
             raise errors.in_use(volume, f"that another process is serving {record.path}")
 
 
@@ -141,6 +142,6 @@ def _warnings(volume: Path, state: StoreState) -> tuple[Finding, ...]:
                 next_step="It is never served. Move it off the volume to free the space.",
             )
         )
-    if lost := [one for one in state.hidden + state.superseded if not (volume / one).is_dir()]:
+    if lost := [one for one in state.hidden + state.superseded if not is_directory(volume / one)]:
         warnings.append(errors.quarantine_missing(f"no {errors.some_of(lost)}").finding)
     return tuple(warnings)

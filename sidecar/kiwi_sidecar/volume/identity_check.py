@@ -11,6 +11,7 @@ from kiwi_sidecar.kiwi.manifests import (
     RootManifest,
     UnknownVersionError,
 )
+from kiwi_sidecar.paths import is_directory
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.topology.model import Routing
 from kiwi_sidecar.topology.reasons import TopologyReason, unknown_format
@@ -80,7 +81,7 @@ def _refuse_undeclared(paths: list[Path], count: int) -> None:
 
 def check_no_strangers(root: Path, count: int) -> None:
     declared = {str(index) for index in range(count)} | _ROOT_FILES
-    strangers = {entry.name for entry in root.iterdir()} - declared if root.is_dir() else set()
+    strangers = {entry.name for entry in root.iterdir()} - declared if is_directory(root) else set()
     _refuse_undeclared([root / name for name in strangers if name.isdecimal()], count)
     if strangers:
         raise Refusal(
@@ -99,11 +100,11 @@ def check_present(directory: Path) -> None:
             found="a symbolic link",
             next_step="Replace the link with the directory that it points to.",
         )
-    if not directory.is_dir() or not any(directory.iterdir()):
+    if not is_directory(directory) or not any(directory.iterdir()):
         raise Refusal(
             VolumeReason.INSTANCE_MISSING,
             expected=f"the instance {directory}",
-            found="an empty directory" if directory.is_dir() else "no such directory",
+            found="an empty directory" if is_directory(directory) else "no such directory",
             next_step=RESTORE_OR_ACCEPT,
         )
 

@@ -14,6 +14,7 @@ import re
 from pathlib import Path
 
 from kiwi_sidecar.kiwi.manifests import RootManifest
+from kiwi_sidecar.paths import exists, is_directory
 from kiwi_sidecar.topology.model import Routing
 
 META = "meta"
@@ -60,8 +61,8 @@ def generations(volume: Path) -> set[str]:
 
 def contents(volume: Path) -> set[str]:
     """The names at the top, less those that an empty volume may have."""
-    if not volume.is_dir():
-        return {"a file"} if volume.exists() else set()
+    if not is_directory(volume):
+        return {"a file"} if exists(volume) else set()
     names = {entry.name for entry in volume.iterdir()} - {"lost+found", WORK, UNFINISHED}
     return names - set(DATA) if is_half_installed(volume) else names
 
@@ -69,11 +70,11 @@ def contents(volume: Path) -> set[str]:
 def is_half_installed(volume: Path) -> bool:
     """Whether a creation was killed between moving its data and its metadata into place."""
     return (
-        (volume / UNFINISHED / META).exists()
-        and not (volume / UNFINISHED / GENERATIONS).exists()
-        and not (volume / META).exists()
+        exists(volume / UNFINISHED / META)
+        and not exists(volume / UNFINISHED / GENERATIONS)
+        and not exists(volume / META)
     )
 
 
 def is_plain_kiwi(directory: Path) -> bool:
-    return (directory / RootManifest.FILE_NAME).exists() or (directory / "0" / "CURRENT").exists()
+    return exists(directory / RootManifest.FILE_NAME) or exists(directory / "0" / "CURRENT")

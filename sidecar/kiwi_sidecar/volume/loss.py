@@ -13,12 +13,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kiwi_sidecar.paths import files_under, is_directory
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.files import is_locked
 from kiwi_sidecar.topology import transitions
 from kiwi_sidecar.topology.model import Frozen
 from kiwi_sidecar.topology.state import InstanceRecord, Phase, StoreState
 from kiwi_sidecar.volume import database_check, errors, fence, gate, identity_check, layout
+from kiwi_sidecar.volume.access import refuse_root_as_guest
 from kiwi_sidecar.volume.reasons import VolumeReason as Reason
 from kiwi_sidecar.volume.records import last_sequence
 from kiwi_sidecar.volume.store import Store, read_state
@@ -87,7 +89,7 @@ def _survey(volume: Path, state: StoreState) -> list[Loss]:
         if not is_outdated:
             identity_check.check_no_extra_roots(volume, state)
         for root, records in identity_check.by_root(state.layout).items():
-            if is_outdated and not (volume / root).is_dir():
+            if is_outdated and not is_directory(volume / root):
                 raise errors.metadata_damaged(volume, f"that it names {root}, which is long gone")
             identity_check.check_no_strangers(volume / root, len(records))
             for record in records:
@@ -102,8 +104,8 @@ def _survey(volume: Path, state: StoreState) -> list[Loss]:
 
 def _check_none_is_served(volume: Path) -> None:
     """Of any generation, since metadata that is out of date does not name the one in use."""
-    for lock in volume.glob(f"{layout.GENERATIONS}/*/*/LOCK"):
-        if is_locked(lock.parent):
+    for lock in files_under(volume / layout.GENERATIONS):
+        if lock.name == "LOCK" and is_locked(lock.parent):
             served = lock.parent.relative_to(volume)
             raise errors.in_use(volume, f"that another process is serving {served}")
 
@@ -127,6 +129,7 @@ def _survey_instance(
 
 def accept(volume: Path) -> list[Loss]:
     """Returns what was given up. The volume then passes the gate."""
+    refuse_root_as_guest(volume)
     with Store.open(volume) as store:
         if losses := _survey(store.volume, store.state):
             mended = _mend(Mender(store.volume), store.state, losses)

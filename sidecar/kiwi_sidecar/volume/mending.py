@@ -10,6 +10,7 @@ from pathlib import Path
 from kiwi_sidecar import durable
 from kiwi_sidecar.kiwi import families, rows
 from kiwi_sidecar.kiwi.manifests import InstanceManifest, ManifestError, RootManifest
+from kiwi_sidecar.paths import exists
 from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.rocks.files import append_record, list_wals, records_backward
 from kiwi_sidecar.rocks.manifest import read_manifest, with_database_id, without_tables
@@ -27,7 +28,7 @@ class Mender:
 
     def set_aside(self, path: str) -> None:
         source, destination = self.volume / path, self._aside / path
-        if source.exists():
+        if exists(source):
             durable.make_directory(destination.parent)
             source.rename(destination)
             durable.sync(destination.parent)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from kiwi_sidecar.paths import entries
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.topology.reasons import TopologyReason
 from kiwi_sidecar.volume import errors, fence, identity_check, layout
@@ -63,7 +64,7 @@ def data_roots(volume: Path) -> list[str]:
 
 def quarantines(volume: Path) -> list[str]:
     """Oldest first."""
-    found = (str(path.relative_to(volume)) for path in volume.glob(f"{layout.QUARANTINE}/*"))
+    found = (f"{layout.QUARANTINE}/{one.name}" for one in entries(volume / layout.QUARANTINE))
     return _up_to_fence(volume, (one for one in found if re.fullmatch(r".*/\d+-[\w-]+", one)))
 
 

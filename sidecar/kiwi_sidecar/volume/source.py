@@ -21,6 +21,7 @@ from rocksdict import Rdict
 
 from kiwi_sidecar.kiwi.families import FAMILIES, VECTOR_DATA
 from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
+from kiwi_sidecar.paths import exists, is_directory
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.files import LockedError, hold_lock_as_reader
 from kiwi_sidecar.topology.model import MAX_INSTANCES, Frozen, Routing
@@ -81,7 +82,7 @@ def hold_source(path: Path) -> Iterator[Source]:
     """Keeps Kiwi from starting on the directory until the block ends."""
     with ExitStack() as locks:
         with _access_to(path):
-            if (path / layout.GENERATIONS).is_dir():
+            if is_directory(path / layout.GENERATIONS):
                 source = _hold_store(path, locks)
             else:
                 _refuse_part_of_store(path)
@@ -103,7 +104,7 @@ def _hold_store(volume: Path, locks: ExitStack) -> Source:
 
 def _refuse_part_of_store(path: Path) -> None:
     root = f"{path.parent.name}/{path.name}"
-    if path.name == layout.GENERATIONS and not (path / "0").exists():
+    if path.name == layout.GENERATIONS and not exists(path / "0"):
         volume, found = path.parent, "a store's generations"
     elif layout.is_data_root(root) and layout.number_of(root) is not None:
         volume, found = path.parent.parent, "one instance of a store with Redis routing"
@@ -175,14 +176,14 @@ def _incomplete(expected: str, found: str) -> Refusal:
 
 
 def _root_manifest(root: Path) -> RootManifest | None:
-    if not root.is_dir():
-        raise _not_kiwi(root, "a file" if root.exists() else "no such directory")
+    if not is_directory(root):
+        raise _not_kiwi(root, "a file" if exists(root) else "no such directory")
     marker = (
         root.with_name(f".{root.name}.snapshot-install-in-progress.json") if root.name else None
     )
-    if marker and marker.exists():
+    if marker and exists(marker):
         raise _incomplete(f"{root} to be at rest", f"a Raft snapshot half installed ({marker})")
-    if not (root / RootManifest.FILE_NAME).exists():
+    if not exists(root / RootManifest.FILE_NAME):
         return None
     manifest = identity_check.read_kiwi_manifest(RootManifest, root)
     identity_check.check_root_manifest(
@@ -203,7 +204,7 @@ def _kind_of(manifest: RootManifest | None) -> Kind:
 def _directories(root: Path, manifest: RootManifest | None, kind: Kind) -> list[Path]:
     names = {entry.name for entry in root.iterdir()}
     numbered = {name for name in names if name.isdecimal()}
-    if not manifest and not any((root / name / "CURRENT").exists() for name in numbered):
+    if not manifest and not any(exists(root / name / "CURRENT") for name in numbered):
         raise _not_kiwi(root, errors.some_of(names) or "an empty directory")
     count = manifest.db_instance_num if manifest else len(numbered)
     if not 1 <= count <= MAX_INSTANCES:
@@ -212,7 +213,7 @@ def _directories(root: Path, manifest: RootManifest | None, kind: Kind) -> list[
     if manifest and manifest.migration and kind is Kind.UNFINISHED_UPGRADE:
         # Between two renames an instance is only in the backup. A shadow may be half copied.
         backup = root / Path(str(manifest.migration.get("backup_name"))).name
-        directories = [one if one.exists() else backup / one.name for one in directories]
+        directories = [one if exists(one) else backup / one.name for one in directories]
     for directory in directories:
         identity_check.check_present(directory.resolve())
     if extra := numbered - {one.name for one in directories}:

@@ -17,10 +17,11 @@ from pydantic import ValidationError
 
 from kiwi_sidecar import metadata
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.paths import is_directory
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.topology.reasons import unknown_format
 from kiwi_sidecar.topology.state import FORMAT_VERSION, StoreState
-from kiwi_sidecar.volume import errors, fence, layout
+from kiwi_sidecar.volume import access, errors, fence, layout
 from kiwi_sidecar.volume.reasons import VolumeReason
 
 logger = logging.getLogger(__name__)
@@ -67,6 +68,7 @@ class Store:
             except OSError as error:
                 raise errors.unwritable(volume, error) from error
             try:
+                access.make_private(volume)
                 return cls(volume, value)
             except BaseException:
                 value.close()
@@ -161,7 +163,7 @@ def _decode(volume: Path, content: bytes) -> StoreState:
 def _opening(volume: Path) -> Iterator[None]:
     with errors.reading(volume):
         try:
-            if not (volume / layout.META).is_dir():
+            if not is_directory(volume / layout.META):
                 raise _no_state(volume)
             yield
         except metadata.NoValueError:

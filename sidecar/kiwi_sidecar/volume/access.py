@@ -1,0 +1,39 @@
+"""Who may read a volume, and who may change it."""
+
+import os
+import shlex
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.volume import errors, layout
+from kiwi_sidecar.volume.reasons import VolumeReason
+
+_ROOT = 0
+
+
+def make_private(volume: Path) -> None:
+    """Shuts out all but the owner and the group, whatever modes Kiwi gives its files.
+
+    The group's bits stay, since a pod's `fsGroup` works by them. Only its owner can change a
+    directory, and a mount point is often root's, so those below it are closed too.
+    """
+    for name in ("", layout.META, *layout.DATA, layout.SET_ASIDE, layout.WORK):
+        with suppress(OSError):  # absent, another user's, or on a file system with fixed modes
+            mode = stat.S_IMODE((volume / name).stat().st_mode)
+            if mode & stat.S_IRWXO:
+                (volume / name).chmod(mode & ~stat.S_IRWXO)
+
+
+def refuse_root_as_guest(volume: Path) -> None:
+    """What root writes into another user's store, that user can no longer change."""
+    with errors.reading(volume), suppress(FileNotFoundError, NotADirectoryError):
+        if os.geteuid() == _ROOT and (owner := (volume / layout.META).stat().st_uid) != _ROOT:
+            raise Refusal(
+                VolumeReason.VOLUME_OF_OTHER_USER,
+                expected=f"to run as user {owner}, who owns the store",
+                found="root, whose files would lock that user out",
+                next_step=f"Repeat this with `sudo -u '#{owner}'`, or take the store over with "
+                f"`chown -R root {shlex.quote(str(volume))}`.",
+            )
