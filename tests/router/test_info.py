@@ -64,6 +64,18 @@ def test_a_larger_store_gets_its_count_in_time_and_a_huge_one_the_estimate(store
     assert client.dbsize() == 50_000_000
 
 
+def test_a_full_disk_admits_only_reads_and_deletions(store, client):
+    client.mset({"a": 1, "b": 2})
+    store.control.measure(Measurements(is_disk_full=True))
+    with pytest.raises(redis.exceptions.OutOfMemoryError, match="volume is full"):
+        client.set("a", 3)
+    with pytest.raises(redis.exceptions.OutOfMemoryError):
+        client.pipeline().delete("a").incr("a").execute()
+    assert (client.delete("b"), client.mget("a", "b")) == (1, [b"1", None])
+    store.control.measure(Measurements())
+    assert client.set("a", 3)
+
+
 @real_kiwi
 def test_info_adds_up_the_engines_counters(client):
     before = client.info("vector")["vector_flat_queries_total"]

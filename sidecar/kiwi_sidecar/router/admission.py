@@ -15,6 +15,12 @@ _OPEN_TO_STRANGERS = frozenset({"auth", "hello", "ping", "quit", "reset"})
 _NEVER_QUEUED = frozenset({"exec", "discard", "quit", "reset"})
 _NOT_IN_TRANSACTIONS = frozenset({"multi", "watch"})
 _DELETIONS = frozenset({"del", "unlink"})
+_ALLOWED_WHEN_FULL = _DELETIONS | {
+    *("flushall", "flushdb", "getdel", "expire", "pexpire", "expireat", "pexpireat"),
+    *("hdel", "lpop", "rpop", "ltrim", "lrem", "srem", "spop", "vrem"),
+    *("zrem", "zpopmin", "zpopmax", "zremrangebyrank", "zremrangebyscore", "zremrangebylex"),
+}
+_DISK_FULL = "OOM the volume is full, so only reads and deletions are accepted; nothing was changed"
 _MOST_OVERLAPPED_BYTES = 1 << 20
 
 
@@ -106,6 +112,9 @@ def _checked(session: Session, command: Command | None, words: list[bytes], size
         raise Rejection("NOAUTH Authentication required.")
     if command.name in session.context.disabled:
         raise Rejection(f"ERR {command.name.upper()} is disabled on this store")
+    is_full = command.is_write and session.context.measurements.is_disk_full
+    if is_full and command.name not in _ALLOWED_WHEN_FULL:
+        raise Rejection(_DISK_FULL)
     request = Request(command, words, size)
     may_store = size > LONGEST_KEY_BYTES and command.is_write and command.name not in _DELETIONS
     if may_store and any(len(key) > LONGEST_KEY_BYTES for key in request.keys):

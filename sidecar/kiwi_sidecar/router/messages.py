@@ -72,13 +72,14 @@ class Table(_Message):
 
 
 class Measurements(_Message):
-    """What only the sidecar can see, for INFO and DBSIZE."""
+    """What only the sidecar can see, for INFO, DBSIZE and the admission of writes."""
 
     routing: str = ""
     db_instance_num: NonNegativeInt = 0
     keys_in_tables: NonNegativeInt = 0  # an estimate, which leaves out what is only in the WALs
     memory_bytes: NonNegativeInt = 0  # resident, of all engines together
     disk_bytes: NonNegativeInt = 0
+    is_disk_full: bool = False
 
 
 class CommandStatistics(_Message):
