@@ -67,6 +67,7 @@ STORIES = {
     "no pod": (DOWN | NO_SIDECAR | {"up": None}, {"KiwiStoreDown": 5}),
     "down with no operator": (DOWN | NO_OPERATOR, {"KiwiStoreDown": 5, "KiwiOperatorDown": 10}),
     "stopped": (DOWN | {"kiwi_operator_store_stopped": 1}, {}),
+    "held stopped by the operator": (DOWN | {"kiwistore_stopped": 1}, {"KiwiStoreDown": 5}),
     "stopped with no operator": (
         DOWN | NO_OPERATOR | {"kiwistore_stopped": 1},
         {"KiwiOperatorDown": 10},
@@ -120,6 +121,7 @@ STORIES = {
     ),
     "backups put off by a stop": (
         DOWN
+        | {"kiwi_operator_store_stopped": 1}
         | {"kiwistore_stopped": 1, "kiwistore_backup_consecutive_failures": 1}
         | {"kiwistore_backup_due_timestamp_seconds": 0},
         {},

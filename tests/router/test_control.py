@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.router import abstract_sockets
-from kiwi_sidecar.router.control import Engine, RouterControl, Table, command_line
+from kiwi_sidecar.router.control import Engine, Limits, RouterControl, Table, command_line
 from kiwi_sidecar.router.reasons import RouterReason
 from tests.support.routing import PATIENCE_SECONDS, RouterProcess, Wire, even_map, until
 
@@ -64,6 +64,11 @@ def test_a_new_router_gets_the_socket_and_the_port_of_a_killed_one(router):
     assert router.control.status() is None
     router.start()
     assert router.control.route(ALL_DOWN).epoch == 7
+
+
+def test_a_router_with_no_engine_and_no_sidecar_closes_its_port(router):
+    router.control.route(ALL_DOWN.model_copy(update={"limits": Limits(abandoned_seconds=0.3)}))
+    assert router.process.wait(PATIENCE_SECONDS) == 0
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user")

@@ -112,6 +112,16 @@ def test_a_pod_disables_commands_with_no_restart_and_no_bad_edit_enables_them(po
     assert pod.run.engine_pid == engine
 
 
+def test_commands_are_disabled_even_while_the_gate_objects(pod, kiwi_3):
+    pod.start_with_store(kiwi_3.volume)
+    pod.await_serving()
+    with closing(Client(pod.address, password=PASSWORD)) as client:
+        other = {"db_instance_num": 5, "routing": "Kiwi"}
+        pod.declare(topology=other, disabled_commands=["strlen"])
+        pod.await_report(reasons)
+        wait_until(lambda: is_refused(client, "STRLEN", "k"), "the command to be disabled")
+
+
 def test_a_declaration_that_needs_more_is_refused_by_name_and_costs_no_engine(pod, kiwi_3):
     pod.start_with_store(kiwi_3.volume, needs=["Teleport"])
     assert "Teleport" in pod.await_refusal("SidecarTooOld").refusal.found

@@ -23,7 +23,9 @@ groups:
         expr: |-
           max by (namespace, store) (kiwi_operator_store_ready == 0 or kiwistore_serving == 0)
           unless on (namespace, store)
-          (kiwi_operator_store_stopped == 1 or kiwistore_stopped == 1 or kiwistore_restore_progress_ratio)
+          (kiwi_operator_store_stopped == 1
+          or (kiwistore_stopped == 1 unless on (namespace, store) kiwi_operator_store_stopped == 0)
+          or kiwistore_restore_progress_ratio)
         for: 5m
         labels: {severity: critical}
         annotations:

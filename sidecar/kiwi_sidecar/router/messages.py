@@ -42,6 +42,7 @@ class Limits(_Message):
     wait_seconds: PositiveFloat = 30
     hold_seconds: PositiveFloat = 25  # so that what it kept back is still waiting
     reply_seconds: PositiveFloat = 60  # Kiwi gives up by itself after 30, unless it hangs
+    abandoned_seconds: PositiveFloat = 30  # with no engine and no order; then the router stops
     # Kiwi serves 1,000. Probes need some, and a former table may still be owed replies on as many.
     engine_connections: Annotated[int, Field(gt=0, le=900)] = 480
 
@@ -82,7 +83,13 @@ class Measurements(_Message):
     is_disk_full: bool = False
 
 
-class CommandStatistics(_Message):
+class _Report(_Message):
+    """With a moving image tag, the router's container can be of a later release than its reader."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class CommandStatistics(_Report):
     """Since the router's start. A call lasts from its arrival until its reply is ready."""
 
     errors: int
@@ -90,7 +97,7 @@ class CommandStatistics(_Message):
     calls_by_latency: tuple[int, ...]  # not cumulative; one longer than `LATENCY_BOUNDS_SECONDS`
 
 
-class Status(_Message):
+class Status(_Report):
     pid: int  # as the router itself sees it
     cpu_seconds: float
     memory_bytes: int  # resident
@@ -117,5 +124,5 @@ class Order(_Message):
     timeout_seconds: float = 0
 
 
-class Answer(_Message):
+class Answer(_Report):
     outcome: Status | Finding

@@ -38,6 +38,7 @@ class Router:
         self._server: asyncio.Server | None = None
         self._routing = asyncio.Lock()
         self._stop_asked = asyncio.Event()
+        self._needed_at = time.monotonic()
 
     async def run(self, control: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -60,6 +61,12 @@ class Router:
         asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch)
         self._engines.watch()
         self._jobs.watch()
+        now = time.monotonic()
+        if not self._server or any(pool and pool.is_up for pool in self._engines.pools):
+            self._needed_at = now
+        elif now - self._needed_at > self._engines.limits.abandoned_seconds:
+            # Only a closed port tells the pod's probe that nobody will start an engine.
+            self._stop_asked.set()
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
@@ -74,6 +81,7 @@ class Router:
             await writer.drain()
 
     async def _obey(self, line: bytes) -> Status:
+        self._needed_at = time.monotonic()
         try:
             order = Order.model_validate_json(line)
         except ValidationError as error:

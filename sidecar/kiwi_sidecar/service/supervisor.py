@@ -244,6 +244,14 @@ class Supervisor:
         if self._is_stopped():
             return
         state, choices = self.known_state, self._choices or self.fleet.last_served
+        declared, is_well = (
+            self.verdict.declared,
+            self.fleet.engines_serve and not self.verdict.refusal,
+        )
+        if state and choices and declared and not is_well:
+            with suppress(Refusal):  # a password and disabled commands need no engine's restart
+                entrance = self._choose(state, declared.declaration).entrance
+                choices = replace(choices, entrance=entrance)
         charter = Charter(self.site.volume, state, choices) if state and choices else None
         self.fleet.tend_router(charter)
 
