@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import suppress
+from functools import partial
 
 from kiwi_sidecar.router import parse_budget, resp
 from kiwi_sidecar.router.commands import numbers, patterns, scanning, strings
@@ -32,6 +33,10 @@ def _new_cursor() -> bytes:
     """Kiwi counts a scan's cursors on from the first, and starts at the beginning for one that it
     does not know. Two scans that both began at 0 would take each other's places."""
     return b"%d" % (1 + secrets.randbits(52))
+
+
+async def _scan(db: Database, key: bytes, cursor: bytes, pattern: bytes, count: int) -> bytes:
+    return await db.read(b"HSCAN", key, cursor, b"MATCH", pattern, b"COUNT", b"%d" % count)
 
 
 async def _exactly(db: Database, key: bytes, field: bytes) -> bytes | None:
@@ -92,9 +97,7 @@ async def pages(db: Database, key: bytes) -> Pages:
     await db.lock(Mode.STABLE)
     size, cursor, last, fresh_pages, repeats = PageSize(), _new_cursor(), None, 0, 0
     while cursor != b"0":
-        cursor, page = await size.read(
-            lambda count, at=cursor: db.read(b"HSCAN", key, at, b"COUNT", b"%d" % count)  # type: ignore[misc]
-        )
+        cursor, page = await size.read(partial(_scan, db, key, cursor, b"*"))
         # An engine that has restarted begins again, so its fields up to the last are passed over.
         fresh = 0
         while last is not None and fresh < len(page) and page[fresh] <= last:
@@ -129,11 +132,8 @@ async def hscan(db: Database, key: bytes, cursor: bytes, *words: bytes) -> bytes
     if (options := await scanning.member_options(db, key, b"hash", words)) is None:
         return scanning.scan_reply(0, [])
     start = b"%d" % number if number else _new_cursor()
-    following, page = await PageSize(max(options.size, _LEAST_PAGE)).read(
-        lambda count: db.read(
-            b"HSCAN", key, start, b"MATCH", options.pattern, b"COUNT", b"%d" % count
-        )
-    )
+    size = PageSize(max(options.size, _LEAST_PAGE))
+    following, page = await size.read(partial(_scan, db, key, start, options.pattern))
     return scanning.scan_reply(int(following), page[::2] if options.is_bare else page)
 
 

@@ -114,12 +114,12 @@ async def pages_by_offset(
     With `is_scan`, each reply has a cursor before its page.
     """
     size, offset, is_first = PageSize(), offsets.start, True
+
+    async def ask(count: int) -> bytes:
+        return await db.read(*command(offset, count))
+
     while offset < offsets.stop:
-        start = offset
-        page = await size.read(
-            lambda count, start=start: db.read(*command(start, count)),  # type: ignore[misc]
-            offsets.stop - offset,
-        )
+        page = await size.read(ask, offsets.stop - offset)
         offset += size.asked
         cursor, page = page if is_scan else (None, page)
         is_last = cursor == b"0" or len(page) < size.asked * width or offset >= offsets.stop

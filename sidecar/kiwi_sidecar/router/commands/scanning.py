@@ -8,6 +8,7 @@ any of these no longer holds, the scan goes back far enough to miss no key.
 import random
 import re
 from collections.abc import Sequence
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
@@ -103,7 +104,7 @@ async def next_page(
         start = Place(table.slot_map, number, table.engines[number], cursor)
         try:
             began = monotonic()
-            cursor, keys = await size.read(lambda count, at=start: _ask(db, at, count, filters))  # type: ignore[misc]
+            cursor, keys = await size.read(partial(_ask, db, start, filters))
         except Rerouted:
             continue
         affordable = int(size.asked * _PAGE_SECONDS / (monotonic() - began))
@@ -117,7 +118,7 @@ async def next_page(
         return (Place(table.slot_map, later[0], None, b"0") if later else None), keys, went_back
 
 
-async def _ask(db: Database, place: Place, count: int, filters: Sequence[bytes]) -> bytes:
+async def _ask(db: Database, place: Place, filters: Sequence[bytes], count: int) -> bytes:
     engines = db.context.engines
 
     def is_valid() -> bool:

@@ -5,6 +5,7 @@ Each that is `CORRECTED` has a test that shows Kiwi's fault, and docs/compatibil
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from kiwi_sidecar.router.commands import (
     bits,
@@ -35,7 +36,8 @@ PASSED, CORRECTED, ADDED = Origin.PASSED, Origin.CORRECTED, Origin.ADDED
 NO_KEY, FIRST, FIRST_TWO, EVERY, PAIRED = (0, 0, 0), (1, 1, 1), (1, 2, 1), (1, -1, 1), (1, -1, 2)
 
 
-def _reads(
+def _uses_engines(
+    is_write: bool,
     name: str,
     arity: int,
     origin: Origin,
@@ -44,22 +46,12 @@ def _reads(
     reach: Reach = Reach.KEYS,
 ) -> Command:
     """Without `run`, Kiwi gets the request as it is."""
-    word = name.upper().encode()
-    run = run or (lambda db, *words: Database.read(db, word, *words))
-    return Command(name, arity, origin, run, key_places=places, reach=reach)
+    word, send = name.upper().encode(), Database.write if is_write else Database.read
+    run = run or (lambda db, *words: send(db, word, *words))
+    return Command(name, arity, origin, run, is_write=is_write, key_places=places, reach=reach)
 
 
-def _writes(
-    name: str,
-    arity: int,
-    origin: Origin,
-    run: Run | None = None,
-    places: Places = FIRST,
-    reach: Reach = Reach.KEYS,
-) -> Command:
-    word = name.upper().encode()
-    run = run or (lambda db, *words: Database.write(db, word, *words))
-    return Command(name, arity, origin, run, is_write=True, key_places=places, reach=reach)
+_reads, _writes = partial(_uses_engines, False), partial(_uses_engines, True)
 
 
 def _answers(
