@@ -20,6 +20,7 @@ MAX_PASSWORD_BYTES = 512
 _MAX_INT32 = 2**31 - 1
 _MAX_INT64 = 2**63 - 1
 _MAX_QUOTED = 80
+_SHORTEST_PERIOD_SECONDS = 3600
 _MEMORY = re.compile(r"([0-9]{1,19}) ?([KMGT]?)B?", re.IGNORECASE | re.ASCII)
 
 
@@ -114,6 +115,15 @@ def is_off(value: str) -> bool:
     return value.lower() in _FALSE
 
 
+def in_effect(settings: Mapping[str, str]) -> dict[str, str]:
+    """What Kiwi is given. With a shorter period, a compaction of the vector sets could fall due
+    between their settling and Kiwi's start."""
+    given = dict(settings)
+    if 0 < int(given.get("rocksdb-periodic-second", 0)) < _SHORTEST_PERIOD_SECONDS:
+        given["rocksdb-periodic-second"] = str(_SHORTEST_PERIOD_SECONDS)
+    return given
+
+
 def check_settings(settings: Mapping[str, str]) -> None:
     for key, value in settings.items():
         setting = USER_SETTINGS.get(key)
@@ -195,7 +205,7 @@ def render_config(
         "port": str(port),
         "data-dir": directory,
         "db-instance-num": str(db_instance_num),
-        **dict(sorted(settings.items())),
+        **dict(sorted(in_effect(settings).items())),
     }
     if password is not None:
         check_password(password)

@@ -1,4 +1,8 @@
-"""Does the vector family's due compactions, with no filter. `vector_risk` says why.
+"""Has RocksDB do, with no filter, whichever compactions of the vector family it finds due.
+
+Kiwi's compaction filter gets its database handle only after the open has returned. A compaction of
+the vector family that begins before then keeps the first member of each set and drops the others.
+So no engine may start on an instance where one would be due.
 
 As a program it settles stopped instances: `python -m kiwi_sidecar.kiwi.settling RULES DIR...`
 """
@@ -7,42 +11,55 @@ from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS  # isort: skip
 
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kiwi_sidecar.kiwi.compaction_rules import CompactionRules
 from kiwi_sidecar.kiwi.families import VECTOR_DATA
-from kiwi_sidecar.kiwi.vector_risk import TABLE_LIFE_SECONDS, CompactionRules
 from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.rocks.database import Database, Mode
+from kiwi_sidecar.rocks.manifest import read_manifest
 
-_AGE_MARGIN = 0.9  # sooner than `is_at_risk` objects
+_MOST_PASSES = 10
 
 
 def settle_vectors(database: Database, rules: CompactionRules) -> None:
-    """Empties level 0, so that it has room for a last flush. Then compacts that family no more."""
+    """Then compacts that family no more."""
     database.set_options(
         VECTOR_DATA,
         disable_auto_compactions=False,
-        level0_file_num_compaction_trigger=1,
-        periodic_compaction_seconds=int(_AGE_MARGIN * rules.periodic_seconds),
-        ttl=int(_AGE_MARGIN * TABLE_LIFE_SECONDS),
+        level0_file_num_compaction_trigger=rules.level_zero_trigger,
+        # A tenth sooner than Kiwi, so that nothing comes of age before it has started.
+        periodic_compaction_seconds=rules.periodic_seconds * 9 // 10,
+        ttl=rules.ttl_seconds * 9 // 10,
     )
     database.wait_for_compactions()
     database.set_options(VECTOR_DATA, disable_auto_compactions=True)
 
 
-def settle_stopped(directory: Path, rules: CompactionRules) -> None:
-    """Opening it also moves what the WALs hold into tables, as Kiwi's recovery would have."""
+def settle_stopped(directories: Sequence[Path], rules: CompactionRules) -> None:
+    """Until a fresh open finds nothing due, since each open samples the tables' statistics anew."""
+    for _ in range(_MOST_PASSES):
+        if not sum(_settle(directory, rules) for directory in directories):
+            return
+    raise RocksError(f"compactions were still due after {_MOST_PASSES} passes")
+
+
+def _settle(directory: Path, rules: CompactionRules) -> bool:
+    """Returns whether any was due. The open first moves the WALs into tables, as Kiwi's would."""
     dynamic = rules.has_dynamic_levels
     families = [replace(one, has_dynamic_levels=dynamic) for one in UNCOMPACTED_FAMILY_OPTIONS]
-    with Database(directory, families, Mode.AS_KIWI) as database:
+    mode = Mode.AS_KIWI_WITH_EVERY_TABLE if rules.opens_every_table else Mode.AS_KIWI
+    with Database(directory, families, mode) as database:
+        before = read_manifest(directory).tables
         settle_vectors(database, rules)
+        return read_manifest(directory).tables != before
 
 
 if __name__ == "__main__":
     try:
-        for path in sys.argv[2:]:
-            settle_stopped(Path(path), CompactionRules(**json.loads(sys.argv[1])))
+        settle_stopped(list(map(Path, sys.argv[2:])), CompactionRules(**json.loads(sys.argv[1])))
     except RocksError as error:
         print(error)
         sys.exit(1)

@@ -21,6 +21,7 @@ class Mode(Enum):
     FORGET_IDENTITY = "write_dbid_to_manifest=false"
     # Weighs deletions by the tables' statistics, so the same compactions are due as in Kiwi.
     AS_KIWI = "skip_stats_update_on_db_open=false"
+    AS_KIWI_WITH_EVERY_TABLE = "skip_stats_update_on_db_open=false;max_open_files=-1"
     # For scans. It has no block cache, so each open table holds its own index.
     READ_ONLY = "max_open_files=20"
 

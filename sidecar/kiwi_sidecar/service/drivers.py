@@ -18,7 +18,11 @@ from kiwi_sidecar.volume.store import Store
 if TYPE_CHECKING:
     from kiwi_sidecar.reshard.resharder import Resharder
 
-_RETRIED = (ServiceReason.ENGINE_FAILED, ServiceReason.ROUTER_FAILED)
+_RETRIED = (
+    ServiceReason.ENGINE_FAILED,
+    ServiceReason.ROUTER_FAILED,
+    ServiceReason.VECTORS_UNSETTLED,
+)
 
 
 class Driver(Protocol):

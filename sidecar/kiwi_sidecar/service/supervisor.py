@@ -25,6 +25,7 @@ from kiwi_sidecar.service.declarations import Declared
 from kiwi_sidecar.service.failures import as_refusals
 from kiwi_sidecar.service.fleet import Fleet
 from kiwi_sidecar.service.orders import Launcher
+from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.service.reports import NOT_READY, Verdict, report_of_service
 from kiwi_sidecar.service.router import SupervisedRouter
 from kiwi_sidecar.service.session import Session, has_work_while_stopped
@@ -173,7 +174,8 @@ class Supervisor:
         except Refusal as refusal:
             if refusal.finding != self.verdict.refusal:
                 log.warning("%s", refusal)
-            if not self.fleet.is_complete:  # a refused volume gets no more writes, nor a reshard
+            # A refused volume gets no more writes, nor a reshard.
+            if not self.fleet.is_complete and refusal.reason != ServiceReason.VECTORS_UNSETTLED:
                 with suppress(Refusal):  # a stuck engine keeps its instance locked
                     self.fleet.halt_all()
             self.verdict = Verdict(declared, self._state, refusal.finding)

@@ -1,4 +1,4 @@
-"""Settles, in a child, the instances that Kiwi could harm by opening: see `kiwi.vector_risk`."""
+"""Settles, in a child, the instances that may hold vector sets. `kiwi.settling` says why."""
 
 import json
 import logging
@@ -7,12 +7,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from kiwi_sidecar.kiwi.vector_risk import CompactionRules, is_at_risk
+from kiwi_sidecar.kiwi.compaction_rules import CompactionRules
+from kiwi_sidecar.kiwi.families import FAMILIES, VECTOR_DATA
+from kiwi_sidecar.kiwi.manifests import InstanceManifest
 from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.rocks.files import list_wals
+from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.service import child
 from kiwi_sidecar.service.reasons import ServiceReason
 
 log = logging.getLogger(__name__)
+
+_MOST_TRIES = 3  # for a child that is killed; more points to a memory limit
 
 
 def protect_vectors(
@@ -22,15 +28,18 @@ def protect_vectors(
 
     Raises `child.Cancelled` at `closing`.
     """
-    rules = CompactionRules.of(settings)
-    paths = [str(directory) for directory in directories if is_at_risk(directory, rules)]
+    paths = [str(directory) for directory in directories if _may_hold_vectors(directory)]
     if not paths:
         return
-    log.info("Compacting the vector sets of %s", ", ".join(paths))
-    arguments = [json.dumps(asdict(rules)), *paths]
-    status, output = child.run_module(
-        "kiwi_sidecar.kiwi.settling", arguments, is_cancelled=closing.is_set
-    )
+    log.info("Settling the vector sets of %s", ", ".join(paths))
+    arguments = [json.dumps(asdict(CompactionRules.of(settings))), *paths]
+    for _ in range(_MOST_TRIES):
+        status, output = child.run_module(
+            "kiwi_sidecar.kiwi.settling", arguments, is_cancelled=closing.is_set
+        )
+        if status >= 0:
+            break
+        log.warning("The compaction of the vector sets was ended by signal %d", -status)
     if status:
         printed = output.decode(errors="replace").strip()
         raise Refusal(
@@ -39,3 +48,12 @@ def protect_vectors(
             found=printed or f"that this ended with status {status}",
             next_step="Check the free space and the sidecar's memory limit. It is tried again.",
         )
+
+
+def _may_hold_vectors(directory: Path) -> bool:
+    if InstanceManifest.read(directory).next_generation == 1:  # it has never had a vector set
+        return False
+    families = read_manifest(directory).families.values()
+    family = next(one for one in families if one.name == FAMILIES[VECTOR_DATA].name)
+    wals = (wal for number, wal in list_wals(directory).items() if number >= family.log_number)
+    return bool(family.tables) or any(wal.stat().st_size for wal in wals)

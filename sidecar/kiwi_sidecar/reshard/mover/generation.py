@@ -13,11 +13,11 @@ import numpy as np
 
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.kiwi.compaction_rules import CompactionRules
 from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, UNCOMPACTED_FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.kiwi.routes import Numbers, Routes
 from kiwi_sidecar.kiwi.rows import MALFORMED
 from kiwi_sidecar.kiwi.settling import settle_vectors
-from kiwi_sidecar.kiwi.vector_risk import CompactionRules
 from kiwi_sidecar.reshard.mover import wal_loop
 from kiwi_sidecar.reshard.mover.crew import run_all
 from kiwi_sidecar.reshard.mover.ledger import CopiedTable
@@ -143,8 +143,9 @@ class Generation:
     def settle(self) -> None:
         """Leaves level 0 small, so that Kiwi does not start with its writes slowed."""
         self._each(Database.wait_for_compactions, self._databases())
-        # Done here, it need not be done in the pause.
-        self._each(partial(settle_vectors, rules=CompactionRules()), self.instances.values())
+        # Done here, it need not be done in the pause. Level 0 is emptied for the last flush.
+        rules = CompactionRules(level_zero_trigger=1)
+        self._each(partial(settle_vectors, rules=rules), self.instances.values())
         for number in self._successors:
             successor = self.instances[number]
             for family in read_manifest(successor.path).families.values():
