@@ -3,8 +3,9 @@
 Every call carries `Authorization: Bearer TOKEN`. `GET /v1/report` returns a `Report`.
 `PUT /v1/declaration` takes a `Declaration` and `PUT /v1/intent` an `Intent`; both can be repeated,
 and return the `Report` that follows, or 409 with a `Finding`. So does `POST /v1/abort`, which ends
-any reshard that has not switched. `POST /v1/backup` asks for a backup to the declared destination,
-and returns a `BackupTicket`. A wrong token gets 401, and a malformed body 400.
+any reshard that has not switched, and may carry an `Intent` for its epoch. `POST /v1/backup` asks
+for a backup to the declared destination, and returns a `BackupTicket`. A wrong token gets 401, and
+a malformed body 400.
 
 The two are upgraded at different times, so a release may only add to these messages. Replies are
 read with `Message.read`, which tolerates what a later release has added. What is sent to a sidecar

@@ -40,9 +40,8 @@ def command(volume: Path, repair: bool) -> None:
         from kiwi_sidecar.cli.reshard import run_reshard
 
         click.echo(f"{describe_audit(report)}\nRepairing. {REPAIR_CAVEAT}", err=True)
-        run_reshard(
-            volume, ReshardRequest(target=state.topology, origin=Origin.COMMAND, repair=True)
-        )
+        request = ReshardRequest(target=state.topology, origin=Origin.COMMAND, repair=True)
+        run_reshard(volume, state, request)
         return
     document = report.model_dump() | {
         "hidden_keys": report.hidden_keys,

@@ -53,18 +53,23 @@ def command(
     if dry_run:
         _show_plan(volume, state, request)
     else:
-        run_reshard(volume, request, resuming=not (to or routing or slots))
+        run_reshard(volume, state, request, resuming=not (to or routing or slots))
 
 
-def run_reshard(volume: Path, request: ReshardRequest, *, resuming: bool = False) -> None:
-    """Waits for the end and prints the result. Raises `Refusal` unless the target is reached."""
-    before = read_state(volume)
+def run_reshard(
+    volume: Path, before: StoreState, request: ReshardRequest, *, resuming: bool = False
+) -> None:
+    """Waits for the end and prints the result. Raises `Refusal` unless the target is reached.
+
+    `before` is the state from which the request was made.
+    """
     is_online = False
     try:
         with driver_for(volume) as driver:
             is_online = driver.is_online
-            if not resuming or driver.report().reshard:
-                driver.submit(request)
+            running = driver.report().reshard
+            if not resuming or (running and _is_same_move(running.request, request)):
+                _submit(driver, request, before.epoch)
             report = _await_end(driver, request)
     except KeyboardInterrupt:
         again = f"kiwi-store reshard {shlex.quote(str(volume))}"
@@ -78,6 +83,19 @@ def run_reshard(volume: Path, request: ReshardRequest, *, resuming: bool = False
     if outcome and earlier and outcome.started_at == earlier.started_at:
         outcome = None
     _show_result(before, read_state(volume), report, request, outcome)
+
+
+def _submit(driver: Driver, request: ReshardRequest, epoch: int) -> None:
+    try:
+        driver.submit(request, epoch)
+    except Refusal as refusal:
+        if refusal.reason != ServiceReason.EPOCH_MOVED:
+            raise
+        # The switch may have been that of this very reshard.
+        report = driver.report()
+        latest = report.reshard or report.last_reshard
+        if not (latest and _is_same_move(latest.request, request)):
+            raise
 
 
 def _request(
@@ -104,7 +122,7 @@ def _request(
 
 
 def _is_same_move(one: ReshardRequest, other: ReshardRequest) -> bool:
-    return (one.target, one.slots) == (other.target, other.slots)
+    return (one.target, one.slots, one.repair) == (other.target, other.slots, other.repair)
 
 
 def _await_end(driver: Driver, request: ReshardRequest) -> Report:
@@ -168,9 +186,11 @@ def _nothing_to_move(state: StoreState) -> str:
 
 
 def _abort(volume: Path) -> None:
-    was_running = read_state(volume).reshard is not None
+    state = read_state(volume)
+    was_running = state.reshard is not None
     with driver_for(volume) as driver:
-        driver.abort()
+        if was_running:
+            driver.abort(state.epoch)
         report = driver.report()
     text = "Aborted the reshard." if was_running else "No reshard is in progress."
     outcome = report.last_reshard if was_running else None

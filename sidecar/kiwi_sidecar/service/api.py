@@ -83,8 +83,10 @@ def _application(supervisor: Supervisor, *guards: Middleware) -> web.Application
         await asyncio.to_thread(supervisor.intend, Intent.model_validate_json(await request.read()))
         return _reply(supervisor.report())
 
-    async def abort(_: web.Request) -> web.Response:
-        await asyncio.to_thread(supervisor.abort)
+    async def abort(request: web.Request) -> web.Response:
+        body = await request.read()
+        epoch = Intent.model_validate_json(body).epoch if body else None
+        await asyncio.to_thread(supervisor.abort, epoch)
         return _reply(supervisor.report())
 
     async def back_up(request: web.Request) -> web.Response:

@@ -31,8 +31,9 @@ class ControlClient:
     def intend(self, intent: Intent) -> Report:
         return self._call("PUT", "/v1/intent", Report, intent)
 
-    def abort(self) -> Report:
-        return self._call("POST", "/v1/abort", Report)
+    def abort(self, epoch: int | None = None) -> Report:
+        seen = None if epoch is None else Intent(epoch=epoch, request=None)
+        return self._call("POST", "/v1/abort", Report, seen)
 
     def request_backup(self, repeated: BackupTicket | None) -> BackupTicket:
         return self._call("POST", "/v1/backup", BackupTicket, repeated)

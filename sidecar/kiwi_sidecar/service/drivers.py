@@ -9,6 +9,7 @@ from kiwi_sidecar.protocol import Intent, Report, report_of
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.service import control_socket
 from kiwi_sidecar.service.client import ControlClient, SidecarAway
+from kiwi_sidecar.service.epochs import require_epoch
 from kiwi_sidecar.service.patience import PATIENCE_SECONDS, patiently
 from kiwi_sidecar.service.reasons import ServiceReason
 from kiwi_sidecar.topology.request import ReshardRequest
@@ -30,9 +31,10 @@ class Driver(Protocol):
 
     def report(self) -> Report: ...
 
-    def submit(self, request: ReshardRequest) -> None: ...
+    def submit(self, request: ReshardRequest, epoch: int) -> None:
+        """Like `abort`, it is refused unless the store still has the epoch that the caller saw."""
 
-    def abort(self) -> None: ...
+    def abort(self, epoch: int) -> None: ...
 
 
 @contextmanager
@@ -77,12 +79,13 @@ class _Online:
         return report
 
     @patiently
-    def submit(self, request: ReshardRequest) -> None:
-        self._client.intend(Intent(epoch=self.report().epoch or 0, request=request))
+    def submit(self, request: ReshardRequest, epoch: int) -> None:
+        self.report()  # raises the gate's refusal
+        self._client.intend(Intent(epoch=epoch, request=request))
 
     @patiently
-    def abort(self) -> None:
-        self._client.abort()
+    def abort(self, epoch: int) -> None:
+        self._client.abort(epoch)
 
 
 class _Offline:
@@ -94,8 +97,10 @@ class _Offline:
     def report(self) -> Report:
         return report_of(self._store.state, self._resharder.progress)
 
-    def submit(self, request: ReshardRequest) -> None:
+    def submit(self, request: ReshardRequest, epoch: int) -> None:
+        require_epoch(self._store.state, epoch)
         self._resharder.submit(request)
 
-    def abort(self) -> None:
+    def abort(self, epoch: int) -> None:
+        require_epoch(self._store.state, epoch)
         self._resharder.abort()

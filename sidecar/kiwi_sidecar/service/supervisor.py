@@ -22,6 +22,7 @@ from kiwi_sidecar.service.cadence import Cadence
 from kiwi_sidecar.service.charter import Charter, Choices, Roots, roots_of
 from kiwi_sidecar.service.child import Cancelled
 from kiwi_sidecar.service.declarations import Declared
+from kiwi_sidecar.service.epochs import require_epoch
 from kiwi_sidecar.service.failures import as_refusals
 from kiwi_sidecar.service.fleet import Fleet
 from kiwi_sidecar.service.orders import Launcher
@@ -99,9 +100,12 @@ class Supervisor:
         with self._session_lock:
             self._open_session().intend(intent, self.verdict.refusal)
 
-    def abort(self) -> None:
+    def abort(self, epoch: int | None) -> None:
         with self._session_lock:
-            self._open_session().resharder.abort()
+            session = self._open_session()
+            if epoch is not None:
+                require_epoch(session.store.state, epoch)
+            session.resharder.abort()
 
     # From a reshard's thread, which has the turn: `switchover.Authority`. These go by the accepted
     # declaration, so that a bad edit cannot strand a switch.
