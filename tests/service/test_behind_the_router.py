@@ -73,15 +73,6 @@ def test_an_engine_that_was_left_on_the_stores_port_is_restarted_behind_the_rout
         assert ask(service.address, "GET", "k", password="hunter2") == "v"
 
 
-@pytest.mark.slow
-def test_no_value_under_the_key_that_the_sidecar_probes_keeps_an_engine_from_serving(volume):
-    with serving(volume, 3) as service:
-        ask(service.address, "SET", "kiwi-store:probe", "x" * 500_000)
-        former = service.kill_engine()
-        wait_until(lambda: service.engine_pid not in (None, former), "a new engine")
-        service.await_serving()
-
-
 def test_run_disables_the_commands_that_it_is_told_to(volume):
     run = ["run", volume, "--instances", 3, "--port", 7379]
     refusal = kiwi_store_json(*run, "--disable-command", "FLUSHAL", status=3)

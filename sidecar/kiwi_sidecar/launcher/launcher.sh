@@ -9,6 +9,7 @@
 #     author              a FIFO that has a reader for as long as that sidecar lives
 #     alive               a FIFO that has a reader for as long as the process lives
 #     taken               created once, by us to obey the order or by the sidecar to revoke it
+#     served              created by the sidecar once the process has answered a read
 #     pid, status, log    its process id, exit status and latest output
 #     stat                a copy of its /proc/PID/stat, made on request
 
@@ -19,6 +20,10 @@ relay() {
     trap '' PIPE
     kept=0
     while IFS= read -r line || [ -n "$line" ]; do
+        # With RUST_LOG=debug Kiwi logs every request, and so each login.
+        case ${password:+$line} in
+        *"${password:-none}"*) line="${line%%"$password"*}[password]${line##*"$password"}" ;;
+        esac
         kept=$(((kept + 1) % 200))
         [ "$kept" != 0 ] || true >"$1/log"
         printf '%s\n' "$line" >>"$1/log"
@@ -37,6 +42,10 @@ start() {
     exec 5<>"$1/author" 6>"$1/author" 5<&-
     echo >&6 || exit
     exec 6>&-
+    password=
+    while IFS= read -r line; do
+        case $line in requirepass=*) password=${line#*=} ;; esac
+    done <"$1/kiwi.conf"
     {
         kiwi -c "$1/kiwi.conf" &
         echo "$!" >"$1/pid"

@@ -53,9 +53,9 @@ class SupervisedEngine:
 
     @property
     def silence(self) -> Finding | None:
-        """Kiwi at its limit of connections ignores a probe too, and is serving all the others."""
+        """Only a warning, since one long command keeps Kiwi from answering too."""
         pulse = self.pulse
-        advice = "Check the engine's load. Kiwi serves at most 1,000 connections."
+        advice = "Check the engine's load and its disk, and look for a long command such as KEYS."
         return pulse.silence(ServiceReason.ENGINE_UNRESPONSIVE, advice) if pulse else None
 
     def order(self, token: str, terms: Terms) -> None:

@@ -4,44 +4,33 @@ The launcher has its own session and outlives a killed sidecar. When the launche
 that it started, as in a container.
 """
 
-import fcntl
 import os
 import shutil
 import signal
-import stat
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from kiwi_sidecar.launcher import launcher_script
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.service.control_socket import place_of
-from kiwi_sidecar.service.orders import Launcher
-from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.service.orders import Launcher, writing_in
+from kiwi_sidecar.service.run_directory import LocalLauncher, run_directory
 
 _LOOK_SECONDS = 0.1
-
-
-def run_directory(volume: Path) -> Path:
-    """Not on the volume, whose copies should hold neither FIFOs nor the password."""
-    return Path(tempfile.gettempdir(), f"kiwi-store-{os.geteuid()}-{place_of(volume)}")
+_LOOK_COST_FACTOR = 50  # with many engines it looks less often
 
 
 @contextmanager
 def running_launcher(volume: Path, engine: Path) -> Iterator[Launcher]:
     """Only for the holder of the volume's socket. On leaving, it stays if an engine still runs."""
-    launcher = Launcher(run_directory(volume))
-    with _private_directory(launcher.run_dir):
-        link = launcher.run_dir / "bin" / "kiwi"
-        link.parent.mkdir(exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to(engine)
+    with closing(LocalLauncher(run_directory(volume), engine)) as launcher:
+        launcher.claim()
         keeper = _Keeper(launcher)
-        keeper.tend()
+        with writing_in(launcher.run_dir):
+            keeper.tend()
         keeper.start()
         try:
             yield launcher
@@ -54,15 +43,20 @@ def running_launcher(volume: Path, engine: Path) -> Iterator[Launcher]:
 
 
 class _Keeper(threading.Thread):
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: LocalLauncher) -> None:
         super().__init__(name="launcher", daemon=True)
         self.leaving = threading.Event()
         self._launcher = launcher
         self._child: subprocess.Popen[bytes] | None = None
 
     def run(self) -> None:
-        while not self.leaving.wait(_LOOK_SECONDS):
-            self.tend()
+        seconds = _LOOK_SECONDS
+        while not self.leaving.wait(seconds):
+            began = time.thread_time()
+            with suppress(OSError, Refusal):  # an order reports it, if it lasts
+                self._launcher.mend()
+                self.tend()
+            seconds = max(_LOOK_SECONDS, (time.thread_time() - began) * _LOOK_COST_FACTOR)
 
     def tend(self) -> None:
         if self._launcher.token():
@@ -90,23 +84,3 @@ class _Keeper(threading.Thread):
         if self._child:
             self._child.kill()
             self._child.wait()
-
-
-@contextmanager
-def _private_directory(path: Path) -> Iterator[None]:
-    with suppress(FileExistsError):
-        path.mkdir(mode=0o700)
-    found = path.lstat()
-    if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
-        raise Refusal(
-            ServiceReason.RUN_DIRECTORY_UNSAFE,
-            expected=f"{path} to be a directory that only this user can enter",
-            found=f"{stat.filemode(found.st_mode)}, owned by user {found.st_uid}",
-            next_step="Remove it, or set TMPDIR to another place.",
-        )
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH)  # systemd spares a locked directory in /tmp
-        yield
-    finally:
-        os.close(descriptor)

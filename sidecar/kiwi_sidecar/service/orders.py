@@ -10,6 +10,8 @@ import os
 import secrets
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import UUID
 
@@ -61,13 +63,29 @@ class Terms(Endpoint):
         )
 
 
+@contextmanager
+def writing_in(run_dir: Path) -> Iterator[None]:
+    """Keeps its failures apart from the volume's."""
+    try:
+        yield
+    except OSError as error:
+        # In the system's own words, a reshard would take it for a full volume.
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        raise Refusal(
+            ServiceReason.RUN_DIRECTORY_UNWRITABLE,
+            expected=f"to write a few small files in {run_dir}",
+            found="no room there" if is_full else error.strerror or str(error),
+            next_step="Free some space there. For `kiwi-store run`, TMPDIR chooses the place.",
+        ) from error
+
+
 class Launcher:
     def __init__(self, run_dir: Path) -> None:
         self.run_dir = run_dir
 
     def token(self) -> str | None:
         """That of the launcher which is listening now, if one is."""
-        return self.last_start()[0] if _has_reader(self.run_dir / "orders") else None
+        return self.last_start()[0] if self.has_reader(self.run_dir / "orders") else None
 
     def last_start(self) -> tuple[str, int]:
         """The token, and the process id as the launcher itself sees it."""
@@ -77,14 +95,20 @@ class Launcher:
     def order(self, token: str, terms: Terms) -> "Launch":
         config = terms.config()
         draft = self.run_dir / f"spent-{secrets.token_hex(8)}"
-        draft.mkdir(mode=0o700)  # the config holds the password
-        (draft / "kiwi.conf").write_text(config, encoding="utf-8")
-        (draft / "terms.json").write_text(terms.model_dump_json(), encoding="utf-8")
-        os.mkfifo(draft / "alive")
-        os.mkfifo(draft / "author")
-        directory = draft.rename(self.run_dir / draft.name.replace("spent", f"launch-{token}"))
+        directory = self.run_dir / draft.name.replace("spent", f"launch-{token}")
         launch = Launch(self, directory, terms)
-        launch.send("start")
+        with writing_in(self.run_dir):
+            try:
+                draft.mkdir(mode=0o700)  # the config holds the password
+                (draft / "kiwi.conf").write_text(config, encoding="utf-8")
+                (draft / "terms.json").write_text(terms.model_dump_json(), encoding="utf-8")
+                os.mkfifo(draft / "alive")
+                os.mkfifo(draft / "author")
+                draft.rename(directory)
+            except OSError:
+                shutil.rmtree(draft, ignore_errors=True)
+                raise
+            launch.send("start")
         return launch
 
     def take_over(self) -> list["Launch"]:
@@ -105,11 +129,26 @@ class Launcher:
         return living
 
     def has_engines(self) -> bool:
-        return any(map(_has_reader, self.run_dir.glob("launch-*/alive")))
+        return any(self.has_reader(launch / "alive") for launch in self.run_dir.glob("launch-*"))
+
+    def has_reader(self, fifo: Path) -> bool:
+        descriptor = self.open_fifo(fifo)
+        if descriptor is not None:
+            os.close(descriptor)
+        return descriptor is not None
+
+    def open_fifo(self, fifo: Path) -> int | None:
+        """For writing. None if nothing reads it."""
+        try:
+            return os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENXIO):
+                return None
+            raise
 
     def send(self, line: str) -> None:
         """Best effort: the sender looks at the effect."""
-        descriptor = _open_writer(self.run_dir / "orders")
+        descriptor = self.open_fifo(self.run_dir / "orders")
         if descriptor is None:
             return
         try:
@@ -131,6 +170,7 @@ class Launch:
         self._directory = directory
         _, self._token, self._name = directory.name.split("-")
         self._author: int | None = None
+        self._is_taken = False  # remembered, since the file can be cleaned away
 
     def send(self, verb: str) -> None:
         if verb == "start":
@@ -139,17 +179,30 @@ class Launch:
 
     def revoke(self) -> bool:
         """False if it is too late."""
+        if self._is_taken:
+            return False
         try:
             (self._directory / "taken").touch(exist_ok=False)
         except FileExistsError:
             return False
+        except FileNotFoundError:
+            return not self._launcher.has_reader(self._directory / "alive")
         return True
 
     def is_over(self) -> bool:
         """Once true, no process of this order lives or ever will."""
-        if (self._directory / "taken").exists():
-            return not _has_reader(self._directory / "alive")
-        return self.has_lost_launcher() and self.revoke()
+        self._is_taken = self._is_taken or (self._directory / "taken").exists()
+        if self._is_taken:
+            return not self._launcher.has_reader(self._directory / "alive")
+        return (self.has_lost_launcher() or not self._directory.exists()) and self.revoke()
+
+    def has_served(self) -> bool:
+        """Under this sidecar or an earlier one."""
+        return (self._directory / "served").exists()
+
+    def note_served(self) -> None:
+        with suppress(OSError):  # the next sidecar then has to probe it
+            (self._directory / "served").touch()
 
     def has_lost_launcher(self) -> bool:
         return self._launcher.token() != self._token
@@ -160,8 +213,8 @@ class Launch:
         return int(text) if text else None
 
     def output(self) -> str:
-        text = self._read("log")
-        return text.replace(self.terms.password, "[password]") if self.terms.password else text
+        """The launcher has left the password out."""
+        return self._read("log")
 
     def ask_for_stat(self) -> None:
         (self._directory / "stat").unlink(missing_ok=True)
@@ -195,27 +248,12 @@ class Launch:
             os.close(self._author)
             self._author = None
         # Renamed first, or removing `taken` would let a late launcher obey after all.
-        spent = self._directory.rename(self._directory.with_name(f"spent-{self._name}"))
-        shutil.rmtree(spent, ignore_errors=True)
+        with suppress(FileNotFoundError):
+            spent = self._directory.rename(self._directory.with_name(f"spent-{self._name}"))
+            shutil.rmtree(spent, ignore_errors=True)
 
     def _read(self, name: str) -> str:
         try:
             return (self._directory / name).read_text(encoding="utf-8", errors="replace")
         except FileNotFoundError:
             return ""
-
-
-def _open_writer(fifo: Path) -> int | None:
-    try:
-        return os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENXIO):
-            return None
-        raise
-
-
-def _has_reader(fifo: Path) -> bool:
-    descriptor = _open_writer(fifo)
-    if descriptor is not None:
-        os.close(descriptor)
-    return descriptor is not None

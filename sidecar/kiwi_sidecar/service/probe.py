@@ -4,6 +4,7 @@ A Redis client library would double this process's memory.
 """
 
 import errno
+import secrets
 import socket
 import time
 from collections.abc import Iterator
@@ -18,7 +19,8 @@ from kiwi_sidecar.service.orders import Endpoint
 from kiwi_sidecar.service.reasons import ServiceReason
 
 TIMEOUT_SECONDS = 2
-_PROBE_KEY = b"kiwi-store:probe"
+# No client can have written it: a large value would make each probe slow.
+_PROBE_KEY = f"kiwi-store:probe:{secrets.token_hex(8)}".encode()
 _PULSE_SECONDS = 1
 _MISSES_ALLOWED = 2
 
@@ -63,8 +65,7 @@ def logged_in(endpoint: Endpoint, timeout_seconds: float = TIMEOUT_SECONDS) -> I
 
 
 def read_once(endpoint: Endpoint) -> None:
-    """Raises `OSError` or `WrongAnswer`. PING would prove nothing: it never reaches storage. TYPE
-    does, and has a short reply whatever a client has stored under the key."""
+    """Raises `OSError` or `WrongAnswer`. PING would prove nothing: it never reaches storage."""
     with logged_in(endpoint) as connection:
         reply = connection.call(b"TYPE", _PROBE_KEY)
     if _is_error(reply):

@@ -30,6 +30,7 @@ class ServiceReason(StrEnum):
     ROUTER_FAILED = "RouterFailed"
     ROUTER_UNRESPONSIVE = "RouterUnresponsive"
     RUN_DIRECTORY_UNSAFE = "RunDirectoryUnsafe"
+    RUN_DIRECTORY_UNWRITABLE = "RunDirectoryUnwritable"
     SCHEDULE_INVALID = "ScheduleInvalid"
     SETTINGS_REJECTED = "SettingsRejected"
     SIDECAR_GONE = "SidecarGone"

@@ -99,6 +99,8 @@ class Starter:
 def _serves(launch: Launch) -> bool:
     if launch.is_over():
         raise death_of(launch)
+    if launch.has_served():  # it may be too busy to answer, and its pulse will tell
+        return True
     try:
         probe.read_once(launch.terms)
     except probe.WrongAnswer as answer:
@@ -112,4 +114,5 @@ def _serves(launch: Launch) -> bool:
         if launch.is_over():
             raise death_of(launch)
         raise EngineFailure(launch, f"answers without having opened {launch.terms.data_dir}")
+    launch.note_served()
     return True
