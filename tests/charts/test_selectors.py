@@ -20,7 +20,8 @@ def store_pod(name):
 
 def ports(pod):
     containers = *pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]
-    return {port["name"]: port["containerPort"] for one in containers for port in one["ports"]}
+    declared = [port for one in containers for port in one.get("ports", ())]
+    return {port["name"]: port["containerPort"] for port in declared}
 
 
 def selects(selector, labels):
