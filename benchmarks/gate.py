@@ -1,6 +1,6 @@
-"""Times the gate, in a running process and as `kiwi-store check`.
+"""Times the gate, in a running process and as `kiwi-store check`, and its check of the WALs.
 
-python benchmarks/gate.py [--instances 8] [--tables 1000] [--wal-writes 20000]
+python benchmarks/gate.py [--instances 8] [--tables 1000] [--wal-writes 70000]
 """
 
 from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance  # isort: skip
@@ -19,12 +19,16 @@ from kiwi_sidecar.kiwi.families import META
 from kiwi_sidecar.kiwi.rows import meta_key
 from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.rocks.library import checked
+from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.rocks.table import TableWriter
 from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.create import init
-from kiwi_sidecar.volume.records import sync_instances
+from kiwi_sidecar.volume.records import Recorder
 from kiwi_sidecar.volume.store import Store, read_state
+from kiwi_sidecar.volume.wal_checksums import RunningChecksums
+from kiwi_sidecar.volume.wal_scan import WalScanner
+from kiwi_sidecar.volume.wal_sync import WalSync
 
 VALUE = bytes(133)
 
@@ -44,16 +48,16 @@ def fill(directory: Path, tables: int, wal_writes: int) -> None:
             writer.path.unlink()
 
 
-def report(title: str, action: Callable[[], object], repeats: int) -> None:
+def report(title: str, action: Callable[[], object], repeats: int, scale: float = 1) -> None:
     action()
-    times = [seconds * 1000 for seconds in timeit.repeat(action, number=1, repeat=repeats)]
+    times = [one * 1000 * scale for one in timeit.repeat(action, number=1, repeat=repeats)]
     click.echo(f"{title}: median {statistics.median(times):.1f} ms, best {min(times):.1f} ms")
 
 
 @click.command()
 @click.option("--instances", default=8)
 @click.option("--tables", default=1000, help="In all.")
-@click.option("--wal-writes", default=20_000, help="In each instance.")
+@click.option("--wal-writes", default=70_000, help="In each instance.")
 def main(instances: int, tables: int, wal_writes: int) -> None:
     topology = Topology(db_instance_num=instances)
     with tempfile.TemporaryDirectory() as directory:
@@ -61,9 +65,28 @@ def main(instances: int, tables: int, wal_writes: int) -> None:
         for record in init(volume, topology).layout.instances:
             fill(volume / record.path, tables // instances, wal_writes)
         with Store.open(volume) as store:
-            sync_instances(store)
+            recorder = Recorder(store)
+            synced = {one: WalSync(volume, one).sync() for one in recorder.directories}
+            recorder.record(synced)
         state = read_state(volume)
-        click.echo(f"{instances} instances, {len(list(volume.rglob('*.sst')))} tables")
+        sizes = {wal: size for one in synced.values() for wal, size in one.items()}
+        mebibytes = sum(sizes.values()) / 2**20
+        click.echo(
+            f"{instances} instances, {len(list(volume.rglob('*.sst')))} tables, "
+            f"{mebibytes:.0f} MiB of WALs"
+        )
+        databases = {one: read_manifest(volume / one.path) for one in state.layout.instances}
+
+        def check_wals() -> None:
+            scanner = WalScanner(volume)
+            for one, database in databases.items():
+                scanner.check(one.path, durable_sequence=one.durable_sequence, database=database)
+
+        report("100 MiB of WALs, with no running checksums", check_wals, 5, 100 / mebibytes)
+        checksums = RunningChecksums(volume)
+        checksums.extend(sizes, lambda: True)
+        checksums.save(at_once=True)
+        report("100 MiB of WALs", check_wals, 30, 100 / mebibytes)
         report(
             "the gate",
             lambda: gate.check(volume, state, topologies=[topology], accept_former=False),

@@ -1,11 +1,13 @@
 """What can happen to a volume. Each function takes the volume of three instances."""
 
+import errno
 import hashlib
 import json
 import os
 import resource
 import shutil
 from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 
@@ -21,6 +23,7 @@ from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.create import init
 from kiwi_sidecar.volume.records import describe_instance
 from kiwi_sidecar.volume.store import Store, open_value, read_state
+from kiwi_sidecar.volume.wal_sync import SyncFailed, WalSync
 
 ROOT = "generations/1"
 ROOT_MANIFEST = f"{ROOT}/__kiwi_root_storage_manifest"
@@ -30,6 +33,10 @@ INSTANCE_MANIFEST = f"{ROOT}/1/__kiwi_storage_manifest"
 def pass_gate(volume, count=3, **options):
     options = {"topologies": [Topology(db_instance_num=count)], "accept_former": False} | options
     return gate.check(volume, read_state(volume), **options)
+
+
+def sync_and_record(volume, recorder):
+    recorder.record({one: WalSync(volume, one).sync() for one in recorder.directories})
 
 
 def refusal_of(action, *arguments, **options):
@@ -223,3 +230,18 @@ def file_size_limit(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def fail_one_sync(volume, directory, call="fdatasync"):
+    """One EIO, for the oldest WAL. Returns the `WalSync` that met it."""
+    sync, failures = WalSync(volume, directory), [OSError(errno.EIO, os.strerror(errno.EIO))]
+    real = getattr(os, call)
+
+    def failing_once(descriptor):
+        if failures:
+            raise failures.pop()
+        real(descriptor)
+
+    with mock.patch.object(os, call, failing_once), pytest.raises(SyncFailed):
+        sync.sync()
+    return sync

@@ -51,13 +51,13 @@ def test_the_engine_starts_on_garbage_that_recovery_never_reaches(volume, lived_
         assert differences(lived_in.expected, read_server(address)) == []
 
 
-def test_a_hole_that_a_power_cut_could_leave_does_not_hang_a_reader(volume):
+def test_a_hole_that_a_power_cut_could_leave_hangs_neither_the_engine_nor_a_reader(volume):
     harm.forget_unflushed(volume)
     wal = harm.wal(volume, -1)
     whole = wal.read_bytes()
     garble(wal)
     harm.append(wal, bytes(-wal.stat().st_size % BLOCK) + whole)
-    assert pass_gate(volume) == ()
+    assert refusal_of(pass_gate, volume).reason == "WalGarbled"
     assert kiwi_store_json("audit", volume, status=3, timeout=60)["reason"] == "WalGarbled"
 
 

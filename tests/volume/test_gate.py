@@ -23,7 +23,7 @@ from kiwi_sidecar.topology.model import Routing, Topology
 from kiwi_sidecar.topology.placement import pack, slot_map_checksum
 from kiwi_sidecar.volume.create import init
 from kiwi_sidecar.volume.loss import accept, survey
-from kiwi_sidecar.volume.records import describe_instance, last_sequence, sync_instances
+from kiwi_sidecar.volume.records import Recorder, describe_instance, last_sequence
 from kiwi_sidecar.volume.store import Store, read_state
 from tests.support.engines import Server, serve
 from tests.support.volumes import assert_holds, data_dir, dumped, fingerprint
@@ -289,7 +289,7 @@ def test_passes_after_a_power_cut_and_after_the_recovery_from_it(volume, case):
     durable = read_state(volume).layout.instances[1].durable_sequence
     predicted = last_sequence(instance(volume), durable_sequence=durable)
     with Store.open(volume) as store:
-        sync_instances(store)  # must not claim what lies beyond a hole
+        harm.sync_and_record(volume, Recorder(store))  # must not claim what lies beyond a hole
     with open_instance(instance(volume), Mode.READ_WRITE) as database:
         assert database.latest_sequence == predicted
     assert last_sequence(instance(volume)) == predicted

@@ -17,12 +17,12 @@ from kiwi_sidecar.rocks.files import list_wals
 from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.volume.create import init
-from kiwi_sidecar.volume.records import last_sequence, sync_instances
+from kiwi_sidecar.volume.records import Recorder, last_sequence
 from kiwi_sidecar.volume.store import Store
 from kiwi_sidecar.volume.wals import span_of
 from tests.support.engines import Server
 from tests.support.volumes import data_dir
-from tests.volume.harm import instance, pass_gate
+from tests.volume.harm import instance, pass_gate, sync_and_record
 
 # Flushes and compactions all the time, with each column family at a different point.
 RESTLESS = "rocksdb-write-buffer-size=65536\nrocksdb-level0-file-num-compaction-trigger=2\n"
@@ -74,15 +74,16 @@ def test_an_engine_killed_under_writes_is_never_refused(tmp_path, kills):
     init(tmp_path, Topology(db_instance_num=2))
     chance = random.Random(5)
     with Server(data_dir(tmp_path), config=RESTLESS) as server, Store.open(tmp_path) as store:
+        recorder = Recorder(store)
         for kill in range(kills):
             with writing_until_killed(server, seed=kill * 8):
                 deadline = time.monotonic() + chance.uniform(0.05, 0.6)
                 while time.monotonic() < deadline:
-                    sync_instances(store)
+                    sync_and_record(tmp_path, recorder)
                     assert pass_gate(tmp_path, 2, serving=True) == ()
                     time.sleep(0.03)
             assert pass_gate(tmp_path, 2) == ()
-            sync_instances(store)
+            sync_and_record(tmp_path, recorder)
             with open_instance(instance(tmp_path), Mode.READ_ONLY) as database:
                 assert last_sequence(instance(tmp_path)) == database.latest_sequence
                 assert store.state.layout.instances[1].durable_sequence == database.latest_sequence

@@ -11,7 +11,7 @@ from kiwi_sidecar.kiwi.instance import open_instance
 from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.volume import fence
-from kiwi_sidecar.volume.records import last_sequence, sync_instances
+from kiwi_sidecar.volume.records import Recorder, last_sequence
 from kiwi_sidecar.volume.store import Store, read_state
 from tests.support.engines import Server
 from tests.support.serving import wait_until
@@ -83,16 +83,17 @@ def test_a_killed_commit_has_happened_only_once_confirmed(volume, tmp_path, mome
 
 def test_syncing_records_how_far_an_instance_reaches_but_not_every_second(volume):
     with Store.open(volume) as store:
+        recorder = Recorder(store)
         with open_instance(harm.instance(volume), Mode.READ_WRITE) as database:
             database.write([(1, b"large", bytes(100_000)), (2, b"small", b"")])
             first = database.latest_sequence
-            sync_instances(store)
+            harm.sync_and_record(volume, recorder)
             assert recorded(volume) == first
         with Server(data_dir(volume)) as server:
             Client(server.address).ask("MSET", *"a1b2c3d4e5f6")
-            sync_instances(store)
+            harm.sync_and_record(volume, recorder)
             assert recorded(volume) == first
-        sync_instances(store)
+        harm.sync_and_record(volume, recorder)
     with open_instance(harm.instance(volume), Mode.READ_ONLY) as database:
         assert first < database.latest_sequence == recorded(volume)
     assert last_sequence(harm.instance(volume)) == recorded(volume)
@@ -113,6 +114,6 @@ def test_syncing_never_raises_the_records_of_a_layout_that_replaced_its_own(volu
             return super().update(change)
 
     with Overtaken.open(volume) as store:
-        sync_instances(store)
+        harm.sync_and_record(volume, Recorder(store))
         assert store.state.layout.instances[1].rocksdb_id == "new"
     assert recorded(volume) == before

@@ -22,6 +22,7 @@ from kiwi_sidecar.refusal import Refusal
 from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.volume import errors
 from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_sidecar.volume.wal_scan import WalScanner
 
 
 @dataclass(frozen=True)
@@ -151,8 +152,6 @@ def _verify_table(snapshot: Snapshot, file: HeldFile) -> None:
 
 def _verify_wals(snapshot: Snapshot) -> None:
     """Recovery would silently drop whatever follows a damaged record."""
-    from kiwi_sidecar.volume.wal_scan import check_wal_records
-
+    scanner = WalScanner(snapshot.volume)
     for path, sequence in snapshot.durable_sequences.items():
-        with snapshot.blaming_the_volume():
-            check_wal_records(snapshot.view / path, durable_sequence=sequence)
+        scanner.check(path, durable_sequence=sequence, snapshot=snapshot.view / path)

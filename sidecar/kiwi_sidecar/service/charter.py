@@ -64,6 +64,7 @@ class Charter:
         return roots_of(self.volume, self.state.layout)
 
     def terms_for(self, root: Path) -> Terms:
+        instances = self.state.layout.instances
         return Terms(
             **private_endpoint().model_dump(),
             store_id=self.state.store_id,
@@ -72,6 +73,7 @@ class Charter:
             settings=self.choices.settings,
             is_routed=True,
             engine_count=len(self.roots),
+            durable_sequences=tuple(instances[one].durable_sequence for one in self.roots[root]),
         )
 
     def includes(self, terms: Terms) -> bool:

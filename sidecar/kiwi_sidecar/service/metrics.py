@@ -168,15 +168,14 @@ class _StoreCollector(Collector):
                 yield _Sample(f"level0_{name}_files", count)
 
     def _processes(self) -> Iterator[_Sample]:
-        fleet, session = self._supervisor.fleet, self._supervisor.session
+        fleet = self._supervisor.fleet
         engines = fleet.engines.values()
         yield _Sample("engines", len(engines))
         yield _Sample("engines_serving", sum(engine.is_serving for engine in engines))
         for role, usage in self._usage.read().items():
             yield _Sample("cpu_seconds_total", usage.cpu_seconds, (role,))
             yield _Sample("memory_bytes", usage.memory_bytes, (role,))
-        if session and fleet.running:
-            yield _Sample("wal_sync_age_seconds", time.monotonic() - session.synced_at)
+        yield _Sample("wal_sync_age_seconds", self._supervisor.syncer.age_seconds)
 
     def _router(self) -> Iterator[_Sample]:
         if status := self._supervisor.fleet.router.status:

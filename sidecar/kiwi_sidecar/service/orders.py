@@ -49,6 +49,7 @@ class Terms(Endpoint):
     settings: dict[str, str]  # the whole store's
     is_routed: bool = False  # false if a killed 0.2.0 left it on the store's own port
     engine_count: int = 1  # of those that share what the settings grant
+    durable_sequences: tuple[int, ...] = ()  # what each of its instances must recover
 
     @property
     def endpoint(self) -> Endpoint:

@@ -55,7 +55,6 @@ def report_of_service(
         *verdict.warnings,
         *others,
         *fleet.silences,
-        session.sync_failure if session else None,
         LAUNCHER_ABSENT if fleet.misses_launcher else None,
     )
     return report.model_copy(

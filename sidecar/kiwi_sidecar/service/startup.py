@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.reshard.engine import EngineAway
 from kiwi_sidecar.reshard.journal import Interrupted
+from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.rocks.files import is_locked
 from kiwi_sidecar.service import probe
 from kiwi_sidecar.service.orders import Launch, Launcher
 from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.volume import recovery
 
 NO_LAUNCHER = "the launcher was not running"
 LAUNCHER_ABSENT = Finding(
@@ -114,5 +116,20 @@ def _serves(launch: Launch) -> bool:
         if launch.is_over():
             raise death_of(launch)
         raise EngineFailure(launch, f"answers without having opened {launch.terms.data_dir}")
+    _check_recovery(launch)
     launch.note_served()
     return True
+
+
+def _check_recovery(launch: Launch) -> None:
+    """Before the router is told of the engine. The gate then refuses what this has found."""
+    terms = launch.terms
+    if not terms.durable_sequences:  # a rehearsal
+        return
+    try:
+        shortfall = recovery.shortfall(terms.data_dir, terms.durable_sequences)
+    except (OSError, RocksError) as error:
+        shortfall = f"left files that cannot be read ({error})"
+    if shortfall:
+        raise EngineFailure(launch, shortfall)
+    recovery.release_wals(terms.data_dir)

@@ -33,10 +33,11 @@ from kiwi_sidecar.service.session import Session, has_work_while_stopped
 from kiwi_sidecar.service.sizes import Gauge
 from kiwi_sidecar.service.startup import Starter
 from kiwi_sidecar.service.switchover import Switchover
+from kiwi_sidecar.service.syncer import Syncer
 from kiwi_sidecar.service.terms import Site, choose
 from kiwi_sidecar.service.vector_guard import protect_vectors
 from kiwi_sidecar.topology.state import StoreState
-from kiwi_sidecar.volume import gate
+from kiwi_sidecar.volume import gate, recovery
 from kiwi_sidecar.volume.reasons import VolumeReason
 from kiwi_sidecar.volume.store import read_state
 
@@ -58,6 +59,8 @@ class Supervisor:
     ) -> None:
         self.closing = threading.Event()
         self.fleet = Fleet(Starter(launcher, start_timeout_seconds, self.closing), router)
+        self.syncer = Syncer(site.volume, self.fleet)
+        self.syncer.start()
         self.verdict = Verdict()
         self.site = site
         self.backups = Backups(
@@ -87,7 +90,7 @@ class Supervisor:
         self.wake()
 
     def report(self) -> Report:
-        others = [*self._choice_warnings, *self.backups.warnings]
+        others = [*self._choice_warnings, *self.backups.warnings, self.syncer.failure]
         report = report_of_service(self.verdict, self.session, self.fleet, self._gauge, others)
         transfers = {"backup": self.backups.report, "restore": self._bootstrap.restore}
         return report.model_copy(update=transfers)
@@ -313,13 +316,14 @@ class Supervisor:
             self._accepted = declaration
             if self.session is None:
                 switchover = Switchover(self.fleet, self, self.backups)
-                self.session = Session(self.site.volume, self.fleet, switchover)
+                self.session = Session(self.site.volume, self.syncer, switchover)
                 self.session.begin()
 
     def _clear_for_start(self, instances: Collection[int], charter: Charter) -> None:
         assert self.session
         self.session.store.fence_former_epochs()
         paths = [charter.volume / charter.state.layout.instances[one].path for one in instances]
+        recovery.keep_wals(paths)
         protect_vectors(paths, charter.choices.settings, self.closing)
         failpoint("engine-admitted")
 
@@ -334,8 +338,8 @@ class Supervisor:
         return choices
 
     def _sync_after_stop(self) -> None:
-        if self.session and not self.fleet.is_complete and self._synced_stops != self.fleet.stops:
-            self.session.sync()
+        if not self.fleet.is_complete and self._synced_stops != self.fleet.stops:
+            self.syncer.sync_after_stop()
         self._synced_stops = self.fleet.stops
 
     def _open_session(self) -> Session:

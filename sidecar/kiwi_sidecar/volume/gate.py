@@ -1,7 +1,8 @@
 """The gate: whether an engine may start on this volume.
 
-It changes nothing and reads no row, so its time depends on the number of files alone. The checks
-go from the whole store to single files, so that a refusal names the cause and not a symptom.
+It changes nothing, and reads no table. Before a start it reads the WALs whole, of which a reshard's
+new generation has none. The checks go from the whole store to single files, so that a refusal names
+the cause and not a symptom.
 """
 
 from collections.abc import Collection
@@ -13,11 +14,12 @@ from kiwi_sidecar.paths import is_directory
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.rocks import RocksError
 from kiwi_sidecar.rocks.files import is_locked
-from kiwi_sidecar.rocks.manifest import current_manifest
+from kiwi_sidecar.rocks.manifest import DatabaseState, current_manifest
 from kiwi_sidecar.topology.model import Topology
 from kiwi_sidecar.topology.state import InstanceRecord, Layout, StoreState
 from kiwi_sidecar.volume import database_check, errors, fence, identity_check, layout
 from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_sidecar.volume.wal_scan import WalScanner
 
 _ATTEMPTS_WHILE_SERVING = 5
 
@@ -51,8 +53,14 @@ def check(
             identity_check.check_no_strangers(volume / root, len(records))
         for record in checked:
             identity_check.check_present(volume / record.path)
+        scanner = WalScanner(volume)
         for record in checked:
-            (_check_moving_database if serving else _check_database)(volume, state.layout, record)
+            if serving:
+                _check_moving_database(volume, state.layout, record)
+            else:
+                database = _check_database(volume, state.layout, record)
+                durable = record.durable_sequence
+                scanner.check(record.path, durable_sequence=durable, database=database)
         for root, records in roots.items():
             identity_check.check_kiwi_manifests(volume, root, records)
         return _warnings(volume, state)
@@ -100,13 +108,14 @@ def _check_topology(
     )
 
 
-def _check_database(volume: Path, current: Layout, record: InstanceRecord) -> None:
+def _check_database(volume: Path, current: Layout, record: InstanceRecord) -> DatabaseState:
     directory = volume / record.path
     database = database_check.read_database(directory)
     identity_check.check_database_id(volume, current, record, database.database_id)
     database_check.check_families(directory, database)
     database_check.check_tables(directory, database)
     database_check.check_wals(directory, database, durable_sequence=record.durable_sequence)
+    return database
 
 
 def _check_moving_database(volume: Path, current: Layout, record: InstanceRecord) -> None:

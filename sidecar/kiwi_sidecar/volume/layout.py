@@ -24,6 +24,9 @@ QUARANTINE = "quarantine"
 SET_ASIDE = "set-aside"
 WORK = "work"
 RESHARD_WORK = f"{WORK}/reshard"
+WAL_CHECKSUMS = f"{WORK}/wal-checksums.json"
+FAILED_SYNCS = f"{WORK}/failed-syncs"
+RECOVERING = f"{WORK}/recovering"
 UNFINISHED = ".unfinished-store"
 DATA = (GENERATIONS, QUARANTINE)
 

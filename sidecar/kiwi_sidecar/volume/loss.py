@@ -19,12 +19,20 @@ from kiwi_sidecar.rocks.files import is_locked
 from kiwi_sidecar.topology import transitions
 from kiwi_sidecar.topology.model import Frozen
 from kiwi_sidecar.topology.state import InstanceRecord, Phase, StoreState
-from kiwi_sidecar.volume import database_check, errors, fence, gate, identity_check, layout
+from kiwi_sidecar.volume import (
+    database_check,
+    errors,
+    fence,
+    gate,
+    identity_check,
+    layout,
+    recovery,
+)
 from kiwi_sidecar.volume.access import refuse_root_as_guest
 from kiwi_sidecar.volume.reasons import VolumeReason as Reason
 from kiwi_sidecar.volume.records import last_sequence
 from kiwi_sidecar.volume.store import Store, read_state
-from kiwi_sidecar.volume.wal_scan import check_wal_records
+from kiwi_sidecar.volume.wal_scan import WalScanner
 
 _PARTIAL = (
     "Keys may be gone, collections may lack members, and deleted or older values may come back."
@@ -41,7 +49,8 @@ _GIVES_UP = {
     Reason.WAL_DAMAGED: "The writes from each damaged place to the end of its 32 KiB block. "
     f"Later ones are kept. {_PARTIAL}",
     Reason.WAL_GARBLED: "Only the garbage, which is what a power cut left of unsynced writes.",
-    Reason.INSTANCE_ROLLED_BACK: "Every write to this instance after the point where it now ends.",
+    Reason.INSTANCE_ROLLED_BACK: "Every write to this instance after the point where it now ends. "
+    "If a start has just dropped them, those that are still whole in its WALs are put back.",
     Reason.KIWI_MANIFEST_MISSING: _NO_DATA,
     Reason.KIWI_MANIFEST_DAMAGED: _NO_DATA,
     Reason.KIWI_MANIFEST_MISMATCH: _NO_DATA,
@@ -124,7 +133,7 @@ def _survey_instance(
             database_check.check_tables(directory, database)
         with found.noting(record.path):
             database_check.check_wal_sequences(directory, database, durable_sequence=durable)
-        check_wal_records(directory, durable_sequence=durable)
+        WalScanner(volume).check(record.path, durable_sequence=durable, database=database)
 
 
 def accept(volume: Path) -> list[Loss]:
@@ -134,6 +143,8 @@ def accept(volume: Path) -> list[Loss]:
         if losses := _survey(store.volume, store.state):
             mended = _mend(Mender(store.volume), store.state, losses)
             store.commit(lambda _: mended)
+            for root in mended.layout.data_roots:
+                recovery.release_wals(store.volume / root)
         gate.check(
             store.volume, store.state, topologies=[store.state.topology], accept_former=False
         )

@@ -15,8 +15,9 @@ from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.rocks.files import append_record, list_wals, records_backward
 from kiwi_sidecar.rocks.manifest import read_manifest, with_database_id, without_tables
 from kiwi_sidecar.topology.state import InstanceRecord
-from kiwi_sidecar.volume import database_check, layout
+from kiwi_sidecar.volume import database_check, layout, recovery, wals
 from kiwi_sidecar.volume.reading import views
+from kiwi_sidecar.volume.records import last_sequence
 
 
 class Mender:
@@ -52,7 +53,8 @@ class Mender:
         directory = self.volume / path
         database = read_manifest(directory)
         durable.make_directory(self._aside / path)
-        for file in (directory / database.file_name, *list_wals(directory).values()):
+        dropped = recovery.dropped_wals(directory, database)
+        for file in (directory / database.file_name, *dropped, *list_wals(directory).values()):
             shutil.copyfile(file, self._aside / path / file.name)
         durable.sync_tree(self._aside)
         unsound = database_check.unsound_tables(directory, database)
@@ -60,11 +62,7 @@ class Mender:
             self.set_aside(f"{path}/{table.file_name}")
         mended = without_tables(database, {table.number for table in unsound})
         durable.replace_file(directory / database.file_name, mended)
-        for wal in list_wals(directory).values():
-            whole = bytearray()  # so that recovery does not stop at a damaged record
-            for batch in reversed(list(records_backward(wal))):
-                append_record(whole, batch)
-            durable.replace_file(wal, bytes(whole))
+        _rewrite_wals(directory, dropped)
         open_instance(directory, Mode.ADD_FAMILIES).close()
         durable.sync_tree(directory)
 
@@ -89,3 +87,26 @@ class Mender:
                 rows.version_of_row(family, key, len(key)) for key, _ in database.rows(family)
             )
             return 1 + max(generations, default=0)
+
+
+def _rewrite_wals(directory: Path, dropped: list[Path]) -> None:
+    """Leaves only whole records, so that recovery does not stop early. The newest WAL also gets
+    those of `dropped` that the database lacks."""
+    present, reached = list(list_wals(directory).values()), last_sequence(directory)
+    for wal in present:
+        batches = _whole_batches(wal)
+        if wal == present[-1]:
+            batches += [
+                batch
+                for one in dropped
+                for batch in _whole_batches(one)
+                if (span := wals.span_of_batch(batch)) and span.first > reached
+            ]
+        content = bytearray()
+        for batch in batches:
+            append_record(content, batch)
+        durable.replace_file(wal, bytes(content))
+
+
+def _whole_batches(wal: Path) -> list[bytes]:
+    return list(records_backward(wal))[::-1]

@@ -9,7 +9,6 @@ from kiwi_sidecar.kiwi.entries import entries
 from kiwi_sidecar.kiwi.families import HASH_DATA
 from kiwi_sidecar.rocks.database import Mode
 from kiwi_sidecar.volume.census import take_census
-from kiwi_sidecar.volume.wal_scan import check_wal_records
 
 
 def compile_volume_loops() -> None:
@@ -17,7 +16,6 @@ def compile_volume_loops() -> None:
         tempfile.TemporaryDirectory() as directory,
         open_instance(Path(directory), Mode.CREATE) as database,
     ):
-        database.write([(HASH_DATA, b"something for the WAL", None)])
+        database.write([(HASH_DATA, b"a row", None)])
         take_census(database)
         list(entries(database, incarnation=0, now_microseconds=0))
-        check_wal_records(database.path, durable_sequence=0)

@@ -21,7 +21,7 @@ from kiwi_sidecar.rocks.snapshot import take_snapshot
 from kiwi_sidecar.topology.state import StoreState
 from kiwi_sidecar.volume import database_check, errors, layout
 from kiwi_sidecar.volume.reasons import VolumeReason
-from kiwi_sidecar.volume.wal_scan import check_wal_records
+from kiwi_sidecar.volume.wal_scan import WalScanner
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,8 @@ def views(volume: Path, durable_sequences: Mapping[str, int]) -> Iterator[list[V
                 if path.startswith(layout.QUARANTINE):  # of which the gate only warns
                     database_check.check_quarantine(view.directory)
                 take_snapshot(view.directory, view.snapshot, place_table=pin, place_wal=pin)
+            scanner = WalScanner(volume)
             for path, view in taken.items():
-                check_wal_records(
-                    view.snapshot, durable_sequence=durable_sequences[path], shown_as=view.directory
-                )
+                sequence = durable_sequences[path]
+                scanner.check(path, durable_sequence=sequence, snapshot=view.snapshot)
         yield list(taken.values())

@@ -51,3 +51,4 @@ class VolumeReason(StrEnum):
     LOSS_NOT_CONFIRMED = "LossNotConfirmed"
     # Only ever a warning.
     GENERATION_UNUSED = "GenerationUnused"
+    WAL_SYNC_FAILED = "WalSyncFailed"

@@ -1,11 +1,10 @@
 """What the metadata records about each instance, and keeping that up to date."""
 
-import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from kiwi_sidecar import durable
 from kiwi_sidecar.kiwi.manifests import InstanceManifest
@@ -67,51 +66,47 @@ class _Synced:
     sequence: int
 
 
-@dataclass
-class _Memory:
-    instances: dict[_Place, _Synced] = field(default_factory=dict)
-    record_after: float = 0.0
+class Recorder:
+    """Records how far each instance is certain to reach. Use it from one thread at a time."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._instances: dict[_Place, _Synced] = {}
+        self._record_after = 0.0
+
+    @property
+    def directories(self) -> list[Path]:
+        return [self._store.volume / one.path for one in self._store.state.layout.instances]
+
+    def record(self, synced: Mapping[Path, dict[Path, int]]) -> None:
+        """Takes the synced sizes of the WALs, by instance. Raises `Refusal` as `update` does.
+
+        The record is written at once if an engine has stopped, and otherwise every few seconds.
+        """
+        volume, records = self._store.volume, self._store.state.layout.instances
+        reached, behind = {}, []
+        for record in records:
+            directory, place = volume / record.path, _place(record)
+            if directory in synced:
+                with suppress(FileNotFoundError):  # flushed meanwhile; the next call sees the rest
+                    earlier = self._instances.get(place)
+                    self._instances[place] = _measure(directory, synced[directory], record, earlier)
+            if place in self._instances:
+                reached[place] = self._instances[place].sequence
+                if reached[place] > record.durable_sequence:
+                    behind.append(directory)
+        self._instances = {place: self._instances[place] for place in reached}
+        if behind and (time.monotonic() >= self._record_after or not all(map(is_locked, behind))):
+            self._store.update(lambda state: _raised(state, reached))
+            self._record_after = time.monotonic() + RECORD_INTERVAL_SECONDS
 
 
-_MEMORIES: WeakKeyDictionary[Store, _Memory] = WeakKeyDictionary()
-
-
-def sync_instances(store: Store) -> None:
-    """Syncs the WALs, and records how far each instance is now certain to reach.
-
-    The record is written at once if the engine has stopped, and otherwise every few seconds. Call
-    it from one thread at a time. Raises `OSError` if a sync fails, and `Refusal` as `update` does.
-    """
-    memory, records = _MEMORIES.setdefault(store, _Memory()), store.state.layout.instances
-    synced = {}
-    for record in records:
-        earlier = memory.instances.get(_place(record))
-        try:
-            synced[_place(record)] = _sync(store.volume / record.path, record, earlier)
-        except FileNotFoundError:  # a flush or a switch removed it; the next call sees the rest
-            if earlier:
-                synced[_place(record)] = earlier
-    memory.instances = synced
-    reached = {place: one.sequence for place, one in synced.items()}
-    behind = [one for one in records if reached.get(_place(one), 0) > one.durable_sequence]
-    if behind and (
-        time.monotonic() >= memory.record_after or not is_locked(store.volume / behind[0].path)
-    ):
-        store.update(lambda state: _raised(state, reached))
-        memory.record_after = time.monotonic() + RECORD_INTERVAL_SECONDS
-
-
-def _sync(directory: Path, record: InstanceRecord, earlier: _Synced | None) -> _Synced:
-    # Sizes come before the sync, so that nothing written during it is claimed.
-    sizes, known = _wal_sizes(directory), earlier.sizes if earlier else {}
-    grown = {wal: size for wal, size in sizes.items() if size > known.get(wal, 0)}
-    for wal in grown:
-        with wal.open("rb") as file:
-            os.fdatasync(file.fileno())
-    if sizes.keys() - known.keys():
-        durable.sync(directory)
+def _measure(
+    directory: Path, sizes: dict[Path, int], record: InstanceRecord, earlier: _Synced | None
+) -> _Synced:
     if earlier:
         # A WAL grows only under an engine that has finished recovering, so it has no hole.
+        grown = {wal: size for wal, size in sizes.items() if size > earlier.sizes.get(wal, 0)}
         return _Synced(sizes, max(earlier.sequence, wals.last_written(grown)))
     after = max(record.durable_sequence, read_last_sequence(directory))
     durable.sync(current_manifest(directory))

@@ -1,30 +1,64 @@
-"""Verifies every record of a database's WALs, where the gate reads only their ends.
+"""Verifies every record of a database's WALs.
 
 RocksDB cannot be asked: it passes over zeroed blocks, and takes other damage for a power cut.
 """
 
-from kiwi_sidecar.rocks.jit import Bytes, compiled  # isort: skip
-
+from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
 from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.compiled_log import little_endian, next_record
 from kiwi_sidecar.rocks.files import find_endless_header, list_wals
-from kiwi_sidecar.rocks.manifest import read_manifest
-from kiwi_sidecar.volume import errors, wals
+from kiwi_sidecar.rocks.manifest import DatabaseState, read_manifest
+from kiwi_sidecar.rocks.whole_records import NOTHING, Prefix, size_of_whole_records
+from kiwi_sidecar.volume import errors, wal_sync, wals
 from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_sidecar.volume.wal_checksums import read_checksums
+
+
+class WalScanner:
+    """For the databases of one volume."""
+
+    def __init__(self, volume: Path) -> None:
+        self._volume = volume
+        self._checksums = read_checksums(volume)
+
+    def check(
+        self,
+        path: str,
+        *,
+        durable_sequence: int,
+        snapshot: Path | None = None,
+        database: DatabaseState | None = None,
+    ) -> None:
+        """RocksDB may open the database at `path`, or that snapshot of it, once this has passed."""
+        shown_as = self._volume / path
+        directory = snapshot or shown_as
+        found = list_wals(directory).values()
+        has_failed = any(wal_sync.has_failed(self._volume, wal) for wal in found)
+        endless = scan_wals(
+            directory,
+            durable_sequence=None if has_failed else durable_sequence,
+            known={wal.name: self._checksums.get(f"{path}/{wal.name}", NOTHING) for wal in found},
+            database=database,
+            shown_as=shown_as,
+        )
+        for name, position in endless.items():
+            raise errors.wal_garbled(shown_as / name, position)
 
 
 def scan_wals(
-    directory: Path, *, durable_sequence: int | None, shown_as: Path | None = None
+    directory: Path,
+    *,
+    durable_sequence: int | None,
+    known: Mapping[str, Prefix] | None = None,
+    database: DatabaseState | None = None,
+    shown_as: Path | None = None,
 ) -> dict[str, int]:
     """A hole after `durable_sequence` is a power cut's doing. With None, no hole is excused.
 
     Returns, by name, where a WAL has garbage that RocksDB's recovery would never get past.
     """
-    database, endless = read_manifest(directory), {}
+    database, endless = database or read_manifest(directory), {}
     reached = database.sequence_before_wals
     for number, wal in list_wals(directory).items():
         size = wal.stat().st_size
@@ -33,9 +67,9 @@ def scan_wals(
         required = ending.last
         if durable_sequence is not None:
             required = min(required, max(durable_sequence, database.last_sequence))
-        content = np.asarray(np.memmap(wal, np.uint8, "r", shape=size))
-        position, last = _up_to_damage(content, np.empty(size, np.uint8))
-        reached = last if position else reached
+        position = size_of_whole_records(wal, size, (known or {}).get(wal.name, NOTHING))
+        if last_whole := ending if position == size else wals.last_batch(wal, position):
+            reached = last_whole.last
         if reached < required:
             raise Refusal(
                 VolumeReason.WAL_DAMAGED,
@@ -47,23 +81,3 @@ def scan_wals(
         if (header := find_endless_header(wal, position)) is not None:
             endless[wal.name] = header
     return endless
-
-
-def check_wal_records(
-    directory: Path, *, durable_sequence: int, shown_as: Path | None = None
-) -> None:
-    """RocksDB may open the directory once this has passed."""
-    endless = scan_wals(directory, durable_sequence=durable_sequence, shown_as=shown_as)
-    for name, position in endless.items():
-        raise errors.wal_garbled((shown_as or directory) / name, position)
-
-
-@compiled
-def _up_to_damage(content: Bytes, batch: Bytes) -> tuple[int, int]:
-    """The size of the whole records at the start, and their last write."""
-    position = last = 0
-    while True:
-        after, size, _ = next_record(content, position, 0, batch, 0)
-        if after == position or size < 12:
-            return position, last
-        position, last = after, little_endian(batch, 0, 8) + little_endian(batch, 8, 4) - 1

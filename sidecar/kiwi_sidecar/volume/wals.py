@@ -20,7 +20,7 @@ class Span(NamedTuple):
     last: int
 
 
-def _span_of_batch(record: bytes | None) -> Span | None:
+def span_of_batch(record: bytes | None) -> Span | None:
     if record is None or len(record) < _BATCH_HEADER.size:
         return None
     first, count = _BATCH_HEADER.unpack_from(record)
@@ -29,12 +29,12 @@ def _span_of_batch(record: bytes | None) -> Span | None:
 
 def last_batch(wal: Path, size: int | None = None) -> Span | None:
     with closing(records_backward(wal, size)) as records:
-        return _span_of_batch(next(records, None))
+        return span_of_batch(next(records, None))
 
 
 def span_of(wal: Path, size: int | None = None) -> Span | None:
     """From the first batch to the last whole one, or None. Damage between them goes unseen."""
-    opening = _span_of_batch(first_record(wal))
+    opening = span_of_batch(first_record(wal))
     ending = opening and last_batch(wal, size)
     return Span(opening.first, ending.last) if opening and ending else None
 
@@ -63,4 +63,4 @@ def last_unbroken(sizes: Mapping[Path, int], *, after: int, batch_limit: int | N
 
 def _batches_backward(sizes: Mapping[Path, int]) -> Iterator[Span]:
     for wal, size in reversed(list(sizes.items())):
-        yield from filter(None, map(_span_of_batch, records_backward(wal, size)))
+        yield from filter(None, map(span_of_batch, records_backward(wal, size)))

@@ -65,6 +65,7 @@ class Mover:
         self._routes = _routes(job, self._blueprints)
         self._readers = {
             number: WalReader(
+                job.workspace.volume,
                 job.workspace.held(number),
                 read_manifest(job.workspace.snapshot(number)),
                 serving=job.serving,

@@ -1,6 +1,5 @@
 """Follows one source's held WALs, and proves that it has missed no write."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from kiwi_sidecar.reshard.mover import wal_loop
 from kiwi_sidecar.reshard.reasons import StartOver, unknown_row
 from kiwi_sidecar.rocks.files import list_wals
 from kiwi_sidecar.rocks.manifest import DatabaseState
+from kiwi_sidecar.volume.wal_sync import WalSync
 
 NO_CUT = 1 << 62
 _CHUNK_BYTES = 4 << 20
@@ -25,10 +25,11 @@ class Operations:
 
 
 class WalReader:
-    def __init__(self, held: Path, snapshot: DatabaseState, *, serving: bool) -> None:
+    def __init__(self, volume: Path, held: Path, snapshot: DatabaseState, *, serving: bool) -> None:
         self._held, self._snapshot, self._serving = held, snapshot, serving
         self._number, self._offset = snapshot.first_needed_log, 0
         self._next_sequence = wal_loop.ANY_SEQUENCE
+        self._wals = WalSync(volume, held)
         self._synced: dict[int, tuple[Path, int]] = {}
         self.bytes_read = 0
 
@@ -42,14 +43,7 @@ class WalReader:
 
     def sync(self) -> None:
         """Notes how long the WALs are, and makes that much durable. Kiwi itself never syncs."""
-        # Listed before they are measured: a WAL is whole once it has a successor.
-        wals = {n: path for n, path in list_wals(self._held).items() if n >= self._number}
-        known, self._synced = self._synced, {}
-        for number, path in wals.items():
-            with path.open("rb") as file:
-                self._synced[number] = (path, os.fstat(file.fileno()).st_size)
-                if self._synced[number] != known.get(number):
-                    os.fdatasync(file)
+        self._synced = {int(wal.stem): (wal, size) for wal, size in self._wals.sync().items()}
 
     def read(self, cut: int = NO_CUT) -> Iterator[Operations]:
         """What has been synced since the last call, up to the sequence number `cut`."""
