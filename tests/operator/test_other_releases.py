@@ -3,6 +3,7 @@
 import copy
 import json
 
+from kiwi_sidecar.launcher import launcher_script
 from tests.support.operator import report, request
 from tests.support.releases import RECORDED, of_a_later_release
 
@@ -60,16 +61,28 @@ def test_a_pod_of_0_2_0_stays_with_a_url_that_it_accepts_until_it_is_replaced(be
     bench.until_condition("Reconciling", "UpdatingPod")
     bench.full_pass()
     assert (containers(bench), login(bench)) == (["sidecar", "kiwi", "router"], "")
-    assert (len(bench.sidecar.declarations), bench.mounted()) == told
+    assert len(bench.sidecar.declarations) == told[0]
+    assert bench.mounted()["disabled_commands"] == ["flushall"]  # before the new pod can start
 
     bench.delete_pod()
     bench.until_condition("Reconciling", "WaitingForPod")
     assert (bench.mounted()["disabled_commands"], login(bench)) == (["flushall"], "default")
 
 
+def test_a_pod_of_0_2_0_keeps_its_password_through_a_reshard(bench):
+    inherit(bench, "default")
+    connection = bench.secret("orders-connection")
+    bench.sidecar.recorded = REPORTS["catching_up"]
+    bench.put_secret("mine", {"password": "next"})
+    bench.apply(reshard={"dbInstanceNum": 4}, auth={"passwordSecretRef": {"name": "mine"}})
+    bench.until_condition("Reconciling", "WaitingForReshard")
+    assert bench.secret("orders-connection") == connection
+
+
 def test_a_store_pinned_to_0_2_0_gets_that_releases_pod_at_every_edit(bench):
-    assert not inherit(bench, "pinned", **PINNED, **BACKUP)["sidecar"]["outdated"]
+    inherit(bench, "pinned", **PINNED, **BACKUP)
     template, mounted = bench.template(), bench.mounted()
+    template["containers"][0]["command"][2] = launcher_script().replace("$", "$$")
     bench.delete_pod()
     bench.apply(**PINNED, **BACKUP, priorityClassName="high")
     bench.until_condition("Reconciling", "WaitingForPod")

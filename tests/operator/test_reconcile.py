@@ -163,16 +163,16 @@ def image(bench):
     return bench.container("kiwi")["image"]
 
 
-def test_a_new_image_and_password_wait_for_a_reshards_end(bench):
+def test_a_new_image_waits_for_a_reshards_end_and_a_new_password_does_not(bench):
     bench.serve()
-    connection, to_four = bench.secret("orders-connection"), {"dbInstanceNum": 4}
+    to_four = {"dbInstanceNum": 4}
     bench.sidecar.set(phase=Phase.COPYING, reshard=running(request(4)))
     bench.kubectl.apply(plain("Secret", "mine", stringData={"password": "next"}))
     edits = {"image": "kiwi:2", "auth": {"passwordSecretRef": {"name": "mine"}}}
     bench.apply(reshard=to_four | {"rateLimit": "1k"}, **edits)
     assert bench.until_condition("Reconciling", "WaitingForReshard")["Ready"]["status"] == "True"
     assert bench.sidecar.intents[-1].request.rate_limit_bytes == 1000
-    assert (image(bench), bench.secret("orders-connection")) == ("kiwi:1", connection)
+    assert (image(bench), bench.secret("orders-connection")["password"]) == ("kiwi:1", "next")
 
     bench.sidecar.set(phase=Phase.STABLE, reshard=None, **on_disk(4))
     bench.until_condition("Reconciling", "UpdatingPod")
@@ -194,17 +194,14 @@ def test_a_sidecars_crash_lets_no_waiting_edit_through_unless_it_keeps_crashing(
         bench.patch("pod", "orders-0", {"status": status}, "--subresource=status")
 
     bench.serve()
-    connection = bench.secret("orders-connection")
     bench.sidecar.set(phase=Phase.COPYING, reshard=running(request(4)))
-    bench.put_secret("mine", {"password": "next"})
-    edits = {"image": "kiwi:2", "auth": {"passwordSecretRef": {"name": "mine"}}}
-    bench.apply(reshard={"dbInstanceNum": 4}, **edits)
+    bench.apply(reshard={"dbInstanceNum": 4}, image="kiwi:2")
     bench.until_condition("Reconciling", "WaitingForReshard")
 
     bench.sidecar.token = "it answers nobody"
     sidecar_is({"terminated": {"exitCode": 137}})
     bench.full_pass()
-    assert (image(bench), bench.secret("orders-connection")) == ("kiwi:1", connection)
+    assert image(bench) == "kiwi:1"
 
     sidecar_is({"waiting": {"reason": "CrashLoopBackOff"}})
     bench.until("the edit, which may be the cure", lambda: image(bench) == "kiwi:2")

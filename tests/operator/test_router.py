@@ -61,7 +61,7 @@ def test_a_misspelt_command_is_refused_also_where_the_crd_has_let_it_in():
         (
             {"cpu": "0.1", "memory": "512Mi"},
             {"cpu": "150m", "memory": "500M"},
-            {"requests": REQUESTS | {"cpu": "150m"}, "limits": {"cpu": "150m", "memory": "512Mi"}},
+            {"requests": REQUESTS | {"cpu": "150m"}, "limits": {"cpu": "150m", "memory": "768Mi"}},
         ),
     ],
 )

@@ -499,7 +499,7 @@ spec:
                     description: 'The default requests 200m and 128Mi. Where both other containers have
                       a limit, it has the
 
-                      higher of theirs, up to 1 CPU and 1Gi. It uses one core at most.'
+                      higher of theirs, up to 1 CPU, and from 768Mi to 1Gi. It uses one core at most.'
                     properties:
                       limits:
                         additionalProperties:

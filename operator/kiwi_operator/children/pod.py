@@ -26,6 +26,7 @@ SIDECAR_RESOURCES = Resources(requests={"cpu": "50m", "memory": "128Mi"})
 ROUTER_REQUESTS = {"cpu": "200m", "memory": "128Mi"}
 # One thread, and its clients' buffers with their copies.
 ROUTER_LIMITS = {"cpu": "1", "memory": "1Gi"}
+ROUTER_LEAST_MEMORY = "768Mi"  # with less, clients within its own limits could get it killed
 
 
 @dataclass(frozen=True)
@@ -196,7 +197,7 @@ def _router(settings: PodSettings, defaults: PodDefaults) -> Json:
 def _router_resources(settings: PodSettings) -> Resources:
     """A quota may demand a limit on each container, and a LimitRange may cap it.
 
-    So the router has a limit where both others do, and none higher than theirs.
+    So the router has a limit where both others do, and a higher one only if it needs that.
     """
     others = [
         (resources or Resources()).limits
@@ -207,6 +208,8 @@ def _router_resources(settings: PodSettings) -> Resources:
         for name, enough in ROUTER_LIMITS.items()
         if all(name in one for one in others)
     }
+    if "memory" in limits:
+        limits["memory"] = max(limits["memory"], ROUTER_LEAST_MEMORY, key=amount)
     requests = {
         name: min(usual, limits.get(name, usual), key=amount)
         for name, usual in ROUTER_REQUESTS.items()

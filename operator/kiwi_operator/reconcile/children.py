@@ -100,8 +100,15 @@ class Children:
         sidecar would misread it.
         """
         blueprint, facts = self._blueprint, self._facts
-        if declaration and facts.report and declaration.unmet_by(facts.report.capabilities):
-            declaration = None
+        may_send = not (
+            declaration and facts.report and declaration.unmet_by(facts.report.capabilities)
+        )
+        if (
+            declaration
+            and not may_send
+            and declaration.unmet_by(capabilities.of_next_pod(blueprint, facts))
+        ):
+            declaration = None  # or else it is mounted, for the pod that replaces this one
         password = None
         with noting_problems(facts):
             password = self._password_in_force(await self._password())
@@ -141,7 +148,7 @@ class Children:
             if self._claim:
                 grown = await claim.grow(self._cluster, self._claim, blueprint.spec.storage.size)
                 facts.claim_size = claim.requested_size(grown)
-        return self._completed(declaration, credentials) if declaration else None
+        return self._completed(declaration, credentials) if declaration and may_send else None
 
     async def mount(self, declaration: Declaration | None) -> None:
         """Leaves the pod the newest declaration that its next sidecar is known to understand."""
@@ -234,7 +241,9 @@ class Children:
         return declaration.model_copy(update={"backup": backup, "restore": restore})
 
     def _password_in_force(self, wanted: str) -> str:
-        """It stays through a reshard, since a pod with no router restarts Kiwi for a new one."""
+        """A pod with no router restarts Kiwi for a new one, so there it waits for a reshard."""
+        if capabilities.serves_through_router(self._blueprint, self._facts):
+            return wanted
         if self._connection_password and deferral.may_be_resharding(
             self._blueprint.spec, self._facts
         ):

@@ -202,7 +202,7 @@ class Router(ResourceModel):
 
     resources: Resources | None = None
     """The default requests 200m and 128Mi. Where both other containers have a limit, it has the
-    higher of theirs, up to 1 CPU and 1Gi. It uses one core at most."""
+    higher of theirs, up to 1 CPU, and from 768Mi to 1Gi. It uses one core at most."""
     disabled_commands: list[CommandName] = Field(default=[], max_length=256)
     """Commands to refuse, such as FLUSHALL, in any letter case. An edit restarts nothing."""
 
