@@ -70,7 +70,7 @@ def test_a_large_value_under_the_name_of_the_probe_blocks_no_start(volume):
 def kill_settling(service):
     for process in psutil.Process(service.sidecar_pid).children():
         with suppress(psutil.Error):
-            if "kiwi_sidecar.kiwi.settling" in process.cmdline():
+            if "kiwi_sidecar.kiwi.due_compactions" in process.cmdline():
                 process.kill()
                 return True
     return False
@@ -87,6 +87,7 @@ def test_a_vector_compaction_that_is_killed_stops_no_other_engine(routed):
         await_replacement(service, engines[0])
         assert "VectorsUnsettled" not in service.output
 
+        ask(service.address, "SET", "{b}s", "v")  # with a WAL, the child lives long enough
         former = service.kill_engine(0)
         wait_until(
             lambda: not kill_settling(service) and "VectorsUnsettled" in service.output, "a refusal"

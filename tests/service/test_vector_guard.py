@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+from kiwi_sidecar.kiwi.compaction_rules import CompactionRules
+from kiwi_sidecar.kiwi.due_compactions import may_be_due
 from kiwi_sidecar.kiwi.families import VECTOR_DATA
 from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
 from kiwi_sidecar.rocks.database import Database, Mode
@@ -26,8 +28,8 @@ from tests.support.volumes import adopted, assert_holds, data_dir
 pytestmark = real_kiwi
 
 
-def with_vector_tables(directory, added):
-    """Leaves a vector row in the WAL too, of which recovery makes one more table."""
+def with_vector_tables(directory, added, *, in_wal=True):
+    """With `in_wal` it leaves a vector row there too, of which recovery makes one more table."""
     store = adopted("kiwi-1-killed", directory)
     instance = data_dir(store.volume) / "0"
     with Database(instance, UNCOMPACTED_FAMILY_OPTIONS, Mode.READ_WRITE) as database:
@@ -37,7 +39,10 @@ def with_vector_tables(directory, added):
         for _ in range(added):
             database.write([row])
             database.flush()
-        database.write([row])
+        if in_wal:
+            database.write([row])
+    if not in_wal:
+        assert not any(wal.stat().st_size for wal in instance.glob("*.log"))
     return store, instance
 
 
@@ -83,6 +88,20 @@ def test_our_rocksdb_compacts_when_plain_kiwi_would(added, is_due, tmp_path):
 @pytest.mark.parametrize(
     ("added", "settings"),
     [
+        (4, {}),
+        pytest.param(
+            1, {"rocksdb-level0-file-num-compaction-trigger": "1"}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_full_level_zero_is_compacted_first(added, settings, tmp_path):
+    _, instance = with_vector_tables(tmp_path, added, in_wal=False)
+    assert_only_unsettled_kiwi_compacts(instance, settings)
+
+
+@pytest.mark.parametrize(
+    ("added", "settings"),
+    [
         (3, {}),
         (0, {"rocksdb-level0-file-num-compaction-trigger": "1"}),
         (3, {"rocksdb-level-compaction-dynamic-level-bytes": "no"}),
@@ -116,6 +135,7 @@ def test_a_small_table_of_many_deletions_is_compacted_first(open_files, tmp_path
         call("compact_range_cf", database.handle, database.family_handles[VECTOR_DATA], 0, 0, 0, 0)
         database.write([(VECTOR_DATA, key + b"%05d" % n, None) for n in range(40_000)])
         database.flush()
+    assert not any(wal.stat().st_size for wal in instance.glob("*.log"))
     assert_only_unsettled_kiwi_compacts(instance, {"rocksdb-max-open-files": open_files})
 
 
@@ -128,7 +148,8 @@ def test_a_small_table_of_many_deletions_is_compacted_first(open_files, tmp_path
     ],
 )
 def test_old_tables_are_compacted_first(periodic, days, added, tmp_path):
-    _, instance = with_vector_tables(tmp_path, added)
+    _, instance = with_vector_tables(tmp_path, added, in_wal=False)
+    assert not may_be_due(instance, CompactionRules.of({"rocksdb-periodic-second": str(periodic)}))
     age_vector_tables(instance, days)
     assert_only_unsettled_kiwi_compacts(instance, {"rocksdb-periodic-second": str(periodic)})
 
@@ -140,7 +161,8 @@ def test_a_reshard_leaves_nothing_to_compact_in_its_pause(routing, tmp_path):
     for count in (3, 2):
         reshard(store.volume, count, routing=routing)
         for instance in read_state(store.volume).layout.instances:
-            assert all(table.level for table in vector_tables(store.volume / instance.path))
+            rules = CompactionRules(level_zero_trigger=1)
+            assert not may_be_due(store.volume / instance.path, rules)
 
 
 def test_a_store_without_vector_sets_starts_no_child(routed, monkeypatch):

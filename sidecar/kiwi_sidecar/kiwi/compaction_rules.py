@@ -30,3 +30,11 @@ class CompactionRules:
             has_dynamic_levels=not is_off(given.get("level-compaction-dynamic-level-bytes", "yes")),
             opens_every_table=given.get("max-open-files") == "-1",
         )
+
+    def options(self) -> dict[str, int]:
+        """Ages are a tenth shorter than Kiwi's, so that nothing falls due before it has started."""
+        return {
+            "level0_file_num_compaction_trigger": self.level_zero_trigger,
+            "periodic_compaction_seconds": self.periodic_seconds * 9 // 10,
+            "ttl": self.ttl_seconds * 9 // 10,
+        }

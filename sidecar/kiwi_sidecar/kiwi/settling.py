@@ -3,14 +3,10 @@
 Kiwi's compaction filter gets its database handle only after the open has returned. A compaction of
 the vector family that begins before then keeps the first member of each set and drops the others.
 So no engine may start on an instance where one would be due.
-
-As a program it settles stopped instances: `python -m kiwi_sidecar.kiwi.settling RULES DIR...`
 """
 
 from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS  # isort: skip
 
-import json
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,14 +22,7 @@ _MOST_PASSES = 10
 
 def settle_vectors(database: Database, rules: CompactionRules) -> None:
     """Then compacts that family no more."""
-    database.set_options(
-        VECTOR_DATA,
-        disable_auto_compactions=False,
-        level0_file_num_compaction_trigger=rules.level_zero_trigger,
-        # A tenth sooner than Kiwi, so that nothing comes of age before it has started.
-        periodic_compaction_seconds=rules.periodic_seconds * 9 // 10,
-        ttl=rules.ttl_seconds * 9 // 10,
-    )
+    database.set_options(VECTOR_DATA, disable_auto_compactions=False, **rules.options())
     database.wait_for_compactions()
     database.set_options(VECTOR_DATA, disable_auto_compactions=True)
 
@@ -55,11 +44,3 @@ def _settle(directory: Path, rules: CompactionRules) -> bool:
         before = read_manifest(directory).tables
         settle_vectors(database, rules)
         return read_manifest(directory).tables != before
-
-
-if __name__ == "__main__":
-    try:
-        settle_stopped(list(map(Path, sys.argv[2:])), CompactionRules(**json.loads(sys.argv[1])))
-    except RocksError as error:
-        print(error)
-        sys.exit(1)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from kiwi_sidecar.rocks import options
+from kiwi_sidecar.rocks import RocksError, options
 from kiwi_sidecar.rocks.library import address_array, call, checked, sized_bytes, string_array
 from kiwi_sidecar.rocks.options import Mode
 
@@ -22,7 +22,7 @@ Change = tuple[int, bytes, bytes | None]
 class Database:
     def __init__(self, path: Path, families: Sequence[options.FamilyOptions], mode: Mode) -> None:
         handles = address_array([0] * len(families))
-        is_read_only = mode is Mode.READ_ONLY
+        is_read_only = mode.is_read_only
         each = [options.family_options(family, only_scans=is_read_only) for family in families]
         arguments = (
             options.database_options(mode),
@@ -144,6 +144,13 @@ class Database:
         checked(
             "set_options_cf", self.handle, self.family_handles[family], len(names), names, values
         )
+
+    def is_compaction_pending(self, family: int) -> bool:
+        name, answer = b"rocksdb.compaction-pending", ctypes.c_uint64()
+        handle = self.family_handles[family]
+        if call("property_int_cf", self.handle, handle, name, ctypes.byref(answer)) & 0xFF:
+            raise RocksError("RocksDB does not say whether a compaction is pending")
+        return bool(answer.value)
 
     def wait_for_compactions(self) -> None:
         checked("wait_for_compact", self.handle, options.configured("wait_for_compact_options"))

@@ -24,6 +24,11 @@ class Mode(Enum):
     AS_KIWI_WITH_EVERY_TABLE = "skip_stats_update_on_db_open=false;max_open_files=-1"
     # For scans. It has no block cache, so each open table holds its own index.
     READ_ONLY = "max_open_files=20"
+    READ_ONLY_AS_KIWI = "max_open_files=20;skip_stats_update_on_db_open=false"
+
+    @property
+    def is_read_only(self) -> bool:
+        return self in (Mode.READ_ONLY, Mode.READ_ONLY_AS_KIWI)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class FamilyOptions:
     compacts: bool = True
     has_dynamic_levels: bool = True
     compresses: bool = True  # below level 0, and in tables that are written apart
+    overrides: tuple[tuple[str, int], ...] = ()  # by RocksDB's names
 
 
 def _parse(text: str) -> int:
@@ -68,7 +74,7 @@ def database_options(mode: Mode) -> int:
         # The last flush is in the pause, and mostly waits for the disk.
         "max_background_flushes=16;max_background_compactions=1;" + mode.value
     )
-    if mode is not Mode.READ_ONLY:
+    if not mode.is_read_only:
         call("options_set_write_buffer_manager", options, _memtable_budget())
     return options
 
@@ -83,6 +89,7 @@ def family_options(family: FamilyOptions, *, only_scans: bool = False) -> int:
         "memtable_batch_lookup_optimization=true;"
         # Few compactions, yet well below the 20 files at which Kiwi slows its writes.
         f"level0_file_num_compaction_trigger=8;disable_auto_compactions={not family.compacts:d}"
+        + "".join(f";{name}={value}" for name, value in family.overrides)
     )
     table = call("block_based_options_create")
     call("block_based_options_set_format_version", table, 7)

@@ -35,7 +35,7 @@ def protect_vectors(
     arguments = [json.dumps(asdict(CompactionRules.of(settings))), *paths]
     for _ in range(_MOST_TRIES):
         status, output = child.run_module(
-            "kiwi_sidecar.kiwi.settling", arguments, is_cancelled=closing.is_set
+            "kiwi_sidecar.kiwi.due_compactions", arguments, is_cancelled=closing.is_set
         )
         if status >= 0:
             break
