@@ -9,7 +9,7 @@ from kiwi_sidecar.protocol import Intent
 from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.resharder import Resharder
-from kiwi_sidecar.service.reasons import ServiceReason
+from kiwi_sidecar.service.epochs import require_epoch
 from kiwi_sidecar.service.syncer import Syncer
 from kiwi_sidecar.topology.state import Phase, StoreState
 from kiwi_sidecar.volume.store import Store
@@ -43,13 +43,7 @@ class Session:
             last_step()
 
     def intend(self, intent: Intent, objection: Finding | None) -> None:
-        if (epoch := self.store.state.epoch) != intent.epoch:
-            raise Refusal(
-                ServiceReason.EPOCH_MOVED,
-                expected=f"epoch {intent.epoch}, at which the request was made",
-                found=f"epoch {epoch}",
-                next_step="Look at the store again, and repeat the request if it still holds.",
-            )
+        require_epoch(self.store.state, intent.epoch)
         if intent.request is None:
             self.resharder.withdraw()
         elif objection:
