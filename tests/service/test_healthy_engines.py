@@ -115,9 +115,12 @@ def test_a_cleaned_temporary_directory_stops_nothing(routed, clean):
         engines, directory = service.engine_pids, service.run_directory.path
         ask(service.address, "SET", "b", "kept")
         time.sleep(1)  # a file is put back only if it has been seen
+        needed = [directory / "starts"]
+        for name in ("terms.json", "taken", "pid"):
+            needed += directory.glob(f"launch-*/{name}")
         clean(directory)
-        wait_until(lambda: (directory / "starts").exists(), "the files to be put back")
-        wait_until(lambda: service.engine_pids == engines, "the engines' files")
+        wait_until(lambda: all(path.exists() for path in needed), "the files to be put back")
+        wait_until(lambda: service.engine_pids == engines, "the engines' process ids")
         service.kill_sidecar()
         service.start()
         assert service.engine_pids == engines
