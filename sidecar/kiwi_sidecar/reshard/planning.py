@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kiwi_sidecar.reshard.resources import floor_bytes
-from kiwi_sidecar.reshard.workspace import OPEN_INSTANCE_BYTES, reserve_bytes
+from kiwi_sidecar.reshard.workspace import reserve_bytes
 from kiwi_sidecar.rocks.files import list_wals
 from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.rocks.properties import read_properties
@@ -16,6 +16,7 @@ from kiwi_sidecar.topology import plans
 from kiwi_sidecar.topology.moves import Move
 from kiwi_sidecar.topology.request import ReshardRequest
 from kiwi_sidecar.topology.state import Plan, StoreState
+from kiwi_sidecar.volume.reserve import OPEN_INSTANCE_BYTES, WAL_ALLOCATION
 
 _MEBIBYTE = 1 << 20
 _MOVER_BYTES = 400 * _MEBIBYTE
@@ -24,7 +25,6 @@ _MOVER_BYTES_PER_INSTANCE = _MEBIBYTE // 2
 # about so many bytes of new tables.
 _OPEN_TABLES = 16
 _OPEN_NEW_TABLE_BYTES = 3072 * _MEBIBYTE
-_WAL_ALLOCATION = 1.1  # memtables, which RocksDB allocates ahead for each instance
 _GROWTH = 1.2  # for writes during the move
 _TYPICAL_BYTES_PER_SECOND = 100 * _MEBIBYTE
 _FIXED_SECONDS = 2
@@ -61,7 +61,7 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
     rate = min(_TYPICAL_BYTES_PER_SECOND, (request.rate_limit_bytes or 1 << 62) / _PASSES)
     added = max(0, len(move.targets) - len(move.sources))
     memtable = max((size.memtable for size in sizes.values()), default=0)
-    overhead = len(move.targets) * OPEN_INSTANCE_BYTES + added * memtable * _WAL_ALLOCATION
+    overhead = len(move.targets) * OPEN_INSTANCE_BYTES + added * memtable * WAL_ALLOCATION
     old_indexes = sum(size.open_indexes for size in sizes.values())
     index_share = old_indexes / max(sum(size.open_tables for size in sizes.values()), 1)
     indexes = max(old_indexes, int(index_share * min(read, _OPEN_NEW_TABLE_BYTES)))

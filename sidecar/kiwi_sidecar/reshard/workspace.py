@@ -14,10 +14,8 @@ from kiwi_sidecar.topology.moves import Move
 from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.topology.state import Layout, StoreState
 from kiwi_sidecar.volume import layout, requirements
-from kiwi_sidecar.volume.reserve import allocate
+from kiwi_sidecar.volume.reserve import OPEN_INSTANCE_BYTES, allocate
 
-# RocksDB allocates 4 MiB ahead for its MANIFEST, and cannot open on a disk with less.
-OPEN_INSTANCE_BYTES = 17 << 18
 _RECORD_BYTES = 2 << 20
 
 

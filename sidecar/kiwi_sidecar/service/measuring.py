@@ -1,4 +1,4 @@
-"""Tells the router what only the sidecar can see, for its answers to INFO and DBSIZE."""
+"""Tells the router what only the sidecar can see: figures for INFO and DBSIZE, and a full disk."""
 
 import time
 from contextlib import suppress
@@ -20,16 +20,18 @@ def keep_measuring(supervisor: Supervisor) -> None:
     """Until the supervisor is closed."""
     fleet, volume, router = supervisor.fleet, supervisor.site.volume, supervisor.fleet.router
     keys: dict[Path, int] = {}
-    memory_bytes, due_at = 0, 0.0
+    memory_bytes, due_at, is_full = 0, 0.0, False
     while not supervisor.closing.is_set():
         is_due = router.has_new_table.wait(_LOOK_SECONDS) or time.monotonic() >= due_at
         router.has_new_table.clear()
+        is_due = is_due or is_full != supervisor.space.is_full
         if not (is_due and fleet.running and (state := supervisor.known_state)):
             continue
         began = time.thread_time()
         keys = _count_keys([volume / one.path for one in state.layout.instances], keys)
         if (usages := engine_usages(fleet)) is not None:
             memory_bytes = sum(usage.memory_bytes for usage in usages.values())
+        is_full = supervisor.space.is_full
         router.measure(
             Measurements(
                 routing=state.topology.routing,
@@ -37,6 +39,7 @@ def keep_measuring(supervisor: Supervisor) -> None:
                 keys_in_tables=sum(keys.values()),
                 memory_bytes=memory_bytes,
                 disk_bytes=sum(sizes.measure(volume, state.layout)),
+                is_disk_full=is_full,
             )
         )
         cost_seconds = time.thread_time() - began

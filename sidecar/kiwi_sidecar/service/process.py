@@ -12,7 +12,7 @@ from kiwi_sidecar.service.supervisor import Supervisor
 
 Server = Callable[[], Coroutine[None, None, None]]
 
-_MOST_THREADS = 8  # three for good; asyncio's default can be as few as five
+_MOST_THREADS = 9  # four for good; asyncio's default can be as few as five
 
 
 def start_logging() -> None:
@@ -31,7 +31,8 @@ def serve(supervisor: Supervisor, supervise: Callable[[], None], servers: Iterab
             loop.add_signal_handler(number, supervisor.close)
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
             loop.add_signal_handler(signal.SIGHUP, supervisor.close)
-        loops = (supervise, supervisor.backups.run, partial(keep_measuring, supervisor))
+        measure = partial(keep_measuring, supervisor)
+        loops = (supervise, supervisor.backups.run, supervisor.space.run, measure)
         threads = [asyncio.create_task(asyncio.to_thread(one)) for one in loops]
         tasks = [*threads, *(asyncio.create_task(server()) for server in servers)]
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -14,6 +14,7 @@ class ServiceReason(StrEnum):
     CREDENTIALS_PENDING = "CredentialsPending"
     DATA_NOT_ADOPTED = "DataNotAdopted"
     DECLARATION_INVALID = "DeclarationInvalid"
+    DISK_FULL = "DiskFull"
     ENGINE_FAILED = "EngineFailed"
     ENGINE_MISSING = "EngineMissing"
     ENGINE_STUCK = "EngineStuck"
@@ -38,3 +39,4 @@ class ServiceReason(StrEnum):
     SYSTEM_ERROR = "SystemError"
     TOPOLOGY_OUTDATED = "TopologyOutdated"
     VECTORS_UNSETTLED = "VectorsUnsettled"
+    WRITES_FAILING = "WritesFailing"

@@ -31,6 +31,7 @@ from kiwi_sidecar.service.reports import NOT_READY, Verdict, report_of_service
 from kiwi_sidecar.service.router import SupervisedRouter
 from kiwi_sidecar.service.session import Session, has_work_while_stopped
 from kiwi_sidecar.service.sizes import Gauge
+from kiwi_sidecar.service.space import SpaceKeeper
 from kiwi_sidecar.service.startup import Starter
 from kiwi_sidecar.service.switchover import Switchover
 from kiwi_sidecar.service.syncer import Syncer
@@ -68,6 +69,7 @@ class Supervisor:
         )
         self._bootstrap = Bootstrap(site, read_declaration, self.closing)
         self._gauge = Gauge(site.volume)
+        self.space = SpaceKeeper(site.volume, self.fleet, lambda: self.known_state, self.closing)
         self._read_declaration = read_declaration
         self.session: Session | None = None
         self._session_lock = threading.RLock()  # a request must not meet a store that is closing
@@ -91,6 +93,7 @@ class Supervisor:
 
     def report(self) -> Report:
         others = [*self._choice_warnings, *self.backups.warnings, self.syncer.failure]
+        others += self.space.warnings
         report = report_of_service(self.verdict, self.session, self.fleet, self._gauge, others)
         transfers = {"backup": self.backups.report, "restore": self._bootstrap.restore}
         return report.model_copy(update=transfers)
@@ -321,6 +324,7 @@ class Supervisor:
 
     def _clear_for_start(self, instances: Collection[int], charter: Charter) -> None:
         assert self.session
+        self.space.reserve.make_room_to_start()
         self.session.store.fence_former_epochs()
         paths = [charter.volume / charter.state.layout.instances[one].path for one in instances]
         recovery.keep_wals(paths)

@@ -6,7 +6,7 @@ generations/<epoch>-<i>/0  the same under Redis routing, with the epoch that mad
 generations/lowest-epoch   the fence: no older epoch may be served
 quarantine/                rows that were stored in the wrong instance
 set-aside/                 damaged files that `accept` took out of use
-work/                      scratch space, which is safe to lose
+work/                      scratch space and reserves, which are safe to lose
 .unfinished-store/         a store being created, until it is moved into place
 """
 
