@@ -129,6 +129,8 @@ def describe_move(reshard: Json) -> str:
     source, target = Shape.of(plan["source"]), Shape.of(plan["target"])
     if reshard["request"]["repair"]:
         return "a repair"
+    if reshard["request"].get("compact") is not None:
+        return "a compaction"
     if source == target:
         return f"a move of {plan['moving_slots']:,} slots"
     return f"from {source.instances if source.routing == target.routing else source} to {target}"

@@ -19,6 +19,7 @@ COMMANDS = {
     "status": "Show a store's manifest and phase.",
     "check": "Refuse unless a store is whole and has the given topology.",
     "reshard": "Change the topology, or resume or abort a change.",
+    "compact": "Free the space of rows that were deleted or have moved away.",
     "audit": "Find keys that are stored in the wrong instance.",
     "quarantine": "List or export the keys in a store's quarantine.",
     "accept": "Accept a loss or a deliberate restore, so that a refused store may start.",

@@ -59,7 +59,15 @@ def command(
 def run_reshard(
     volume: Path, before: StoreState, request: ReshardRequest, *, resuming: bool = False
 ) -> None:
-    """Waits for the end and prints the result. Raises `Refusal` unless the target is reached.
+    """Prints the result of `see_through`."""
+    report, outcome = see_through(volume, before, request, resuming=resuming)
+    _show_result(before, read_state(volume), report, outcome)
+
+
+def see_through(
+    volume: Path, before: StoreState, request: ReshardRequest, *, resuming: bool = False
+) -> tuple[Report, Outcome | None]:
+    """Waits for the end. Raises `Refusal` unless the target is reached.
 
     `before` is the state from which the request was made.
     """
@@ -82,7 +90,8 @@ def run_reshard(
     outcome, earlier = report.last_reshard, before.last_reshard
     if outcome and earlier and outcome.started_at == earlier.started_at:
         outcome = None
-    _show_result(before, read_state(volume), report, request, outcome)
+    _require_arrival(read_state(volume), request, outcome)
+    return report, outcome
 
 
 def _submit(driver: Driver, request: ReshardRequest, epoch: int) -> None:
@@ -117,12 +126,13 @@ def _request(
         origin=Origin.COMMAND,
         slots=resumed.slots if resumed else slots,
         repair=bool(resumed and resumed.repair),
+        compact=resumed.compact if resumed else None,
         rate_limit_bytes=rate_limit or (resumed.rate_limit_bytes if resumed else None),
     )
 
 
 def _is_same_move(one: ReshardRequest, other: ReshardRequest) -> bool:
-    return (one.target, one.slots, one.repair) == (other.target, other.slots, other.repair)
+    return one.goal == other.goal
 
 
 def _await_end(driver: Driver, request: ReshardRequest) -> Report:
@@ -149,25 +159,24 @@ def _describe_progress(progress: Progress) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _show_result(
-    before: StoreState,
-    after: StoreState,
-    report: Report,
-    request: ReshardRequest,
-    outcome: Outcome | None,
-) -> None:
+def _require_arrival(after: StoreState, request: ReshardRequest, outcome: Outcome | None) -> None:
     has_arrived = target_placement(after, request) == after.layout.placement
     has_stopped = outcome is not None and outcome.result is not Result.FINISHED
-    if not has_arrived or (request.repair and has_stopped):
+    if not has_arrived or (request.rewrites_in_place and has_stopped):
         if outcome and outcome.cause:
             raise Refusal(**outcome.cause.model_dump())
         raise Refusal(
             ServiceReason.RESHARD_ABORTED,
             expected=f"the reshard to {request.target} to finish",
-            found=f"that it was aborted, so no slot has moved and the store has {report.topology}",
+            found=f"that it was aborted, so no slot has moved and the store has {after.topology}",
             next_step="Repeat the command to start it again.",
         )
-    if outcome is None or has_stopped:
+
+
+def _show_result(
+    before: StoreState, after: StoreState, report: Report, outcome: Outcome | None
+) -> None:
+    if outcome is None or outcome.result is not Result.FINISHED:
         has_new_pins = after.layout.placement.pinned != before.layout.placement.pinned
         _emit(report, outcome, _nothing_to_move(after) + " The pins have changed." * has_new_pins)
         return

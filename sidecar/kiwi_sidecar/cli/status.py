@@ -78,6 +78,8 @@ def _describe_reshard(reshard: ReshardReport, *, is_driven: bool) -> str:
     move = f"from {plan.source} to {plan.target}"
     if plan.source == plan.target and plan.moving_slots:
         move = f"of {plan.moving_slots:,} slots"
+    if reshard.request.compact is not None:
+        move = f"to compact instance {reshard.request.compact}"
     if waiting := reshard.progress.waiting_for:
         return f"{move}; {waiting}"
     return f"{move}, {reshard.progress.share:.0%} done" if is_driven else move

@@ -41,8 +41,10 @@ class Attempt:
         self._journal, self._engine, self._tracker = journal, engine, tracker
         self._workspace = journal.workspace
         state = journal.store.state
-        reshard = journal.reshard
-        move = Move.between(state.layout.placement, reshard.target, repair=reshard.request.repair)
+        reshard, request = journal.reshard, journal.reshard.request
+        move = Move.between(
+            state.layout.placement, reshard.target, repair=request.repair, compact=request.compact
+        )
         self._job = messages.Job(
             workspace=self._workspace,
             source=state.layout,

@@ -42,7 +42,7 @@ class _InstanceSize:
 
 def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
     source, target = state.layout.placement, plans.target_placement(state, request)
-    move = Move.between(source, target, repair=request.repair)
+    move = Move.between(source, target, repair=request.repair, compact=request.compact)
     sizes = {one: _measure(volume / state.layout.instances[one].path) for one in move.sources}
     # The part of each instance's slots that leave it stands for the part of its data.
     old, leaving = (

@@ -19,10 +19,11 @@ def submit(
 ) -> StoreState:
     if state.stopped_reshard and state.stopped_reshard.request == request:
         return state
-    if (running := state.reshard) and _goal(running.request) == _goal(request):
+    if (running := state.reshard) and running.request.goal == request.goal:
         return _restate(state, running, request)
     target = target_placement(state, request)
-    moves_nothing = target.manifest == state.layout.placement.manifest and not request.repair
+    is_in_place = target.manifest == state.layout.placement.manifest
+    moves_nothing = is_in_place and not request.rewrites_in_place
     if running:
         if running.is_committed or running.request.origin is not request.origin:
             if request.origin is Origin.SPEC and moves_nothing:
@@ -64,10 +65,6 @@ def abort(state: StoreState, now: datetime) -> StoreState:
             next_step=f"Let it finish, then reshard back to {state.reshard.plan.source}.",
         )
     return end(state, Result.ABORTED, now)
-
-
-def _goal(request: ReshardRequest) -> object:
-    return request.target, request.slots, request.repair
 
 
 def _restate(state: StoreState, running: Reshard, request: ReshardRequest) -> StoreState:

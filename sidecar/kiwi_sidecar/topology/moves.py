@@ -17,11 +17,15 @@ class Move:
     successors: tuple[int, ...]  # the targets that begin as links to their source's tables
 
     @classmethod
-    def between(cls, source: Placement, target: Placement, *, repair: bool) -> Self:
+    def between(
+        cls, source: Placement, target: Placement, *, repair: bool, compact: int | None = None
+    ) -> Self:
         old = set(range(source.manifest.db_instance_num))
         new = set(range(target.manifest.db_instance_num))
         if not moves_by_slot(source, target, repair=repair):
             return cls(_ordered(old), _ordered(old), _ordered(new), ())
+        if compact is not None and source.manifest == target.manifest:
+            return cls((compact,), (compact,), (compact,), ())
         pairs = set(zip(source.slot_map(), target.slot_map(), strict=True))
         senders = {giver for giver, taker in pairs if giver != taker} | (old - new)
         touched = senders | {taker for giver, taker in pairs if giver != taker} | (new - old)

@@ -50,6 +50,12 @@ def check_choices(request: ReshardRequest) -> None:
         if following.first <= one.last:
             raise refuse("each slot once", f"both {one} and {following}", "Remove the overlap.")
     count = request.target.db_instance_num
+    if request.compact is not None and request.compact >= count:
+        raise refuse(
+            f"an instance from 0 to {count - 1}",
+            f"instance {request.compact} to compact",
+            "Choose another instance.",
+        )
     for one in ordered:
         if one.instance is not None and one.instance >= count:
             raise refuse(

@@ -75,7 +75,20 @@ class ReshardRequest(Frozen):
     origin: Origin
     slots: Annotated[tuple[SlotRange, ...], Field(max_length=REDIS_SLOTS)] = ()
     repair: bool = False
+    # An instance to rewrite without its deleted rows, with any that share its engine. It is stored
+    # only when set, so that other requests stay as earlier releases read them.
+    compact: Annotated[int | None, Field(ge=0, exclude_if=lambda number: number is None)] = None
     approval: Approval = Approval.AUTOMATIC
     approved_plan: str | None = None
     switch_window: SwitchWindow | None = None
     rate_limit_bytes: PositiveInt | None = None  # bytes of rows read each second
+
+    @property
+    def goal(self) -> object:
+        """Equal for the same work on other terms."""
+        return self.target, self.slots, self.repair, self.compact
+
+    @property
+    def rewrites_in_place(self) -> bool:
+        """Whether it has work to do even if no slot moves."""
+        return self.repair or self.compact is not None
