@@ -5,10 +5,12 @@ python benchmarks/gate.py [--instances 8] [--tables 1000] [--wal-writes 70000]
 
 from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance  # isort: skip
 
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
@@ -48,10 +50,21 @@ def fill(directory: Path, tables: int, wal_writes: int) -> None:
             writer.path.unlink()
 
 
+def processor_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def report(title: str, action: Callable[[], object], repeats: int, scale: float = 1) -> None:
+    """Processor time is the one to go by on a busy machine."""
     action()
+    before = processor_seconds()
     times = [one * 1000 * scale for one in timeit.repeat(action, number=1, repeat=repeats)]
-    click.echo(f"{title}: median {statistics.median(times):.1f} ms, best {min(times):.1f} ms")
+    used = (processor_seconds() - before) * 1000 * scale / repeats
+    click.echo(
+        f"{title}: median {statistics.median(times):.1f} ms, best {min(times):.1f} ms, "
+        f"{used:.1f} ms of processor time"
+    )
 
 
 @click.command()

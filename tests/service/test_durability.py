@@ -66,10 +66,10 @@ def test_a_flipped_bit_in_a_synced_wal_is_refused_and_what_follows_it_can_be_sav
         assert service.stop() == 0
         wal = flip_a_bit_early_in_a_wal(store)
         content = wal.read_bytes()
-        assert read_checksums(store)[str(wal.relative_to(store))].size == len(content)
         with pytest.raises(SidecarExited, match="WalDamaged"):
             service.start()
     assert wal.read_bytes() == content
+    assert read_checksums(store)[str(wal.relative_to(store))].size == len(content)
     assert_accept_saves_all_but_a_block(store, keys, "WalDamaged")
 
 

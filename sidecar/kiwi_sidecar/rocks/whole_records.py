@@ -1,7 +1,6 @@
 """Verifies a log from its start, and names what it has verified by a checksum.
 
-Checking a record takes Python about a microsecond. Comparing the checksum is over ten times
-quicker, so each record need be checked only once.
+In Python, checking small records one by one takes ten times as long as comparing that checksum.
 """
 
 import os
