@@ -36,13 +36,12 @@ def _aborts_after_idle_write(one):
 
 
 def _tells_slot(one):
-    is_slot = [word.upper() for word in one.words[1:2]] == [b"KEYSLOT"]
-    return one.name == b"CLUSTER" and (is_slot or one.ours.kind == one.theirs.kind == "-")
+    return [word.upper() for word in one.words[:2]] == [b"CLUSTER", b"KEYSLOT"]
 
 
 ALLOWED = [
     Allowed("An infinite score is refused", _refuses_infinity),
     Allowed("An expiry past 9e15 ms is refused", _refuses_far_expiry),
     Allowed("EXEC may abort after a write that left a watched key alone", _aborts_after_idle_write),
-    Allowed("CLUSTER answers KEYSLOT, and has one error for all else", _tells_slot),
+    Allowed("CLUSTER KEYSLOT is answered, though there is no cluster", _tells_slot),
 ]

@@ -143,6 +143,4 @@ def client(session: Session, action: bytes, *words: bytes) -> bytes:
 def cluster(session: Session, action: bytes, *words: bytes) -> bytes:
     if action.lower() != b"keyslot":
         raise Rejection("ERR This instance has cluster support disabled")
-    if len(words) != 1:
-        raise wrong_arity("cluster|keyslot")
     return resp.integer(redis_slot(words[0]))

@@ -67,6 +67,7 @@ def _stores_scores(name: str, run: Run) -> Command:
 
 
 _CLIENT = {"id": 2, "getname": 2, "info": 2, "list": -2, "setname": 3, "setinfo": 4}
+_CLUSTER = {"keyslot": 3, **dict.fromkeys(["info", "myid", "nodes", "shards", "slots"], 2)}
 _TABLE = [
     # The connection and the server.
     _answers("auth", -2, CORRECTED, connection.auth),
@@ -79,7 +80,7 @@ _TABLE = [
     _answers("reset", 1, ADDED, connection.reset),
     _answers("select", 2, ADDED, connection.select),
     _answers("readonly", 1, ADDED, connection.readonly),
-    _answers("cluster", -2, ADDED, connection.cluster),
+    _answers("cluster", -2, ADDED, connection.cluster, **_CLUSTER),
     _answers("command", -1, ADDED, server.command, count=2, getkeys=-3, info=-2, list=-2),
     _answers("config", -2, CORRECTED, server.config, get=-3, set=-4),
     _reads("info", -1, CORRECTED, server.info, NO_KEY),
