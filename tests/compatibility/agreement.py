@@ -1,5 +1,8 @@
 """When two replies that are not the same bytes are both right, because Redis leaves it open."""
 
+import re
+
+_LONG_NUMBER = re.compile(rb"-?[\d.]{17,}(e[+-]\d+)?")
 SCANS = {b"SCAN", b"HSCAN", b"SSCAN", b"ZSCAN"}
 RANDOM = {b"SPOP", b"SRANDMEMBER", b"RANDOMKEY"}
 
@@ -18,7 +21,7 @@ def agree(words, ours, theirs, slack_millis):
         low, high = sorted([int(ours.value), int(theirs.value)])
         return low >= 0 and high - low <= 1 + slack_millis / (1000 if name == b"TTL" else 1)
     if name.startswith(b"Z") and name not in SCANS:
-        return _unsigned_zeros(ours) == _unsigned_zeros(theirs)
+        return _same_scores(ours, theirs)
     has_actions = name in (b"CLIENT", b"COMMAND", b"CONFIG")
     view = _VIEWS.get(b" ".join(words[:2]).upper() if has_actions else name)
     if view is _key_positions and len(words) == 2:  # each lists all of its own commands
@@ -50,11 +53,17 @@ def _pairs(items):
     return list(zip(items[::2], items[1::2], strict=True))
 
 
-def _unsigned_zeros(reply):
-    """Valkey keeps a score of -0 in a large set, and makes it 0 in a small one."""
-    if isinstance(reply.value, tuple):
-        return reply.kind, [_unsigned_zeros(item) for item in reply.value]
-    return reply.kind, b"0" if reply.value == b"-0" else reply.value
+def _same_scores(ours, theirs):
+    """Valkey keeps a score of -0 only in a large set, and writes a few with needless digits."""
+    if ours.kind != theirs.kind or type(ours.value) is not type(theirs.value):
+        return False
+    if isinstance(ours.value, tuple):
+        is_as_long = len(ours.value) == len(theirs.value)
+        return is_as_long and all(map(_same_scores, ours.value, theirs.value))
+    if ours.value == theirs.value or {ours.value, theirs.value} == {b"0", b"-0"}:
+        return True
+    is_long = ours.kind in "$," and _LONG_NUMBER.fullmatch(theirs.value)
+    return bool(is_long) and float(ours.value) == float(theirs.value)
 
 
 def _unordered(reply):
