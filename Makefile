@@ -43,6 +43,6 @@ lint: $(INSTALLED)
 $(INSTALLED): pyproject.toml hatch_build.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	$(BIN)/python -m compileall -q operator sidecar sandbox
+	$(BIN)/python -m compileall -q metadata model operator sandbox sidecar
 	$(BIN)/kiwi-store precompile
 	touch $@

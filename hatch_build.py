@@ -48,7 +48,7 @@ def copy_libraries(prefix: Path, destination: Path) -> None:
 
 
 def bundle_rocksdb(project: Path) -> None:
-    destination = project / "sidecar" / "kiwi_sidecar" / "rocks" / "lib"
+    destination = project / "sidecar" / "kiwi_sidecar" / "native" / "lib"
     stamp = destination / "SOURCE"  # written last, so a broken build is done again
     if stamp.exists() and stamp.read_text() == ROCKSDB:
         return

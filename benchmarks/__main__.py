@@ -4,8 +4,6 @@ ROWS choose rows by name, by a name's beginning or by a pattern: `reshard`, `cop
 With none, every row runs. It needs `kiwi` on PATH, and a machine that is otherwise idle.
 """
 
-from benchmarks import commands, targets  # isort: skip
-
 import os
 import platform
 import secrets
@@ -21,7 +19,7 @@ from pathlib import Path
 import click
 import psutil
 
-from benchmarks import chart
+from benchmarks import chart, commands, targets
 from benchmarks.lab import Lab
 from benchmarks.peers import PEERS
 from benchmarks.results import Results, RowResult

@@ -6,8 +6,6 @@ Each figure is of a whole process, and is the median of rounds in which the two 
 has its defaults. A restore syncs its files, so rclone's copy is followed by `sync`.
 """
 
-from benchmarks.generated import parse_size, write_store  # isort: skip
-
 import json
 import os
 import secrets
@@ -25,10 +23,11 @@ import numpy as np
 import psutil
 
 from benchmarks.commands import KIWI_STORE, served
+from benchmarks.generated import parse_size, write_store
 from benchmarks.shapes import Dataset
+from kiwi_model.topology.model import Topology
 from kiwi_sandbox import tools
 from kiwi_sandbox.readback import Client
-from kiwi_sidecar.topology.model import Topology
 from tests.support.s3 import S3Server, s3_server
 
 RCLONE = "rclone 1.*"

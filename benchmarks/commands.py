@@ -1,7 +1,5 @@
 """`kiwi-store`'s commands, timed from the start of their process to its end."""
 
-from kiwi_sidecar.kiwi.instance import open_instance  # isort: skip
-
 import json
 import resource
 import shutil
@@ -20,13 +18,14 @@ from benchmarks.expected import check_keys, require, spread
 from benchmarks.shapes import Dataset
 from benchmarks.timing import Timing, median_of, run_timed
 from benchmarks.traffic import SCAN_COUNTS, scan_with_mget
+from kiwi_model.topology.model import Routing
 from kiwi_sandbox.readback import Address, Client
 from kiwi_sandbox.sandbox import scripts_directory
-from kiwi_sidecar.kiwi.families import VECTOR_DATA
-from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.library import checked
-from kiwi_sidecar.topology.model import Routing
+from kiwi_sidecar.formats.families import VECTOR_DATA
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, RootManifest
+from kiwi_sidecar.native import checked
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import Server
 from tests.support.serving import Service, serving

@@ -1,7 +1,5 @@
 """Reads a sample of keys from a server, and compares them with what was generated."""
 
-from kiwi_sidecar.kiwi import rows  # isort: skip
-
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +7,7 @@ import numpy as np
 
 from benchmarks.shapes import Fate, Group
 from kiwi_sandbox.readback import Client
+from kiwi_sidecar.native.kiwi import rows
 
 _MEMBERS_READ = 3
 

@@ -3,8 +3,6 @@
 python benchmarks/gate.py [--instances 8] [--tables 1000] [--wal-writes 70000]
 """
 
-from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance  # isort: skip
-
 import resource
 import statistics
 import subprocess
@@ -17,19 +15,20 @@ from pathlib import Path
 
 import click
 
-from kiwi_sidecar.kiwi.families import META
-from kiwi_sidecar.kiwi.rows import meta_key
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.library import checked
-from kiwi_sidecar.rocks.manifest import read_manifest
-from kiwi_sidecar.rocks.table import TableWriter
-from kiwi_sidecar.topology.model import Topology
+from kiwi_model.topology.model import Topology
+from kiwi_sidecar.formats.families import META
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.native import checked
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
+from kiwi_sidecar.native.kiwi.rows import meta_key
+from kiwi_sidecar.native.table import TableWriter
 from kiwi_sidecar.volume import gate
-from kiwi_sidecar.volume.create import init
+from kiwi_sidecar.volume.gate.wal_scan import WalScanner
 from kiwi_sidecar.volume.records import Recorder
 from kiwi_sidecar.volume.store import Store, read_state
 from kiwi_sidecar.volume.wal_checksums import RunningChecksums
-from kiwi_sidecar.volume.wal_scan import WalScanner
 from kiwi_sidecar.volume.wal_sync import WalSync
 
 VALUE = bytes(133)

@@ -6,8 +6,6 @@ Each family is one sorted run, as after a full compaction. The mix has two more 
 deletions over that, and a third that is only in the WAL.
 """
 
-from kiwi_sidecar.kiwi import rows  # isort: skip
-
 import os
 import re
 import secrets
@@ -24,11 +22,12 @@ import numpy as np
 from benchmarks import kiwi_tables
 from benchmarks.kiwi_rows import Rows, Writes
 from benchmarks.shapes import DELETIONS, REWRITES, SHAPES, UNFLUSHED, Dataset, Fate, Group
-from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
-from kiwi_sidecar.kiwi.manifests import InstanceManifest
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.topology.model import Routing, Topology
-from kiwi_sidecar.volume.create import init
+from kiwi_model.topology.model import Routing, Topology
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
+from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
 from kiwi_sidecar.volume.store import read_state
 
 _ROW_OVERHEAD_BYTES = 64

@@ -3,8 +3,6 @@
 This is the only benchmark file that reaches into the mover. Each job uses up its volume.
 """
 
-from kiwi_sidecar.reshard.mover.mover import Mover  # isort: skip
-
 import multiprocessing
 import os
 import time
@@ -17,20 +15,20 @@ from benchmarks.expected import require
 from benchmarks.shapes import Group
 from benchmarks.timing import Timing
 from benchmarks.traffic import Load, write_flat_out
-from kiwi_sidecar.kiwi.instance import open_instance
+from kiwi_model.topology.model import Topology
+from kiwi_model.topology.moves import Move
+from kiwi_model.topology.placement import Placement
+from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.native import call, options
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.reshard.holding import Holder, hold_wals
 from kiwi_sidecar.reshard.messages import Job
 from kiwi_sidecar.reshard.mover.compiling import compile_loops
 from kiwi_sidecar.reshard.mover.copying import table_formats
 from kiwi_sidecar.reshard.mover.crew import Crew
+from kiwi_sidecar.reshard.mover.mover import Mover
 from kiwi_sidecar.reshard.workspace import Workspace
-from kiwi_sidecar.rocks import options
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.library import call
-from kiwi_sidecar.rocks.snapshot import take_snapshot
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.topology.moves import Move
-from kiwi_sidecar.topology.placement import Placement
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import Server
 

@@ -1,7 +1,5 @@
 """Generated keys as the rows that Kiwi would have written for them, in each family's order."""
 
-from kiwi_sidecar.kiwi import rows, values  # isort: skip
-
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.shapes import SCORE_DIGITS, Fate, Group, digits, join
-from kiwi_sidecar.kiwi import families
+from kiwi_sidecar.formats import families
+from kiwi_sidecar.native.kiwi import rows, values
 
 LIFETIME_SECONDS = 365 * 86400  # of the keys that are yet to expire
 _PADDING = bytes(rows.PADDING)

@@ -1,7 +1,5 @@
 """Puts rows into table files with Kiwi's own options, or into an instance's WAL."""
 
-from kiwi_sidecar.rocks.jit import compiled, external  # isort: skip
-
 import ctypes
 import functools
 import os
@@ -12,10 +10,11 @@ import numpy as np
 
 from benchmarks.kiwi_rows import Rows
 from benchmarks.shapes import join
-from kiwi_sidecar.kiwi.comparators import comparator_of
-from kiwi_sidecar.kiwi.families import FAMILIES
-from kiwi_sidecar.rocks.database import Database
-from kiwi_sidecar.rocks.library import call, checked, raise_error
+from kiwi_sidecar.formats.families import FAMILIES
+from kiwi_sidecar.native import call, checked, raise_error
+from kiwi_sidecar.native.database import Database
+from kiwi_sidecar.native.jit import compiled, external
+from kiwi_sidecar.native.kiwi.comparators import comparator_of
 
 TABLE_BYTES = 64 << 20
 # Kiwi compresses only from the third level below level 0, which a family of this size needs.

@@ -1,7 +1,5 @@
 """Makes the stores of one run, and takes each measurement once however many rows need it."""
 
-from benchmarks import commands, in_process, online, peers, sandboxed, traffic  # isort: skip
-
 import functools
 import os
 import shutil
@@ -12,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import commands, in_process, online, peers, sandboxed, traffic
 from benchmarks.generated import clone, write_store
 from benchmarks.shapes import Dataset
 from benchmarks.timing import Timing, median_of, on_cpus
-from kiwi_sidecar.topology.model import Routing, Topology
+from kiwi_model.topology.model import Routing, Topology
 
 _TRAFFIC_SECONDS, _LEAST_TRAFFIC_SECONDS = 3, 0.5
 

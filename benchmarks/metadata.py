@@ -23,14 +23,15 @@ from typing import NamedTuple
 import click
 import rocksdict
 
-from kiwi_sidecar import durable, metadata
+import kiwi_metadata
+from kiwi_sidecar import durable
 
 SIZES = {"64 B": 64, "4 KiB": 4 << 10, "128 KiB": 128 << 10}
 WRITES_PER_TURN = 32  # Enough to include a change of segment at the largest size.
-POLICIES: dict[str, metadata.MetaPolicy] = {
-    "meta disabled": metadata.DisabledMeta(),
-    "meta in chain": metadata.TransportMeta(),
-    "meta managed": metadata.ManagedMeta(),
+POLICIES: dict[str, kiwi_metadata.MetaPolicy] = {
+    "meta disabled": kiwi_metadata.DisabledMeta(),
+    "meta in chain": kiwi_metadata.TransportMeta(),
+    "meta managed": kiwi_metadata.ManagedMeta(),
 }
 OURS, BARE, RENAME, SQLITE = "meta disabled", "bare append", "write-fsync-rename", "SQLite"
 PADDED = "bare append, padded"
@@ -42,9 +43,9 @@ class Contender(NamedTuple):
 
 
 @contextmanager
-def versioned(path: Path, meta: metadata.MetaPolicy, *, reclaims: bool) -> Iterator[Contender]:
-    sync = metadata.SyncPersistence()
-    with metadata.VersionedValue(path, max_size=1 << 20, meta=meta, persistence=sync) as value:
+def versioned(path: Path, meta: kiwi_metadata.MetaPolicy, *, reclaims: bool) -> Iterator[Contender]:
+    sync = kiwi_metadata.SyncPersistence()
+    with kiwi_metadata.VersionedValue(path, max_size=1 << 20, meta=meta, persistence=sync) as value:
 
         def write_and_reclaim(payload: bytes) -> None:
             value.write(payload)
@@ -55,7 +56,7 @@ def versioned(path: Path, meta: metadata.MetaPolicy, *, reclaims: bool) -> Itera
 
 @contextmanager
 def committing(path: Path) -> Iterator[Contender]:
-    with metadata.VersionedValue(path, max_size=1 << 20) as value:
+    with kiwi_metadata.VersionedValue(path, max_size=1 << 20) as value:
 
         def commit(payload: bytes) -> None:
             sequence = value.last_committed + 1
@@ -141,7 +142,7 @@ def compare(root: Path, size: int, seconds: float) -> tuple[dict[str, float], di
         PADDED: partial(bare_append, padding=42 + -(42 + size) % 4096),
         **{name: partial(versioned, meta=meta, reclaims=False) for name, meta in POLICIES.items()},
         "meta in chain, reclaiming": partial(
-            versioned, meta=metadata.TransportMeta(), reclaims=True
+            versioned, meta=kiwi_metadata.TransportMeta(), reclaims=True
         ),
         "meta in chain, prepare and confirm": committing,
         RENAME: renaming,
@@ -166,20 +167,23 @@ def compare(root: Path, size: int, seconds: float) -> tuple[dict[str, float], di
 
 def recovery_by_age(root: Path, ages: tuple[int, ...]) -> dict[str, float]:
     def recover(path: Path) -> None:
-        metadata.VersionedValue(path, size=64, read_only=True).open().close()
+        kiwi_metadata.VersionedValue(path, size=64, read_only=True).open().close()
 
     with tempfile.TemporaryDirectory(dir=root) as directory:
         turns = {}
         for age in ages:
             # Written in memory, where there are no flushes to wait for, and then copied.
-            memory = metadata.medium_at(f"memory:{age}")
+            memory = kiwi_metadata.medium_at(f"memory:{age}")
             memory.sector_size = 4096
-            with metadata.VersionedValue(memory, size=64) as value:
+            with kiwi_metadata.VersionedValue(memory, size=64) as value:
                 for number in range(age):
                     value.write(b"%d" % number, persist=True)
                     value.reclaim()
             path = Path(directory, str(age))
-            source, target = memory.segments("value"), metadata.medium_at(path).segments("value")
+            source, target = (
+                memory.segments("value"),
+                kiwi_metadata.medium_at(path).segments("value"),
+            )
             with closing(target):
                 target.lock()
                 for segment, size in source.sizes().items():

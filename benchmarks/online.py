@@ -5,8 +5,6 @@ waited for a reply. Kiwi's own restart is timed in the same way, by the same cli
 straight to it, on the new generation with empty memtables.
 """
 
-from benchmarks import commands  # isort: skip
-
 import contextlib
 import signal
 import statistics
@@ -14,6 +12,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks import commands
 from benchmarks.clients import READ, WRITE, clients
 from benchmarks.shapes import Dataset
 from benchmarks.timing import Timing

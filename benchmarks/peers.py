@@ -5,8 +5,6 @@ migration command until that node holds them all. Loading, compaction and checki
 and so is removing the old copies.
 """
 
-from benchmarks import resp  # isort: skip
-
 import os
 import subprocess
 import time
@@ -21,14 +19,15 @@ import numpy as np
 import psutil
 import redis
 
+from benchmarks import resp
 from benchmarks.expected import check_keys, require, spread
 from benchmarks.shapes import Dataset, Group
 from benchmarks.timing import Timing, run_timed
+from kiwi_model.topology.hashing import REDIS_SLOTS
+from kiwi_model.topology.model import Routing
 from kiwi_sandbox.processes import Daemon, python_environment
 from kiwi_sandbox.readback import Client
 from kiwi_sandbox.tools import install
-from kiwi_sidecar.topology.hashing import REDIS_SLOTS
-from kiwi_sidecar.topology.model import Routing
 from tests.support.engines import HOST, free_port
 from tests.support.serving import is_listening, wait_until
 

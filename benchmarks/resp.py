@@ -1,13 +1,12 @@
 """Generated keys as Redis commands, encoded a chunk at a time."""
 
-from kiwi_sidecar.kiwi import rows  # isort: skip
-
 from collections.abc import Iterator
 
 import numpy as np
 
 from benchmarks.kiwi_rows import LIFETIME_SECONDS
 from benchmarks.shapes import SCORE_DIGITS, Fate, Group, digits, join
+from kiwi_sidecar.native.kiwi import rows
 
 
 def mset(group: Group, numbers: np.ndarray) -> bytes:

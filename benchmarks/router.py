@@ -19,8 +19,8 @@ from typing import NamedTuple
 import click
 import psutil
 
+from kiwi_model.topology.model import Routing
 from kiwi_sandbox.engine import find_engine
-from kiwi_sidecar.topology.model import Routing
 from tests.support.engines import Server
 from tests.support.routing import valkey
 from tests.support.serving import serving

@@ -1,21 +1,20 @@
 """A generated store as a KiwiStore in the sandbox, whose control plane shares the CPUs."""
 
-from benchmarks import commands  # isort: skip
-
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks import commands
 from benchmarks.expected import require
 from benchmarks.shapes import Dataset
 from benchmarks.timing import Timing
+from kiwi_model.protocol import STORE_DIRECTORY
+from kiwi_model.state import Phase, Result
 from kiwi_operator.resource.status import Status
 from kiwi_sandbox.sandbox import Sandbox, sandbox
 from kiwi_sandbox.store import Store, is_ready
-from kiwi_sidecar.protocol import STORE_DIRECTORY
-from kiwi_sidecar.topology.state import Phase, Result
 from kiwi_sidecar.volume.store import read_state
 
 _NAME, _CLAIM = "bench", "bench-volume"

@@ -4,8 +4,6 @@ Every byte is a function of the seed and of a key's number, so any part can be m
 without the rest. Arrays have one row for each key or member, all of one length.
 """
 
-from kiwi_sidecar.kiwi import rows  # isort: skip
-
 import functools
 import zlib
 from collections.abc import Iterator
@@ -15,8 +13,9 @@ from enum import IntEnum
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from kiwi_sidecar.topology.hashing import CRC16_ARC_TABLE, CRC16_XMODEM_TABLE, REDIS_SLOTS
-from kiwi_sidecar.topology.model import Routing
+from kiwi_model.topology.hashing import CRC16_ARC_TABLE, CRC16_XMODEM_TABLE, REDIS_SLOTS
+from kiwi_model.topology.model import Routing
+from kiwi_sidecar.native.kiwi import rows
 
 DIGITS = 12
 MEMBER_PREFIX = b"mem:"

@@ -26,6 +26,10 @@ import click
 import psutil
 from aiohttp import web
 
+from kiwi_model.protocol import CAPABILITIES, Declaration, InstanceReport, Report
+from kiwi_model.state import Phase
+from kiwi_model.topology.model import Topology
+from kiwi_model.topology.placement import Placement
 from kiwi_operator.children.objects import secret_value
 from kiwi_operator.cli import VERSION
 from kiwi_operator.kube import kinds
@@ -36,10 +40,6 @@ from kiwi_sandbox.control_plane import ControlPlane, control_plane
 from kiwi_sandbox.network import usable_port
 from kiwi_sandbox.processes import python_environment
 from kiwi_sandbox.sandbox import scripts_directory
-from kiwi_sidecar.protocol import CAPABILITIES, Declaration, InstanceReport, Report
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.topology.placement import Placement
-from kiwi_sidecar.topology.state import Phase
 
 NAMESPACES = 10
 AT_ONCE = 8

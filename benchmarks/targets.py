@@ -1,16 +1,15 @@
 """The rows of the benchmark: what each compares, on which store, and what it must reach."""
 
-from benchmarks import commands, sandboxed, traffic  # isort: skip
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from benchmarks import commands, sandboxed, traffic
 from benchmarks.lab import Lab, Source
 from benchmarks.results import Line, Section, Target
 from benchmarks.shapes import SHAPES
 from benchmarks.timing import Timing
-from kiwi_sidecar.topology.model import Routing
+from kiwi_model.topology.model import Routing
 
 OURS = "kiwi-store"
 # Kiwi's rows for these are so much larger than their contents that less fills 2.5 GB of tables.

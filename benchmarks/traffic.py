@@ -1,7 +1,5 @@
 """The fastest ways found to write to Kiwi and to read all of it, as a client."""
 
-from benchmarks import resp  # isort: skip
-
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import resp
 from benchmarks.expected import require
 from benchmarks.shapes import Group
 from kiwi_sandbox.readback import Address, Client

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import yaml
 
+from kiwi_model.settings import USER_SETTINGS
 from kiwi_operator.manifests import cluster_objects
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.schema import openapi_schema
 from kiwi_sandbox import tools
-from kiwi_sidecar.kiwi.settings import USER_SETTINGS
 
 CHECKOUT = Path(__file__).parents[1]
 OPERATOR_CHART = CHECKOUT / "charts" / "kiwi-operator"

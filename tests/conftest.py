@@ -1,2 +1,2 @@
 # RocksDB needs its own libstdc++, and the first one loaded in a process wins.
-import kiwi_sidecar.rocks.library  # noqa: F401
+import kiwi_sidecar.native  # noqa: F401

@@ -11,10 +11,10 @@ import click
 import uvloop
 from yarl import URL
 
+from kiwi_model.refusal import Refusal
 from kiwi_operator import manifests
 from kiwi_operator.children.pod import PodDefaults
 from kiwi_operator.kube.cache import Key
-from kiwi_sidecar.refusal import Refusal
 
 VERSION = importlib.metadata.version("kiwi-operator")
 REFUSED = 3
@@ -94,7 +94,8 @@ def main() -> None:
 )
 def run(sidecar_image: str, platform_assigns_user: bool, **options: Any) -> None:
     """Reconcile KiwiStores until interrupted."""
-    from kiwi_operator import metrics, runtime  # kopf and the client take a second to import
+    from kiwi_operator import metrics
+    from kiwi_operator.controller import runtime
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("kiwi_operator").setLevel(logging.INFO)

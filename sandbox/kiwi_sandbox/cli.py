@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.demo.story import run_demo
 from kiwi_sandbox.up import serve
-from kiwi_sidecar.refusal import Refusal
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

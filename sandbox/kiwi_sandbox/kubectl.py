@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.reasons import Reason
-from kiwi_sidecar.refusal import Refusal
 
 Object = dict[str, Any]
 

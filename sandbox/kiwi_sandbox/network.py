@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.reasons import Reason
-from kiwi_sidecar.refusal import Refusal
 
 ATTEMPTS = 100
 # Set on a Service once it answers: its cluster IP, and the port that it really has.

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.reasons import Reason
-from kiwi_sidecar.refusal import Refusal
 
 WARDEN = (sys.executable, "-P", str(Path(__file__).with_name("warden.py")))
 INHERITED = ("LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "TMPDIR")

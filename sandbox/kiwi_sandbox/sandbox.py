@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kiwi_model.protocol import API_PORT
+from kiwi_model.refusal import Refusal
 from kiwi_operator.manifests import cluster_objects, lease_rules, operator_rules
 from kiwi_sandbox.control_plane import ControlPlane, control_plane
 from kiwi_sandbox.engine import Engine, find_engine, stand_in_engine
@@ -13,8 +15,6 @@ from kiwi_sandbox.node.launch import start_node
 from kiwi_sandbox.node.storage_class import STORAGE_CLASS
 from kiwi_sandbox.processes import Daemon
 from kiwi_sandbox.reasons import Reason
-from kiwi_sidecar.protocol import API_PORT
-from kiwi_sidecar.refusal import Refusal
 
 OPERATOR = "kiwi-operator"
 PLUGIN = "kubectl-kiwi"

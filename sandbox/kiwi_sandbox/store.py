@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+from kiwi_model.protocol import ENGINE_PORT, STORE_DIRECTORY
 from kiwi_operator.children.names import Names
 from kiwi_operator.resource.base import GROUP, KIND, VERSION
 from kiwi_operator.resource.status import ConditionType, Status
@@ -14,7 +15,6 @@ from kiwi_sandbox.network import ADDRESS_ANNOTATION
 from kiwi_sandbox.readback import Address
 from kiwi_sandbox.sandbox import Sandbox, scripts_directory
 from kiwi_sandbox.waiting import wait_for
-from kiwi_sidecar.protocol import ENGINE_PORT, STORE_DIRECTORY
 
 
 class Store:

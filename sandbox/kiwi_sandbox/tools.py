@@ -8,8 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.reasons import Reason
-from kiwi_sidecar.refusal import Refusal
 
 KUBERNETES = ("etcd 3.*", "kubernetes-server 1.34.*", "kubernetes-client 1.34.*")
 

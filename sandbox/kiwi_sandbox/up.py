@@ -4,10 +4,10 @@ import shlex
 import time
 from pathlib import Path
 
+from kiwi_model.protocol import ENGINE_PORT
 from kiwi_sandbox.network import ADDRESS_ANNOTATION
 from kiwi_sandbox.sandbox import OPERATOR, Sandbox, sandbox
 from kiwi_sandbox.screen import download_tools, heading, say, show_command
-from kiwi_sidecar.protocol import ENGINE_PORT
 
 
 def serve(directory: Path) -> None:

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import tenacity
 
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.reasons import Reason
-from kiwi_sidecar.refusal import Refusal
 
 T = TypeVar("T")
 

@@ -12,18 +12,18 @@ from pathlib import Path
 import boto3
 import pytest
 
+from kiwi_model.backup.retention import Retention
+from kiwi_model.refusal import Refusal
 from kiwi_sidecar.backup.backing_up import Terms, back_up
 from kiwi_sidecar.backup.choosing import archives
-from kiwi_sidecar.backup.connecting import connect
 from kiwi_sidecar.backup.restoring import Wish, restore
-from kiwi_sidecar.backup.tasks import unreported
-from kiwi_sidecar.backup_models.retention import Retention
+from kiwi_sidecar.backup.storage.connecting import connect
+from kiwi_sidecar.backup.storage.tasks import unreported
 from kiwi_sidecar.cli.restore import reshard_stopped
-from kiwi_sidecar.kiwi import rows
-from kiwi_sidecar.kiwi.families import META
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.database import Mode
+from kiwi_sidecar.formats.families import META
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.volume.store import read_state
 from tests.support.serving import wait_until
 from tests.support.volumes import KIWI_STORE

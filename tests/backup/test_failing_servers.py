@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from kiwi_sidecar.backup.connecting import connect
+from kiwi_sidecar.backup.storage.connecting import connect
 from kiwi_sidecar.volume.store import read_state
 from tests.backup.places import put_string, refused
 from tests.support.volumes import assert_holds

@@ -4,8 +4,8 @@ import uuid
 
 import pytest
 
-from kiwi_sidecar.backup import claims
-from kiwi_sidecar.backup.connecting import connect
+from kiwi_sidecar.backup import locks
+from kiwi_sidecar.backup.storage.connecting import connect
 from tests.backup.places import Place, held_at, put_string
 from tests.support.serving import wait_until
 from tests.support.volumes import assert_holds, kiwi_store
@@ -31,7 +31,7 @@ def test_a_bucket_that_forbids_overwrites(
 
 
 def test_a_long_backup_keeps_its_claim_there(bucket, proxy, volume, failpoints, monkeypatch):
-    monkeypatch.setattr(claims, "_RENEWAL_SECONDS", 0.05)
+    monkeypatch.setattr(locks, "_RENEWAL_SECONDS", 0.05)
     proxy.forbid_overwrites("deny")
     with held_at(failpoints, "backup-pieces-flushed", lambda: bucket.back_up(volume)) as slow:
         first = bucket.keys("claims")

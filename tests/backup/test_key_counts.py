@@ -3,11 +3,11 @@
 import pytest
 import redis
 
-from kiwi_sidecar.backup import counting
-from kiwi_sidecar.kiwi import rows
-from kiwi_sidecar.kiwi.families import META
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.rocks.database import Mode
+from kiwi_sidecar.formats.families import META
+from kiwi_sidecar.maintenance import counting
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from tests.support.serving import serving
 from tests.support.volumes import kiwi_store
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import kiwi_sidecar
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.service.failures import as_refusals
+from kiwi_model.refusal import Refusal
+from kiwi_sidecar.failures import as_refusals
 from kiwi_sidecar.volume.store import read_state
 from tests.backup.places import Place, held_at, refused
 from tests.support.fixtures import unpack

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from kiwi_sidecar.backup import claims
+from kiwi_model.backup.retention import Retention
+from kiwi_sidecar.backup import locks
 from kiwi_sidecar.backup.archive import Archive
-from kiwi_sidecar.backup.local import LocalObjects
-from kiwi_sidecar.backup_models.retention import Retention
+from kiwi_sidecar.backup.storage.local import LocalObjects
 from tests.backup.places import entry_key, framed, held_at, put_string, refused
 from tests.support.serving import wait_until
 from tests.support.volumes import assert_holds, kiwi_store
@@ -180,8 +180,8 @@ def test_a_pruning_that_slept_through_its_claim_stops(folder, volume, failpoints
     with held_at(
         failpoints, "prune-entries-flushed", lambda: folder.back_up(volume, last=1)
     ) as run:
-        before, later = folder.keys("pieces"), claims._now() + claims.TERM_SECONDS
-        monkeypatch.setattr(claims, "_now", lambda: later)
+        before, later = folder.keys("pieces"), locks._now() + locks.TERM_SECONDS
+        monkeypatch.setattr(locks, "_now", lambda: later)
     assert run.result().warnings[0].reason == "BackupLocationBusy"
     assert folder.keys("pieces") == before
 
@@ -243,8 +243,8 @@ def test_a_backup_that_slept_through_a_pruning_is_not_listed(folder, volume, mon
         if "/backups/" in key:
             for unused in folder.keys("pieces") - folder.needs(first):
                 folder.remove(unused)
-            later = claims._now() + claims.TERM_SECONDS
-            monkeypatch.setattr(claims, "_now", lambda: later)
+            later = locks._now() + locks.TERM_SECONDS
+            monkeypatch.setattr(locks, "_now", lambda: later)
         put(objects, key, content)
 
     monkeypatch.setattr(LocalObjects, "put", put_late)

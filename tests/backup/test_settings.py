@@ -11,9 +11,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from kiwi_sidecar.backup.connecting import connect
-from kiwi_sidecar.backup_models.credentials import Credentials
-from kiwi_sidecar.backup_models.location import URL_PATTERN, Location
+from kiwi_model.backup.credentials import Credentials
+from kiwi_model.backup.location import URL_PATTERN, Location
+from kiwi_sidecar.backup.storage.connecting import connect
 from tests.backup.places import refused
 from tests.backup.proxy import Proxy
 

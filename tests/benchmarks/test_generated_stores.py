@@ -1,19 +1,18 @@
 """A generated store passes the gate, and the engine serves what was meant."""
 
-from benchmarks.generated import write_store  # isort: skip
-
 from contextlib import closing
 
 import numpy as np
 import pytest
 
 from benchmarks.expected import WrongDataError, check_keys, spread
+from benchmarks.generated import write_store
 from benchmarks.shapes import SHAPES, Dataset, Fate
+from kiwi_model.topology.hashing import SLOT_HASHES
+from kiwi_model.topology.model import Routing, Topology
 from kiwi_sandbox.readback import Client
-from kiwi_sidecar.topology.hashing import SLOT_HASHES
-from kiwi_sidecar.topology.model import Routing, Topology
+from kiwi_sidecar.maintenance.audit import audit
 from kiwi_sidecar.volume import gate
-from kiwi_sidecar.volume.audit import audit
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import serve
 

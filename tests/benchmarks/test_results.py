@@ -1,13 +1,12 @@
 """Rows are judged, kept and shown rightly, whatever happens to one of them."""
 
-from benchmarks import __main__ as bench  # isort: skip
-
 import json
 from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
 
+from benchmarks import __main__ as bench
 from benchmarks import targets
 from benchmarks.results import Line, Section, Target
 from benchmarks.timing import Timing

@@ -9,7 +9,7 @@ import yaml
 
 from charts.generate import CHECKOUT, OPERATOR_CHART
 from kiwi_operator import metrics as operator_metrics
-from kiwi_sidecar.service import metrics as store_metrics
+from kiwi_sidecar.control import metrics as store_metrics
 from tests.charts.helm import MONITORING, render
 
 MANUAL = (CHECKOUT / "docs" / "monitoring.md").read_text()

@@ -2,7 +2,7 @@
 
 import random
 
-from kiwi_sidecar.command_names import ACCEPTED
+from kiwi_model.command_names import ACCEPTED
 from tests.compatibility.forms import FAMILIES
 
 TYPES = ["string", "hash", "list", "set", "zset", "lex"]

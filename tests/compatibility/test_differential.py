@@ -1,6 +1,6 @@
 import pytest
 
-from kiwi_sidecar.command_names import ACCEPTED
+from kiwi_model.command_names import ACCEPTED
 from tests.compatibility import episodes
 from tests.compatibility.differential import Comparison
 from tests.compatibility.valkey import valkey_server

@@ -5,9 +5,9 @@ import psutil
 from kiwi_operator.resource.status import ConditionType
 from kiwi_sandbox.store import data_directory, is_ready
 from kiwi_sandbox.waiting import wait_for
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.kiwi.rows import meta_key
-from kiwi_sidecar.rocks.database import Mode
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
+from kiwi_sidecar.native.kiwi.rows import meta_key
 from tests.end_to_end.walk.checks import eventually
 
 

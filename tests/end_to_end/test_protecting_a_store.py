@@ -2,13 +2,13 @@
 
 import pytest
 
+from kiwi_model.refusal import Refusal
 from kiwi_operator.resource.status import ConditionType
 from kiwi_sandbox.demo import sample
 from kiwi_sandbox.demo.story import read_every_key
 from kiwi_sandbox.readback import differences
 from kiwi_sandbox.store import data_directory, is_ready
 from kiwi_sandbox.waiting import wait_for
-from kiwi_sidecar.refusal import Refusal
 from tests.support.anchors import ADOPTING, operator_away
 
 

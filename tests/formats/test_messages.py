@@ -5,11 +5,11 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from kiwi_model.protocol import Declaration, Intent, Report, check_needs
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.state import Phase, StoreState
 from kiwi_operator.reconcile import intent
 from kiwi_operator.resource.spec import Spec
-from kiwi_sidecar.protocol import Declaration, Intent, Report, check_needs
-from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.topology.state import Phase, StoreState
 from kiwi_sidecar.volume.store import read_state
 from tests.support.fixtures import unpack
 from tests.support.releases import RECORDED, of_a_later_release

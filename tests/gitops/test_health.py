@@ -2,8 +2,8 @@
 
 import pytest
 
-from kiwi_sidecar.protocol import Report
-from kiwi_sidecar.topology.state import Phase
+from kiwi_model.protocol import Report
+from kiwi_model.state import Phase
 from tests.gitops.argo import argo_health
 from tests.operator.test_status import APPROVAL, SILENCE, TO_FOUR, pod, resharding, status_of
 from tests.support.operator import MISMATCH, report, store

@@ -4,13 +4,13 @@ import json
 import pytest
 
 from kiwi_sandbox.readback import read_server
-from kiwi_sidecar.kiwi.creation import create_data_root
-from kiwi_sidecar.kiwi.manifests import (
+from kiwi_sidecar.formats.kiwi_manifests import (
     InstanceManifest,
     ManifestError,
     RootManifest,
     UnknownVersionError,
 )
+from kiwi_sidecar.native.kiwi.creation import create_data_root
 from tests.stand_in.wire import exchange
 from tests.support.engines import real_kiwi, serve
 

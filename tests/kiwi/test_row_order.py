@@ -8,11 +8,11 @@ from itertools import pairwise
 
 import pytest
 
-from kiwi_sidecar.kiwi import comparators
-from kiwi_sidecar.kiwi.families import LIST_DATA, ZSET_SCORE
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.files import list_wals
+from kiwi_sidecar.formats.families import LIST_DATA, ZSET_SCORE
+from kiwi_sidecar.formats.files import list_wals
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi import comparators
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from tests.support.fixtures import unpack
 
 pytestmark = pytest.mark.parametrize("family", [LIST_DATA, ZSET_SCORE], ids=["lists", "scores"])

@@ -4,10 +4,11 @@ import re
 import fastcrc
 import pytest
 
-from kiwi_sidecar.kiwi import families, rows
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.topology.hashing import kiwi_slot
+from kiwi_model.topology.hashing import kiwi_slot
+from kiwi_sidecar.formats import families
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.instance import open_instance
 
 ALL_FAMILIES = range(len(families.FAMILIES))
 

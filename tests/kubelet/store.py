@@ -7,9 +7,9 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+from kiwi_model.protocol import STORE_DIRECTORY
 from kiwi_operator.children.pod import MOUNTS
 from kiwi_operator.resource.base import GROUP, KIND, VERSION
-from kiwi_sidecar.protocol import STORE_DIRECTORY
 from tests.kubelet import images
 from tests.kubelet.cluster import eventually
 from tests.support import workload

@@ -84,7 +84,7 @@ def test_the_row_loops_come_from_the_image(store):
 
 
 def test_all_bytecode_comes_from_the_image(store):
-    imports = "import kiwi_operator.runtime, kiwi_sidecar.service.pod, boto3"
+    imports = "import kiwi_operator.controller.runtime, kiwi_sidecar.control.pod, boto3"
     log = store.run("sh", "-c", f"python -v -c '{imports}' 2>&1").splitlines()
     origins = [line.split()[-1].strip("'") for line in log if line.startswith("# code object from")]
     assert origins

@@ -13,7 +13,7 @@ import sys
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
-from kiwi_sidecar.metadata.media import local
+from kiwi_metadata.media import local
 
 SECTOR = 512
 

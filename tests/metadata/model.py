@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, field, replace
 
-from kiwi_sidecar.metadata import NoPersistence, SyncPersistence
+from kiwi_metadata import NoPersistence, SyncPersistence
 from tests.metadata.policies import opened
 
 NOTHING = (0, None)

@@ -1,4 +1,4 @@
-from kiwi_sidecar.metadata import DisabledMeta, ManagedMeta, TransportMeta, VersionedValue
+from kiwi_metadata import DisabledMeta, ManagedMeta, TransportMeta, VersionedValue
 
 POLICIES = {"disabled": DisabledMeta(), "managed": ManagedMeta(), "in-chain": TransportMeta()}
 

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from kiwi_sidecar.metadata import LockedError, RecordCodec, Recovery, VersionedValue
+from kiwi_metadata import LockedError, RecordCodec, Recovery, VersionedValue
 from tests.metadata.policies import opened
 
 

@@ -13,8 +13,7 @@ import uuid
 
 import pytest
 
-from kiwi_sandbox.waiting import wait_for
-from kiwi_sidecar.metadata import (
+from kiwi_metadata import (
     Address,
     AsyncPersistence,
     DamagedError,
@@ -35,7 +34,8 @@ from kiwi_sidecar.metadata import (
     VersionedValue,
     medium_at,
 )
-from kiwi_sidecar.metadata.media import lease
+from kiwi_metadata.media import lease
+from kiwi_sandbox.waiting import wait_for
 from tests.metadata.model import Run
 from tests.metadata.policies import opened, stored
 from tests.support.s3 import s3_server

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from kiwi_sidecar.metadata import UsageError, VersionedValue
+from kiwi_metadata import UsageError, VersionedValue
 from tests.metadata.policies import opened
 
 

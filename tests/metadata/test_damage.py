@@ -2,7 +2,7 @@
 
 import pytest
 
-from kiwi_sidecar.metadata import DamagedError, NoValueError, ScanLimitError, medium_at
+from kiwi_metadata import DamagedError, NoValueError, ScanLimitError, medium_at
 from tests.metadata.policies import files_in, opened, stored
 
 COMMITTED = {1: b"first", 2: b"second" * 100, 3: b"third"}

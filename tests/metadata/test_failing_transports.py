@@ -2,7 +2,7 @@
 
 import pytest
 
-from kiwi_sidecar.metadata import (
+from kiwi_metadata import (
     HostedTransport,
     InDoubtError,
     LockedError,

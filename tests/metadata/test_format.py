@@ -6,7 +6,7 @@ import zlib
 import pytest
 from fastcrc import crc32
 
-from kiwi_sidecar.metadata import (
+from kiwi_metadata import (
     Address,
     DamagedError,
     Kind,

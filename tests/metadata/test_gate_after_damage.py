@@ -1,18 +1,17 @@
 """However the chain is damaged, the gate never passes a topology that the store has left."""
 
-from kiwi_sidecar.kiwi.creation import create_data_root  # isort: skip
-
 from functools import cache
 
 import pytest
 
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.topology.placement import Placement
-from kiwi_sidecar.topology.reasons import TopologyReason
-from kiwi_sidecar.topology.state import Layout
-from kiwi_sidecar.volume import create, gate, layout
-from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_model.reasons import TopologyReason, VolumeReason
+from kiwi_model.refusal import Refusal
+from kiwi_model.state import Layout
+from kiwi_model.topology.model import Topology
+from kiwi_model.topology.placement import Placement
+from kiwi_sidecar.maintenance import create
+from kiwi_sidecar.native.kiwi.creation import create_data_root
+from kiwi_sidecar.volume import gate, layout
 from kiwi_sidecar.volume.records import describe_instance
 from kiwi_sidecar.volume.store import Store, read_state
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from kiwi_sidecar.metadata import LockedError, NoValueError, StorageError
+from kiwi_metadata import LockedError, NoValueError, StorageError
 from tests.metadata.policies import files_in, opened, stored
 
 PRELUDE = """
 import os, subprocess, sys
 from pathlib import Path
-import kiwi_sidecar.metadata as metadata
+import kiwi_metadata as metadata
 meta = {"disabled": metadata.DisabledMeta(), "managed": metadata.ManagedMeta()}.get(sys.argv[2])
 value = metadata.VersionedValue(Path(sys.argv[1]), max_size=1 << 20, meta=meta).open()
 """

@@ -1,4 +1,4 @@
-from kiwi_sidecar.metadata import medium_at
+from kiwi_metadata import medium_at
 from tests.metadata.model import Run
 
 

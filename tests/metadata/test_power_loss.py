@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from kiwi_sidecar.metadata import DamagedError, InDoubtError, StorageError, TransactionLog
+from kiwi_metadata import DamagedError, InDoubtError, StorageError, TransactionLog
 from tests.metadata.disk import Disk, simulate
 from tests.metadata.model import Run
 from tests.metadata.policies import POLICIES, opened, stored

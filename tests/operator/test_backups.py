@@ -2,8 +2,8 @@
 
 import json
 
-from kiwi_sidecar.backup_models.credentials import BACKUP_KEY, RESTORE_KEY
-from kiwi_sidecar.protocol import BackupReport, BackupSuccess, revision_of
+from kiwi_model.backup.credentials import BACKUP_KEY, RESTORE_KEY
+from kiwi_model.protocol import BackupReport, BackupSuccess, revision_of
 from tests.support.operator import NOON, claim, report
 
 S3 = {"url": "s3://bucket/orders", "credentialsSecretRef": {"name": "s3"}}

@@ -4,12 +4,12 @@ from datetime import time
 
 import pytest
 
+from kiwi_model.protocol import Report
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import Approval, Origin, SlotRange, SwitchWindow
+from kiwi_model.state import Phase, Result
 from kiwi_operator.reconcile.intent import next_intent, request_of
 from kiwi_operator.resource.spec import Spec
-from kiwi_sidecar.protocol import Report
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.request import Approval, Origin, SlotRange, SwitchWindow
-from kiwi_sidecar.topology.state import Phase, Result
 from tests.support.operator import MISMATCH, ended, report, request, running, store
 
 THREE, FOUR, FIVE = request(3), request(4), request(5)

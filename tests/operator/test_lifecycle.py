@@ -6,8 +6,9 @@ import subprocess
 import pytest
 from kubernetes.aio.client import ApiClient
 
+from kiwi_model.state import Phase
 from kiwi_operator.children.pod import PodDefaults
-from kiwi_operator.feed import Feed
+from kiwi_operator.controller.feed import Feed
 from kiwi_operator.kube import kinds, login
 from kiwi_operator.kube.api import Api, Conflict
 from kiwi_operator.kube.cache import Cache, Key
@@ -15,7 +16,6 @@ from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.reconcile.sidecar import new_session
 from kiwi_operator.reconcile.store import Reconciler
 from kiwi_sandbox.processes import python_environment
-from kiwi_sidecar.topology.state import Phase
 from tests.support.operator import (
     OPERATOR,
     account_kubeconfig,

@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 
 from benchmarks.stores import fleet_on, for_each, until
+from kiwi_operator.controller.concurrency import MOST_AT_ONCE
 from kiwi_operator.manifests import cluster_objects
-from kiwi_operator.slots import MOST_AT_ONCE
 from tests.support.cluster import api_server
 from tests.support.operator import start_operator
 

@@ -3,7 +3,7 @@
 import copy
 import json
 
-from kiwi_sidecar.launcher import launcher_script
+from kiwi_model.launcher import launcher_script
 from tests.support.operator import report, request
 from tests.support.releases import RECORDED, of_a_later_release
 

@@ -3,10 +3,10 @@
 import asyncio
 import time
 
+from kiwi_operator.controller.concurrency import Rank, Slots
+from kiwi_operator.controller.queue import Pace, WorkQueue
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Cache, Key
-from kiwi_operator.queue import Pace, WorkQueue
-from kiwi_operator.slots import Rank, Slots
 
 STUCK, OTHER = Key("shop", "stuck"), Key("shop", "other")
 

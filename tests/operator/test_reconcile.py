@@ -6,9 +6,9 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from kiwi_sidecar.protocol import Declaration, Intent
-from kiwi_sidecar.refusal import Finding
-from kiwi_sidecar.topology.state import Phase, Result
+from kiwi_model.protocol import Declaration, Intent
+from kiwi_model.refusal import Finding
+from kiwi_model.state import Phase, Result
 from tests.support.operator import (
     MISMATCH,
     claim,

@@ -3,11 +3,11 @@
 import pytest
 from redis.connection import parse_url
 
+from kiwi_model.refusal import Refusal
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.pod import PodDefaults, pod_template
 from kiwi_operator.reconcile.intent import declaration_of
 from kiwi_operator.resource.spec import Spec
-from kiwi_sidecar.refusal import Refusal
 from tests.support.operator import store
 
 REQUESTS = {"cpu": "200m", "memory": "128Mi"}

@@ -7,6 +7,11 @@ from uuid import uuid4
 
 import pytest
 
+from kiwi_model.protocol import BackupFailure, BackupReport, BackupSuccess, Report, Transfer
+from kiwi_model.reasons import ServiceReason
+from kiwi_model.refusal import Finding
+from kiwi_model.reshard.request import Origin
+from kiwi_model.state import Phase, Result
 from kiwi_operator import reasons
 from kiwi_operator.children.names import Names
 from kiwi_operator.reconcile import deferral, events
@@ -15,11 +20,6 @@ from kiwi_operator.reconcile.status import describe
 from kiwi_operator.resource.reference import field_reference
 from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import ConditionType, Status
-from kiwi_sidecar.protocol import BackupFailure, BackupReport, BackupSuccess, Report, Transfer
-from kiwi_sidecar.refusal import Finding
-from kiwi_sidecar.service.reasons import ServiceReason
-from kiwi_sidecar.topology.request import Origin
-from kiwi_sidecar.topology.state import Phase, Result
 from tests.support.operator import (
     CHECKOUT,
     MISMATCH,

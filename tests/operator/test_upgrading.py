@@ -1,5 +1,7 @@
 """A new operator meets the pods of an earlier one."""
 
+from kiwi_model.protocol import BackupReport, Transfer
+from kiwi_model.state import Phase
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.children.pod import PodDefaults
@@ -7,8 +9,6 @@ from kiwi_operator.kube.cache import Cache
 from kiwi_operator.reconcile.facts import Facts
 from kiwi_operator.reconcile.roll import Roll
 from kiwi_operator.resource.spec import Spec
-from kiwi_sidecar.protocol import BackupReport, Transfer
-from kiwi_sidecar.topology.state import Phase
 from tests.support.operator import (
     NOON,
     Metrics,

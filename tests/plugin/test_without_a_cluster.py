@@ -9,6 +9,8 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from kiwi_model.protocol import BackupFailure, BackupReport, Transfer
+from kiwi_model.refusal import Finding
 from kiwi_operator.plugin import blocks, editing, overview, planning
 from kiwi_operator.plugin.cli import kiwi as command_line
 from kiwi_operator.plugin.failure import Failure
@@ -16,8 +18,6 @@ from kiwi_operator.plugin.goals import Goal, Pin, Shape
 from kiwi_operator.plugin.picture import SlotMap
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
-from kiwi_sidecar.protocol import BackupFailure, BackupReport, Transfer
-from kiwi_sidecar.refusal import Finding
 from tests.support.releases import RECORDED, of_a_later_release
 
 

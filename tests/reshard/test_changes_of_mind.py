@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from kiwi_sidecar.refusal import Refusal
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import Approval, Origin, SwitchWindow
+from kiwi_sidecar.cli.client import SidecarAway
 from kiwi_sidecar.reshard.resharder import Resharder
-from kiwi_sidecar.service.client import SidecarAway
-from kiwi_sidecar.topology.request import Approval, Origin, SwitchWindow
 from kiwi_sidecar.volume.store import Store
 from tests.support import moments
 from tests.support.resharding import request_for

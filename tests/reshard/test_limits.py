@@ -4,8 +4,8 @@ import resource
 
 import pytest
 
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.volume.create import init
+from kiwi_model.topology.model import Topology
+from kiwi_sidecar.maintenance.create import init
 from tests.support.resharding import reshard
 from tests.support.volumes import assert_holds, kiwi_store_json
 

@@ -6,10 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from kiwi_model.refusal import Refusal
+from kiwi_model.topology.moves import Move
+from kiwi_model.topology.plans import target_placement
 from kiwi_sandbox.readback import Client
-from kiwi_sidecar.kiwi import families, rows
-from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
-from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.formats import families
+from kiwi_sidecar.native import checked
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
+from kiwi_sidecar.native.table import TableWriter
 from kiwi_sidecar.reshard.messages import Job
 from kiwi_sidecar.reshard.mover import wal_loop
 from kiwi_sidecar.reshard.mover.crew import Crew
@@ -18,12 +25,6 @@ from kiwi_sidecar.reshard.mover.ledger import Ledger
 from kiwi_sidecar.reshard.mover.mover import Mover
 from kiwi_sidecar.reshard.resharder import Resharder
 from kiwi_sidecar.reshard.workspace import Workspace
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.library import checked
-from kiwi_sidecar.rocks.snapshot import take_snapshot
-from kiwi_sidecar.rocks.table import TableWriter
-from kiwi_sidecar.topology.moves import Move
-from kiwi_sidecar.topology.plans import target_placement
 from kiwi_sidecar.volume.store import Store, read_state
 from tests.support.engines import Server
 from tests.support.resharding import await_outcome, request_for

@@ -5,13 +5,14 @@ import json
 
 import pytest
 
+from kiwi_model.reshard.request import SlotRange
+from kiwi_model.topology.hashing import redis_slot
 from kiwi_sandbox.readback import Client, differences, read_server
-from kiwi_sidecar.kiwi import families, rows
-from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.manifest import read_manifest
-from kiwi_sidecar.topology.hashing import redis_slot
-from kiwi_sidecar.topology.request import SlotRange
+from kiwi_sidecar.formats import families
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import serve

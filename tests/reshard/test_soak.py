@@ -12,9 +12,9 @@ import time
 
 import pytest
 
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.plans import target_placement
-from kiwi_sidecar.topology.request import SlotRange
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import SlotRange
+from kiwi_model.topology.plans import target_placement
 from tests.support import moments
 from tests.support.resharding import request_for
 from tests.support.trial import VICTIMS, Trial

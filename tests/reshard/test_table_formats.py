@@ -4,14 +4,15 @@ import ctypes
 
 import pytest
 
-from kiwi_sidecar.kiwi import families, rows
-from kiwi_sidecar.kiwi.instance import open_instance
+from kiwi_model.topology.model import Topology
+from kiwi_sidecar.formats import families
+from kiwi_sidecar.formats.properties import read_properties
+from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.native import call, checked
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.reshard.planning import make_plan
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.library import call, checked
-from kiwi_sidecar.rocks.properties import read_properties
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.volume.create import init
 from kiwi_sidecar.volume.store import read_state
 from tests.support.resharding import request_for, reshard
 from tests.support.volumes import data_dir

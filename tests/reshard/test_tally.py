@@ -8,14 +8,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from kiwi_sidecar.kiwi import families
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.kiwi.manifests import InstanceManifest
+from kiwi_sidecar.formats import RocksError, families
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.reshard.mover import verification
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.digest_loop import LIVE_ROWS
-from kiwi_sidecar.rocks import RocksError
-from kiwi_sidecar.rocks.database import Mode
 from tests.support.fixtures import read_expected, unpack
 
 Z = bytes(16)

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.rocks import RocksError
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.files import LockedError, hold_lock, is_locked
+from kiwi_sidecar.formats import RocksError
+from kiwi_sidecar.formats.files import LockedError, hold_lock, is_locked
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
 
 LEAVES_AN_ITERATOR_OPEN = """
 import pathlib, sys

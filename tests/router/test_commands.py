@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import hiredis
 import pytest
 
-from kiwi_sidecar.command_names import ACCEPTED
+from kiwi_model.command_names import ACCEPTED
 from kiwi_sidecar.router.commands.table import COMMANDS
 from tests.support.routing import Wire
 

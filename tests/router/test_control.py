@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from kiwi_sidecar.refusal import Refusal
+from kiwi_model.reasons import RouterReason
+from kiwi_model.refusal import Refusal
 from kiwi_sidecar.router import abstract_sockets
 from kiwi_sidecar.router.control import Engine, Limits, RouterControl, Table, command_line
-from kiwi_sidecar.router.reasons import RouterReason
 from tests.support.routing import PATIENCE_SECONDS, RouterProcess, Wire, even_map, until
 
 ALL_DOWN = Table(epoch=7, slot_map=even_map(2), engines=[None, None], password=None)

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import redis
 
-from kiwi_sidecar.topology.hashing import redis_slot
+from kiwi_model.topology.hashing import redis_slot
 from tests.support.engines import HOST, free_port
 from tests.support.fixtures import FIXTURES
 from tests.support.routing import until, valkey

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.router.reasons import RouterReason
+from kiwi_model.reasons import RouterReason
+from kiwi_model.refusal import Refusal
 from tests.support.routing import Wire, until
 
 OK = b"+OK\r\n"

@@ -10,7 +10,7 @@ from fractions import Fraction
 import pytest
 import redis
 
-from kiwi_sidecar.refusal import Refusal
+from kiwi_model.refusal import Refusal
 from tests.support.engines import real_kiwi
 from tests.support.routing import Wire, until
 

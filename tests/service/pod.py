@@ -13,11 +13,11 @@ import psutil
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
+from kiwi_model.launcher import launcher_script
+from kiwi_model.protocol import Report
 from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import Client
-from kiwi_sidecar.launcher import launcher_script
-from kiwi_sidecar.protocol import Report
-from kiwi_sidecar.service.control_socket import pod_router_name
+from kiwi_sidecar.control.control_socket import pod_router_name
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import HOST, free_port
 from tests.support.serving import RunDirectory, is_listening, kill, wait_until

@@ -9,11 +9,11 @@ from datetime import UTC, datetime, timedelta
 import psutil
 import pytest
 
+from kiwi_model.backup.credentials import BACKUP_KEY, RESTORE_KEY, Credentials
+from kiwi_model.protocol import Remote, revision_of
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.readback import differences, read_server
-from kiwi_sidecar.backup_models.credentials import BACKUP_KEY, RESTORE_KEY, Credentials
-from kiwi_sidecar.protocol import Remote, revision_of
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.service import credentials
+from kiwi_sidecar.control.backups import credentials
 from tests.service.pod import PASSWORD, TOKEN, declaration, intent, metrics_page, reasons
 from tests.support.engines import free_port
 from tests.support.serving import is_listening, is_running, kill, serving, wait_until

@@ -5,10 +5,11 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from kiwi_sidecar.protocol import BackupSettings, Declaration
-from kiwi_sidecar.service import backup_history, backups
-from kiwi_sidecar.service.declarations import Declared
-from kiwi_sidecar.service.terms import Site
+from kiwi_model.protocol import BackupSettings, Declaration
+from kiwi_sidecar.control import backups
+from kiwi_sidecar.control.backups import history
+from kiwi_sidecar.control.declarations import Declared
+from kiwi_sidecar.control.settings import Site
 from kiwi_sidecar.volume.store import read_state
 
 
@@ -48,7 +49,7 @@ def keeper(volume, tmp_path, monkeypatch):
             return datetime.now(tz) + keeper.shift
 
     keeper.now = lambda: Shifted.now(backups.UTC)
-    for module in (backups, backup_history):
+    for module in (backups, history):
         monkeypatch.setattr(module, "datetime", Shifted)
     return keeper
 

@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from kiwi_sidecar.protocol import BackupFailure, BackupReport, BackupSettings, BackupSuccess
-from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.service.timetable import next_slot, planned
+from kiwi_model.protocol import BackupFailure, BackupReport, BackupSettings, BackupSuccess
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_sidecar.control.backups.timetable import next_slot, planned
 
 CAUSE = Finding(reason="Some", expected="", found="", next_step="")
 

@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from kiwi_sandbox.readback import Client
-from kiwi_sidecar.service.orders import Launcher
+from kiwi_sidecar.processes.launcher import Launcher
 from tests.service.counting import counting
 from tests.service.pod import PASSWORD, ask, await_metrics, reasons
 from tests.support.engines import HOST, free_port

@@ -7,10 +7,10 @@ from click.testing import CliRunner
 
 from kiwi_sidecar.cli import COMMANDS, HIDDEN_COMMANDS, main
 from kiwi_sidecar.cli.options import ByteSize
-from kiwi_sidecar.rocks import RocksError
+from kiwi_sidecar.formats import RocksError
 from tests.support.volumes import data_dir, kiwi_store_json
 
-HEAVY = {"aiohttp", "numba", "numpy", "rich", "rocksdict", "kiwi_sidecar.rocks.library"}
+HEAVY = {"aiohttp", "numba", "numpy", "rich", "rocksdict", "kiwi_sidecar.native"}
 
 
 def invoke(*arguments):

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import redis
 
-from kiwi_sidecar.topology.request import SlotRange
+from kiwi_model.reshard.request import SlotRange
 from kiwi_sidecar.volume.store import read_state
 from tests.service.test_moving_slots import result_of
 from tests.service.test_reshard_command import resharding

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis
 
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.volume.create import init
+from kiwi_model.refusal import Refusal
+from kiwi_model.topology.model import Topology
+from kiwi_sidecar.maintenance.create import init
 from kiwi_sidecar.volume.store import Store
 from tests.support.engines import real_kiwi
 from tests.support.serving import is_listening, wait_until

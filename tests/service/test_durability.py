@@ -6,10 +6,10 @@ import time
 import pytest
 import redis
 
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.volume.create import init
+from kiwi_model.topology.model import Topology
+from kiwi_sidecar.maintenance.accept import accept
+from kiwi_sidecar.maintenance.create import init
 from kiwi_sidecar.volume.layout import RECOVERING
-from kiwi_sidecar.volume.loss import accept
 from kiwi_sidecar.volume.store import read_state
 from kiwi_sidecar.volume.wal_checksums import read_checksums
 from tests.service.pod import PASSWORD, ask, intent, reasons

@@ -8,9 +8,9 @@ import shutil
 import pytest
 import redis
 
-from kiwi_sidecar.rocks.info_log import WriteWatch
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.volume.create import init
+from kiwi_model.topology.model import Topology
+from kiwi_sidecar.formats.info_log import WriteWatch
+from kiwi_sidecar.maintenance.create import init
 from kiwi_sidecar.volume.reserve import Needs
 from tests.support.disks import Disk, needs_a_disk
 from tests.support.engines import real_kiwi

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from kiwi_sidecar.launcher import launcher_script
-from kiwi_sidecar.service.orders import Launcher, Terms
+from kiwi_model.launcher import launcher_script
+from kiwi_sidecar.processes.launcher import Launcher, Terms
 from tests.service.pod import start_launcher, write_program
 from tests.support.serving import RunDirectory, wait_until
 

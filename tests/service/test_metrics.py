@@ -10,11 +10,11 @@ import psutil
 import pytest
 import redis
 
-from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.library import call
-from kiwi_sidecar.service import metrics
-from kiwi_sidecar.service.level_zero import LevelZero
+from kiwi_sidecar.control import metrics
+from kiwi_sidecar.control.metrics.level_zero import LevelZero
+from kiwi_sidecar.native import call
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
 from tests.service.pod import ask, await_metrics, intent
 from tests.support.engines import free_port
 from tests.support.serving import kill, serving
@@ -114,10 +114,10 @@ def test_an_idle_sidecar_is_small_with_metrics_and_backups(pod, kiwi_3, tmp_path
 
 def test_the_control_process_imports_nothing_heavy():
     program = (
-        "import sys, kiwi_sidecar.cli.sidecar, kiwi_sidecar.cli.run, kiwi_sidecar.service.pod;"
+        "import sys, kiwi_sidecar.cli.sidecar, kiwi_sidecar.cli.run, kiwi_sidecar.control.pod;"
         "print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert "kiwi_sidecar.service.backups" in loaded
+    assert "kiwi_sidecar.control.backups" in loaded
     heavy = {"boto3", "botocore", "kopf", "kubernetes", "numba", "numpy", "redis", "rocksdict"}
-    assert loaded & {*heavy, "kiwi_sidecar.rocks.library"} == set()
+    assert loaded & {*heavy, "kiwi_sidecar.native"} == set()

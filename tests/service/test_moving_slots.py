@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from kiwi_sidecar.protocol import report_of
-from kiwi_sidecar.topology.placement import Placement
+from kiwi_model.protocol import report_of
+from kiwi_model.topology.placement import Placement
 from kiwi_sidecar.volume.store import read_state
 from tests.service.test_command_line import invoke
 from tests.service.test_reshard_command import resharding

@@ -5,10 +5,10 @@ import resource
 
 import pytest
 
-from kiwi_sidecar.kiwi.compaction_rules import CompactionRules
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.kiwi.settings import USER_SETTINGS, check_settings, in_effect
-from kiwi_sidecar.rocks.database import Mode
+from kiwi_model.settings import USER_SETTINGS, check_settings, in_effect
+from kiwi_sidecar.formats.compaction_rules import CompactionRules
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from tests.support.engines import real_kiwi, serve
 
 pytestmark = real_kiwi

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from kiwi_sandbox.readback import Client
-from kiwi_sidecar.service.control_socket import local_router_name
+from kiwi_sidecar.control.control_socket import local_router_name
 from tests.service.pod import ask
 from tests.service.test_run import refusal_from
 from tests.support.serving import Service, is_running, serving, wait_until

@@ -12,7 +12,7 @@ import pytest
 
 from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import differences, read_server
-from kiwi_sidecar.service import control_socket
+from kiwi_sidecar.control import control_socket
 from kiwi_sidecar.volume.store import read_state
 from tests.service.pod import ask, write_program
 from tests.support.serving import Service, is_running, serving, wait_until

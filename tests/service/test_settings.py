@@ -4,15 +4,15 @@ from pathlib import Path
 import pytest
 import redis
 
-from kiwi_sandbox.engine import find_engine
-from kiwi_sidecar.kiwi.settings import (
+from kiwi_model.refusal import Refusal
+from kiwi_model.settings import (
     USER_SETTINGS,
     check_settings,
     parse_password,
     render_config,
     share_out,
 )
-from kiwi_sidecar.refusal import Refusal
+from kiwi_sandbox.engine import find_engine
 from tests.service.pod import ask
 from tests.support.engines import real_kiwi
 from tests.support.serving import serving

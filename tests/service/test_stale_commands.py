@@ -6,11 +6,11 @@ from unittest.mock import Mock
 import pytest
 from click.testing import CliRunner
 
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import Origin, ReshardRequest
+from kiwi_model.topology.model import Topology
 from kiwi_sidecar.cli import audit, reshard
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.service.drivers import driver_for
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.topology.request import Origin, ReshardRequest
+from kiwi_sidecar.cli.client.reshards import driver_for
 from kiwi_sidecar.volume.store import read_state
 from tests.support.serving import serving
 from tests.support.volumes import adopted, kiwi_store

@@ -8,16 +8,16 @@ import time
 
 import pytest
 
-from kiwi_sidecar.kiwi.compaction_rules import CompactionRules
-from kiwi_sidecar.kiwi.due_compactions import may_be_due
-from kiwi_sidecar.kiwi.families import VECTOR_DATA
-from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.files import append_record, records_backward
-from kiwi_sidecar.rocks.library import call
-from kiwi_sidecar.rocks.manifest import read_manifest
-from kiwi_sidecar.service import child
-from kiwi_sidecar.service.vector_guard import protect_vectors
+from kiwi_sidecar.formats.compaction_rules import CompactionRules
+from kiwi_sidecar.formats.families import VECTOR_DATA
+from kiwi_sidecar.formats.files import append_record, records_backward
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.maintenance.due_compactions import may_be_due
+from kiwi_sidecar.native import call
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
+from kiwi_sidecar.processes import child
+from kiwi_sidecar.processes.vector_guard import protect_vectors
 from kiwi_sidecar.volume.store import read_state
 from tests.service.pod import ask
 from tests.support.engines import real_kiwi, serve

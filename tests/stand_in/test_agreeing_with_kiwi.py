@@ -10,10 +10,11 @@ import pytest
 
 from kiwi_sandbox.engine import stand_in_engine
 from kiwi_sandbox.readback import differences, read_server
-from kiwi_sidecar.kiwi import families, rows
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.kiwi.manifests import InstanceManifest
-from kiwi_sidecar.rocks.database import Mode
+from kiwi_sidecar.formats import families
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from tests.stand_in.wire import exchange
 from tests.support.engines import Server, real_kiwi
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from kiwi_sandbox.readback import Client, differences, read_server
-from kiwi_sidecar.rocks.files import list_wals
+from kiwi_sidecar.formats.files import list_wals
 from tests.stand_in.wire import exchange
 from tests.support.engines import Server, serve
 from tests.support.fixtures import read_expected, unpack

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from kiwi_sandbox.readback import read_server
-from kiwi_sidecar.rocks.files import list_wals
+from kiwi_sidecar.formats.files import list_wals
 from tests.support.engines import Server
 from tests.support.workload import KINDS, Workload
 

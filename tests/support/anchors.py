@@ -8,13 +8,13 @@ from contextlib import closing, contextmanager
 import psutil
 import redis
 
+from kiwi_model.protocol import STORE_DIRECTORY
 from kiwi_operator.resource.status import ConditionType
 from kiwi_sandbox.demo import sample
 from kiwi_sandbox.network import ADDRESS_ANNOTATION
 from kiwi_sandbox.readback import Client, read_server
 from kiwi_sandbox.store import Store, is_ready
 from kiwi_sandbox.waiting import wait_for
-from kiwi_sidecar.protocol import STORE_DIRECTORY
 from kiwi_sidecar.volume.store import read_state
 from tests.support.cluster import new_namespace
 from tests.support.workload import Workload

@@ -1,8 +1,8 @@
 """Reshards a volume that no engine serves, in this process."""
 
+from kiwi_model.reshard.request import Origin, ReshardRequest
+from kiwi_model.topology.model import Topology
 from kiwi_sidecar.reshard.resharder import Resharder
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.topology.request import Origin, ReshardRequest
 from kiwi_sidecar.volume.store import Store
 from tests.support.serving import wait_until
 

@@ -21,9 +21,9 @@ from pathlib import Path
 
 import hiredis
 
+from kiwi_model.topology.hashing import REDIS_SLOTS, redis_slot
 from kiwi_sandbox import tools
 from kiwi_sidecar.router.control import Engine, Limits, RouterControl, Table, command_line
-from kiwi_sidecar.topology.hashing import REDIS_SLOTS, redis_slot
 from tests.support.engines import HOST, Server, free_port
 
 PATIENCE_SECONDS = 30

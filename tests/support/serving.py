@@ -26,9 +26,9 @@ from pathlib import Path
 import psutil
 
 from kiwi_sandbox.engine import find_engine
+from kiwi_sidecar.cli.client import ControlClient, SidecarAway
+from kiwi_sidecar.control.control_socket import local_router_name
 from kiwi_sidecar.router.control import RouterControl
-from kiwi_sidecar.service.client import ControlClient, SidecarAway
-from kiwi_sidecar.service.control_socket import local_router_name
 from tests.support.engines import HOST, START_SECONDS, free_port
 from tests.support.volumes import KIWI_STORE, kiwi_store_json
 

@@ -7,9 +7,9 @@ import time
 
 import psutil
 
+from kiwi_model.protocol import Intent
 from kiwi_sandbox.readback import Client, as_list, read_server
-from kiwi_sidecar.protocol import Intent
-from kiwi_sidecar.service.client import ControlClient, SidecarAway
+from kiwi_sidecar.cli.client import ControlClient, SidecarAway
 from kiwi_sidecar.volume.store import read_state
 from tests.support.resharding import request_for
 from tests.support.serving import Service, kill, wait_until

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kiwi_sandbox.readback import differences, parse_lines
-from kiwi_sidecar.kiwi.entries import parse_entries
-from kiwi_sidecar.volume.adoption import adopt
-from kiwi_sidecar.volume.dump import dump
+from kiwi_sidecar.maintenance.adoption import adopt
+from kiwi_sidecar.maintenance.dump import dump
+from kiwi_sidecar.native.kiwi.entries import parse_entries
 from kiwi_sidecar.volume.store import read_state
 from tests.support.fixtures import read_expected, unpack
 

@@ -5,13 +5,13 @@ from collections import Counter
 
 import pytest
 
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.topology.moves import Move
-from kiwi_sidecar.topology.placement import Placement
-from kiwi_sidecar.topology.plans import moving_slots, target_placement
-from kiwi_sidecar.topology.request import SlotRange
-from kiwi_sidecar.topology.state import Layout, StoreState
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import SlotRange
+from kiwi_model.state import Layout, StoreState
+from kiwi_model.topology.model import Topology
+from kiwi_model.topology.moves import Move
+from kiwi_model.topology.placement import Placement
+from kiwi_model.topology.plans import moving_slots, target_placement
 from tests.support.resharding import request_for
 
 SLOTS = 16384

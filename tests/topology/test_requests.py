@@ -5,13 +5,14 @@ from uuid import uuid4
 
 import pytest
 
-from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.topology import intents, plans, transitions, waits
-from kiwi_sidecar.topology.model import Routing, Topology
-from kiwi_sidecar.topology.placement import Placement
-from kiwi_sidecar.topology.request import Approval, Origin, ReshardRequest, SwitchWindow
-from kiwi_sidecar.topology.slots import slot_records
-from kiwi_sidecar.topology.state import InstanceRecord, Layout, Phase, Plan, Result, StoreState
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.reshard import intents, transitions, waits
+from kiwi_model.reshard.request import Approval, Origin, ReshardRequest, SwitchWindow
+from kiwi_model.reshard.slots import slot_records
+from kiwi_model.state import InstanceRecord, Layout, Phase, Plan, Result, StoreState
+from kiwi_model.topology import plans
+from kiwi_model.topology.model import Routing, Topology
+from kiwi_model.topology.placement import Placement
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 CAUSE = Finding(reason="Cause", expected="a", found="b", next_step="C.")

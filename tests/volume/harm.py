@@ -11,16 +11,16 @@ from unittest import mock
 
 import pytest
 
-from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.files import append_record, list_wals, records_backward
-from kiwi_sidecar.rocks.library import checked
-from kiwi_sidecar.rocks.manifest import current_manifest, read_manifest
-from kiwi_sidecar.rocks.options import FamilyOptions
-from kiwi_sidecar.topology.model import Topology
+from kiwi_model.refusal import Refusal
+from kiwi_model.topology.model import Topology
+from kiwi_sidecar.formats.files import append_record, list_wals, records_backward
+from kiwi_sidecar.formats.manifest import current_manifest, read_manifest
+from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.native import checked
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
+from kiwi_sidecar.native.options import FamilyOptions
 from kiwi_sidecar.volume import gate
-from kiwi_sidecar.volume.create import init
 from kiwi_sidecar.volume.records import describe_instance
 from kiwi_sidecar.volume.store import Store, open_value, read_state
 from kiwi_sidecar.volume.wal_sync import SyncFailed, WalSync

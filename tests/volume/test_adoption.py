@@ -7,18 +7,18 @@ from tempfile import TemporaryDirectory
 import pytest
 from fastcrc import crc16
 
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.readback import differences, read_server
-from kiwi_sidecar.kiwi.entries import parse_entries
-from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
-from kiwi_sidecar.kiwi.manifests import InstanceManifest
-from kiwi_sidecar.kiwi.rows import meta_key
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.files import list_wals
-from kiwi_sidecar.rocks.manifest import read_manifest
-from kiwi_sidecar.volume.adoption import adopt
-from kiwi_sidecar.volume.deep_check import deep_check
-from kiwi_sidecar.volume.dump import dump_quarantine
+from kiwi_sidecar.formats.files import list_wals
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.maintenance.adoption import adopt
+from kiwi_sidecar.maintenance.deep_check import deep_check
+from kiwi_sidecar.maintenance.dump import dump_quarantine
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi.entries import parse_entries
+from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
+from kiwi_sidecar.native.kiwi.rows import meta_key
 from tests.support.engines import serve
 from tests.support.fixtures import read_expected, unpack
 from tests.support.volumes import assert_holds, data_dir, dumped, fingerprint

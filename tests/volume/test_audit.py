@@ -5,21 +5,21 @@ from contextlib import nullcontext
 import pytest
 from fastcrc import crc16
 
+from kiwi_model.refusal import Refusal
+from kiwi_model.topology.model import Topology
 from kiwi_sandbox.readback import differences, parse_lines, read_server
-from kiwi_sidecar.kiwi.entries import parse_entries
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.kiwi.ranges import key_ranges
-from kiwi_sidecar.kiwi.rows import meta_key
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.manifest import read_manifest
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.volume.adoption import adopt
-from kiwi_sidecar.volume.audit import audit
-from kiwi_sidecar.volume.create import init
-from kiwi_sidecar.volume.deep_check import deep_check
-from kiwi_sidecar.volume.dump import dump, dump_quarantine
-from kiwi_sidecar.volume.loss import accept
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.maintenance.accept import accept
+from kiwi_sidecar.maintenance.adoption import adopt
+from kiwi_sidecar.maintenance.audit import audit
+from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.maintenance.deep_check import deep_check
+from kiwi_sidecar.maintenance.dump import dump, dump_quarantine
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.entries import parse_entries
+from kiwi_sidecar.native.kiwi.instance import open_instance
+from kiwi_sidecar.native.kiwi.ranges import key_ranges
+from kiwi_sidecar.native.kiwi.rows import meta_key
 from kiwi_sidecar.volume.store import read_state
 from tests.support.fixtures import read_expected
 from tests.support.resharding import reshard

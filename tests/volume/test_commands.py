@@ -63,7 +63,7 @@ def test_dump_refuses_a_damaged_store_and_accept_changes_nothing_unconfirmed(vol
 def test_the_gate_and_the_store_need_no_rocksdb():
     script = (
         "import sys, kiwi_sidecar.cli.check, kiwi_sidecar.volume.records;"
-        "print({'numba', 'numpy', 'rocksdict', 'kiwi_sidecar.rocks.library'} & set(sys.modules))"
+        "print({'numba', 'numpy', 'rocksdict', 'kiwi_sidecar.native'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 

@@ -3,11 +3,11 @@ import subprocess
 
 import pytest
 
+from kiwi_model.refusal import Refusal
+from kiwi_model.topology.model import Topology
 from kiwi_sandbox.readback import Client
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.volume.adoption import adopt
-from kiwi_sidecar.volume.create import init
+from kiwi_sidecar.maintenance.adoption import adopt
+from kiwi_sidecar.maintenance.create import init
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import serve
 from tests.support.fixtures import read_expected, unpack

@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks import whole_records
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.volume.create import init
+from kiwi_model.refusal import Refusal
+from kiwi_model.topology.model import Topology
+from kiwi_sidecar.formats import whole_records
+from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.volume.layout import WAL_CHECKSUMS
 from kiwi_sidecar.volume.records import describe_instance
 from kiwi_sidecar.volume.wal_checksums import RunningChecksums, read_checksums

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from kiwi_sidecar.kiwi.instance import open_instance
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.reshard.mover.wal_reader import WalReader
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.manifest import read_manifest
 from kiwi_sidecar.volume.layout import FAILED_SYNCS
 from kiwi_sidecar.volume.wal_sync import SyncFailed, WalSync, forget_past_failures
 from tests.volume import harm

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from kiwi_model.refusal import Refusal
+from kiwi_model.topology.model import Topology
 from kiwi_sidecar import durable
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.service.bootstrap import _refuse_unadopted_data
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.volume.create import init
+from kiwi_sidecar.control.bootstrap import _refuse_unadopted_data
+from kiwi_sidecar.maintenance.create import init
 from kiwi_sidecar.volume.store import Store, read_state
 from tests.support.disks import Disk, needs_a_disk
 from tests.support.engines import free_port

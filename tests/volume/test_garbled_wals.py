@@ -2,9 +2,9 @@
 
 import pytest
 
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.readback import differences, read_server
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.volume.loss import accept
+from kiwi_sidecar.maintenance.accept import accept
 from tests.support.engines import serve
 from tests.support.fixtures import read_expected, unpack
 from tests.support.volumes import assert_holds, data_dir, fingerprint, kiwi_store, kiwi_store_json

@@ -8,21 +8,21 @@ from uuid import uuid4
 
 import pytest
 
+from kiwi_model.topology.hashing import kiwi_slot
+from kiwi_model.topology.model import Routing, Topology
+from kiwi_model.topology.placement import pack, slot_map_checksum
 from kiwi_sandbox.readback import differences, read_server
-from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
-from kiwi_sidecar.kiwi.manifests import InstanceManifest
-from kiwi_sidecar.kiwi.rows import meta_key
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.files import list_wals
-from kiwi_sidecar.rocks.library import checked
-from kiwi_sidecar.rocks.manifest import current_manifest
-from kiwi_sidecar.rocks.options import configured
-from kiwi_sidecar.rocks.table import TableWriter
-from kiwi_sidecar.topology.hashing import kiwi_slot
-from kiwi_sidecar.topology.model import Routing, Topology
-from kiwi_sidecar.topology.placement import pack, slot_map_checksum
-from kiwi_sidecar.volume.create import init
-from kiwi_sidecar.volume.loss import accept, survey
+from kiwi_sidecar.formats.files import list_wals
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
+from kiwi_sidecar.formats.manifest import current_manifest
+from kiwi_sidecar.maintenance.accept import accept, survey
+from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.native import checked
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
+from kiwi_sidecar.native.kiwi.rows import meta_key
+from kiwi_sidecar.native.options import configured
+from kiwi_sidecar.native.table import TableWriter
 from kiwi_sidecar.volume.records import Recorder, describe_instance, last_sequence
 from kiwi_sidecar.volume.store import Store, read_state
 from tests.support.engines import Server, serve

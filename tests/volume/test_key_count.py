@@ -1,8 +1,8 @@
 """The estimate of an instance's keys, from its tables."""
 
-from kiwi_sidecar.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
-from kiwi_sidecar.kiwi.key_count import estimate_keys
-from kiwi_sidecar.rocks.database import Database, Mode
+from kiwi_sidecar.formats.key_count import estimate_keys
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
 from tests.support.volumes import data_dir, kiwi_store
 
 

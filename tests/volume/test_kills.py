@@ -9,17 +9,17 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 import redis
 
+from kiwi_model.refusal import Refusal
+from kiwi_model.topology.model import Topology
 from kiwi_sandbox.readback import Client
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.files import list_wals
-from kiwi_sidecar.rocks.manifest import read_manifest
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.volume.create import init
+from kiwi_sidecar.formats.files import list_wals
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.formats.wals import span_of
+from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.volume.records import Recorder, last_sequence
 from kiwi_sidecar.volume.store import Store
-from kiwi_sidecar.volume.wals import span_of
 from tests.support.engines import Server
 from tests.support.volumes import data_dir
 from tests.volume.harm import instance, pass_gate, sync_and_record

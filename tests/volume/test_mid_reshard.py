@@ -5,10 +5,10 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from kiwi_model.refusal import Refusal
+from kiwi_model.state import Phase
 from kiwi_sandbox.readback import differences
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.state import Phase
-from kiwi_sidecar.volume.loss import accept
+from kiwi_sidecar.maintenance.accept import accept
 from kiwi_sidecar.volume.store import read_state
 from tests.support.resharding import reshard
 from tests.support.serving import wait_until

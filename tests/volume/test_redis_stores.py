@@ -5,18 +5,18 @@ import shutil
 import pytest
 from redis.crc import key_slot
 
+from kiwi_model.reshard.request import SlotRange
+from kiwi_model.topology.model import Topology
+from kiwi_model.topology.placement import pack
 from kiwi_sandbox.readback import differences, read_server
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.kiwi.rows import meta_key
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.topology.placement import pack
-from kiwi_sidecar.topology.request import SlotRange
-from kiwi_sidecar.volume.adoption import adopt
-from kiwi_sidecar.volume.audit import audit
-from kiwi_sidecar.volume.create import init
-from kiwi_sidecar.volume.deep_check import deep_check
-from kiwi_sidecar.volume.loss import accept, survey
+from kiwi_sidecar.maintenance.accept import accept, survey
+from kiwi_sidecar.maintenance.adoption import adopt
+from kiwi_sidecar.maintenance.audit import audit
+from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.maintenance.deep_check import deep_check
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
+from kiwi_sidecar.native.kiwi.rows import meta_key
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import serve
 from tests.support.resharding import reshard

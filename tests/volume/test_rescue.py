@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from kiwi_sidecar.volume.adoption import adopt
-from kiwi_sidecar.volume.loss import accept
+from kiwi_sidecar.maintenance.accept import accept
+from kiwi_sidecar.maintenance.adoption import adopt
 from tests.support.volumes import assert_holds, kiwi_store
 from tests.volume import harm
 from tests.volume.harm import ROOT, pass_gate, refusal_of, remove

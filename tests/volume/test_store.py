@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import ValidationError
 
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.readback import Client
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.volume import fence
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
+from kiwi_sidecar.volume import epoch_floor
 from kiwi_sidecar.volume.records import Recorder, last_sequence
 from kiwi_sidecar.volume.store import Store, read_state
 from tests.support.engines import Server
@@ -73,11 +73,11 @@ def test_a_killed_commit_has_happened_only_once_confirmed(volume, tmp_path, mome
             wait_until(lambda: not armed.exists(), "the failpoint")
         finally:
             child.kill()
-    assert (read_state(volume).epoch, fence.read(volume)) == (epoch, lowest)
+    assert (read_state(volume).epoch, epoch_floor.read(volume)) == (epoch, lowest)
     assert harm.pass_gate(volume) == ()
     with Store.open(volume) as store:
         store.fence_former_epochs()
-        assert fence.read(volume) == epoch
+        assert epoch_floor.read(volume) == epoch
         assert store.commit(next_epoch).epoch == epoch + 1
 
 

@@ -13,6 +13,7 @@ from functools import cached_property
 from urllib.parse import quote
 from uuid import UUID
 
+from kiwi_model.protocol import API_PORT, ENGINE_PORT, Declaration
 from kiwi_operator.children import names as keys
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.pod import PodDefaults, pod_template, without_empty
@@ -20,7 +21,6 @@ from kiwi_operator.kube import kinds
 from kiwi_operator.kube.fields import applied_fields
 from kiwi_operator.resource.base import GROUP, Json
 from kiwi_operator.resource.spec import Spec
-from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT, Declaration
 
 SETTINGS_LABEL = f"{GROUP}/settings-digest"
 TEMPLATE_LABEL = f"{GROUP}/template-digest"

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from kiwi_model.launcher import launcher_script
+from kiwi_model.protocol import API_PORT, ENGINE_PORT, METRICS_PORT
 from kiwi_operator.children import names as keys
 from kiwi_operator.children.names import Names
 from kiwi_operator.kube.quantity import amount
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import PodSettings, Resources
-from kiwi_sidecar.launcher import launcher_script
-from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT, METRICS_PORT
 
 USER_ID = 10001
 # Kiwi gives its two runtimes 40 s in all to stop.

@@ -5,8 +5,8 @@ import yaml
 from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
 
+from kiwi_model.refusal import Refusal
 from kiwi_operator.reasons import StartupReason
-from kiwi_sidecar.refusal import Refusal
 
 
 async def load_configuration(kubeconfig: str | None) -> Configuration:

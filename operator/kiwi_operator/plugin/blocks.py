@@ -8,7 +8,7 @@ from kiwi_operator.plugin.options import NONE
 from kiwi_operator.plugin.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from kiwi_sidecar.topology.request import SlotRange
+    from kiwi_model.reshard.request import SlotRange
 
 _TERMS = ("approval", "switchWindow", "rateLimit")
 

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import click
 
+from kiwi_model.terminal import move_option
 from kiwi_operator.plugin import output
 from kiwi_operator.plugin.kubectl import Kubectl
 from kiwi_operator.plugin.store import Store
-from kiwi_sidecar.terminal import move_option
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 

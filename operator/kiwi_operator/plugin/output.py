@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import click
 
+from kiwi_model import terminal
 from kiwi_operator.plugin import Json
-from kiwi_sidecar import terminal
 
 WANTS_JSON = "kubectl_kiwi.json"
 

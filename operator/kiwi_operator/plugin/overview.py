@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from kiwi_model.terminal import format_bytes
 from kiwi_operator.plugin import Json, output, watching
 from kiwi_operator.plugin.editing import manager_of
 from kiwi_operator.plugin.goals import Shape
 from kiwi_operator.plugin.picture import SlotMap
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
-from kiwi_sidecar.terminal import format_bytes
 
 
 def describe_store(store: Store, snapshot: Snapshot) -> str:

@@ -4,6 +4,13 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from kiwi_model.protocol import Capability
+from kiwi_model.reshard.request import Approval, Origin, ReshardRequest, SlotRange
+from kiwi_model.state import Layout, Phase, Plan, Reshard, StoreState
+from kiwi_model.terminal import format_bytes
+from kiwi_model.topology import plans
+from kiwi_model.topology.model import Routing, Topology, read_leniently
+from kiwi_model.topology.placement import Placement
 from kiwi_operator.plugin import Json, output
 from kiwi_operator.plugin.failure import Failure
 from kiwi_operator.plugin.goals import Goal, Pin, Shape
@@ -11,13 +18,6 @@ from kiwi_operator.plugin.picture import SlotMap, draw_change
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
-from kiwi_sidecar.protocol import Capability
-from kiwi_sidecar.terminal import format_bytes
-from kiwi_sidecar.topology import plans
-from kiwi_sidecar.topology.model import Routing, Topology, read_leniently
-from kiwi_sidecar.topology.placement import Placement
-from kiwi_sidecar.topology.request import Approval, Origin, ReshardRequest, SlotRange
-from kiwi_sidecar.topology.state import Layout, Phase, Plan, Reshard, StoreState
 
 
 @dataclass(frozen=True)

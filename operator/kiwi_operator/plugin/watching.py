@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterator
 
+from kiwi_model.terminal import format_bytes
 from kiwi_operator.plugin import Json, output
 from kiwi_operator.plugin.failure import Failure
 from kiwi_operator.plugin.goals import Goal, Shape
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
-from kiwi_sidecar.terminal import format_bytes
 
 OPERATOR_SECONDS = 30  # after this long with no sign of it, it is taken to be away
 # Each look starts a process in the pod, so they become rarer as the wait grows.

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from yarl import URL
 
+from kiwi_model.protocol import Report
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.objects import token_of
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Cache, Key
 from kiwi_operator.reconcile.sidecar import Sidecar, Unreachable, control_url
 from kiwi_operator.resource.base import Json
-from kiwi_sidecar.protocol import Report
 
 Connect = Callable[[URL, str], Sidecar]
 

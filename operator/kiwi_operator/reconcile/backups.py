@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
+from kiwi_model.backup.credentials import Credentials
+from kiwi_model.backup.location import Location
+from kiwi_model.protocol import Remote, Report, revision_of
+from kiwi_model.refusal import Finding, Refusal
 from kiwi_operator.children.objects import secret_values
 from kiwi_operator.children.pod import BACKUP_MOUNT
 from kiwi_operator.kube import kinds
@@ -11,10 +15,6 @@ from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.reasons import Caution, Problem
 from kiwi_operator.resource import spec as resource
 from kiwi_operator.resource.status import BackupStatus
-from kiwi_sidecar.backup_models.credentials import Credentials
-from kiwi_sidecar.backup_models.location import Location
-from kiwi_sidecar.protocol import Remote, Report, revision_of
-from kiwi_sidecar.refusal import Finding, Refusal
 
 AnyRemote = TypeVar("AnyRemote", bound=Remote)
 

@@ -8,6 +8,8 @@ made again without one if its sidecar turns out to lack that.
 
 from collections.abc import Collection
 
+from kiwi_model.protocol import CAPABILITIES, Capability, Declaration, Report
+from kiwi_model.refusal import Finding
 from kiwi_operator.children.objects import (
     Blueprint,
     has_router,
@@ -18,8 +20,6 @@ from kiwi_operator.reasons import Problem
 from kiwi_operator.reconcile import pod_state
 from kiwi_operator.reconcile.facts import Facts
 from kiwi_operator.resource.spec import Spec
-from kiwi_sidecar.protocol import CAPABILITIES, Capability, Declaration, Report
-from kiwi_sidecar.refusal import Finding
 
 _FIELDS: dict[str, str] = {
     Capability.BACKUPS: "spec.backup and spec.bootstrap.restore",

@@ -8,6 +8,10 @@ from uuid import UUID
 
 from pydantic import ValidationError
 
+from kiwi_model.backup.credentials import BACKUP_KEY, RESTORE_KEY
+from kiwi_model.protocol import Declaration
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.settings import parse_password
 from kiwi_operator.children import names as keys
 from kiwi_operator.children.objects import Blueprint, secret_value, secret_values, token_of
 from kiwi_operator.kube import kinds
@@ -20,10 +24,6 @@ from kiwi_operator.reconcile import backups, capabilities, claim, deferral
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.reconcile.roll import Roll
 from kiwi_operator.resource.base import Json
-from kiwi_sidecar.backup_models.credentials import BACKUP_KEY, RESTORE_KEY
-from kiwi_sidecar.kiwi.settings import parse_password
-from kiwi_sidecar.protocol import Declaration
-from kiwi_sidecar.refusal import Finding, Refusal
 
 
 @contextlib.contextmanager

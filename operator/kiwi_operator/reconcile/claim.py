@@ -1,5 +1,6 @@
 """The claim is created once, and after that only grown."""
 
+from kiwi_model.refusal import Refusal
 from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Key
@@ -8,7 +9,6 @@ from kiwi_operator.kube.quantity import byte_count
 from kiwi_operator.reasons import Problem
 from kiwi_operator.reconcile.facts import Facts
 from kiwi_operator.resource.base import Json
-from kiwi_sidecar.refusal import Refusal
 
 
 def requested_size(claim: Json | None) -> str:

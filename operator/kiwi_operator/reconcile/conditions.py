@@ -7,15 +7,15 @@ as in progress, so a store that has stopped as it was asked to has no Ready at a
 
 from typing import Literal
 
+from kiwi_model.protocol import Report
+from kiwi_model.refusal import Finding
+from kiwi_model.state import Phase
+from kiwi_model.topology.model import Topology
 from kiwi_operator.reasons import Problem, State, Wait
 from kiwi_operator.reconcile import backups, intent, pod_state
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import ConditionType, OutcomeStatus, Status, TopologyStatus
-from kiwi_sidecar.protocol import Report
-from kiwi_sidecar.refusal import Finding
-from kiwi_sidecar.topology.model import Topology
-from kiwi_sidecar.topology.state import Phase
 
 Verdict = tuple[Literal["True", "False", "Unknown"], Note]
 

@@ -1,9 +1,9 @@
 """Which edits must wait, because they would restart Kiwi or its pod at a bad time."""
 
+from kiwi_model.state import Phase
 from kiwi_operator.reconcile import pod_state
 from kiwi_operator.reconcile.facts import Facts
 from kiwi_operator.resource.spec import Spec
-from kiwi_sidecar.topology.state import Phase
 
 
 def may_be_resharding(spec: Spec, facts: Facts) -> bool:

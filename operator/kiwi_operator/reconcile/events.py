@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+from kiwi_model.state import Result
 from kiwi_operator.kube import kinds
 from kiwi_operator.reasons import Happening, Wait
 from kiwi_operator.reconcile.backups import removal_message
@@ -11,7 +12,6 @@ from kiwi_operator.reconcile.conditions import outcome_note
 from kiwi_operator.reconcile.facts import Note
 from kiwi_operator.resource.base import MANAGER, Json
 from kiwi_operator.resource.status import BackupStatus, ConditionType, Status
-from kiwi_sidecar.topology.state import Result
 
 
 class Event(NamedTuple):

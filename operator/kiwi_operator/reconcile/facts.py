@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from uuid import UUID
 
+from kiwi_model.protocol import Report
+from kiwi_model.refusal import Finding
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.status import FindingStatus
-from kiwi_sidecar.protocol import Report
-from kiwi_sidecar.refusal import Finding
 
 
 class Note(NamedTuple):

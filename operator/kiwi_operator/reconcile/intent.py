@@ -5,18 +5,18 @@ from uuid import UUID
 
 from pydantic import ValidationError
 
+from kiwi_model.backup.retention import Retention
+from kiwi_model.command_names import check_disabled
+from kiwi_model.protocol import BackupSettings, Declaration, Intent, Report, RestoreSource
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import Origin, ReshardRequest, SlotRange, SwitchWindow
+from kiwi_model.settings import check_settings
+from kiwi_model.state import Phase
+from kiwi_model.topology.balancing import as_pins
+from kiwi_model.topology.plans import check_choices
 from kiwi_operator.kube.quantity import byte_count
 from kiwi_operator.reasons import Problem
 from kiwi_operator.resource.spec import Backup, Reshard, Spec
-from kiwi_sidecar.backup_models.retention import Retention
-from kiwi_sidecar.command_names import check_disabled
-from kiwi_sidecar.kiwi.settings import check_settings
-from kiwi_sidecar.protocol import BackupSettings, Declaration, Intent, Report, RestoreSource
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.balancing import as_pins
-from kiwi_sidecar.topology.plans import check_choices
-from kiwi_sidecar.topology.request import Origin, ReshardRequest, SlotRange, SwitchWindow
-from kiwi_sidecar.topology.state import Phase
 
 
 def declaration_of(spec: Spec, store_id: UUID | None) -> Declaration:

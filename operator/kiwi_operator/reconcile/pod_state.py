@@ -1,12 +1,12 @@
 """What a pod's status means for its store."""
 
+from kiwi_model.protocol import Report
+from kiwi_model.refusal import Finding
+from kiwi_model.state import Phase
 from kiwi_operator.children.names import SIDECAR_CONTAINER
 from kiwi_operator.reasons import Problem, Wait
 from kiwi_operator.reconcile.facts import Note
 from kiwi_operator.resource.base import Json
-from kiwi_sidecar.protocol import Report
-from kiwi_sidecar.refusal import Finding
-from kiwi_sidecar.topology.state import Phase
 
 # ErrImagePull and ImagePullBackOff take turns, so they share one text.
 _FAILURES = {

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from kiwi_model.protocol import Report
 from kiwi_operator.kube.cluster import Cluster, Versions
-from kiwi_sidecar.protocol import Report
 
 
 def digest_of(report: Report | None) -> int:

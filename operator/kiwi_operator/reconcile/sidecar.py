@@ -9,11 +9,11 @@ import aiohttp
 from pydantic import BaseModel, ValidationError
 from yarl import URL
 
+from kiwi_model.protocol import Declaration, Intent, Report
+from kiwi_model.refusal import Finding, Refusal
 from kiwi_operator import metrics
 from kiwi_operator.children.names import CONTROL_PORT_NAME, SIDECAR_CONTAINER
 from kiwi_operator.resource.base import Json
-from kiwi_sidecar.protocol import Declaration, Intent, Report
-from kiwi_sidecar.refusal import Finding, Refusal
 
 _READ_TIMEOUT = aiohttp.ClientTimeout(total=3)
 _WRITE_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=3)

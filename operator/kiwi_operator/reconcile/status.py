@@ -3,6 +3,9 @@
 from datetime import datetime
 from typing import Any
 
+from kiwi_model.protocol import ENGINE_PORT, BackupReport, Report, ReshardReport, Transfer
+from kiwi_model.refusal import Finding
+from kiwi_model.state import Outcome, Phase
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.objects import recorded_capabilities, sidecar_image
 from kiwi_operator.reasons import Caution, Problem
@@ -24,9 +27,6 @@ from kiwi_operator.resource.status import (
     Status,
     TransferStatus,
 )
-from kiwi_sidecar.protocol import ENGINE_PORT, BackupReport, Report, ReshardReport, Transfer
-from kiwi_sidecar.refusal import Finding
-from kiwi_sidecar.topology.state import Outcome, Phase
 
 _OUTDATED = Finding(
     reason=Caution.SIDECAR_OUTDATED,

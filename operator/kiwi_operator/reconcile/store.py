@@ -16,14 +16,19 @@ from functools import partial
 import aiohttp
 from pydantic import ValidationError
 
+from kiwi_model.protocol import Declaration, Intent, Report
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import ReshardRequest
+from kiwi_model.topology.model import read_leniently
 from kiwi_operator import metrics
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.children.pod import PodDefaults
+from kiwi_operator.controller.concurrency import Slots
+from kiwi_operator.controller.queue import Pace
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Key, key_of
 from kiwi_operator.kube.cluster import Cluster
-from kiwi_operator.queue import Pace
 from kiwi_operator.reasons import Problem, Wait
 from kiwi_operator.reconcile import backups, capabilities, events, intent, pod_state
 from kiwi_operator.reconcile.answer import Address, Answer, Connect, ask
@@ -36,11 +41,6 @@ from kiwi_operator.reconcile.status import describe
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import ConditionType, Status
-from kiwi_operator.slots import Slots
-from kiwi_sidecar.protocol import Declaration, Intent, Report
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.model import read_leniently
-from kiwi_sidecar.topology.request import ReshardRequest
 
 logger = logging.getLogger(__name__)
 

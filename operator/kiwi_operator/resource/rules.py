@@ -5,10 +5,10 @@ None counts on a required field being there: `known_fields` checks that, after t
 
 import json
 
+from kiwi_model.backup.location import URL_PATTERN
+from kiwi_model.command_names import DISABLEABLE
+from kiwi_model.settings import USER_SETTINGS
 from kiwi_operator.resource.base import MANAGER_LABEL, STORE_LABEL, Json
-from kiwi_sidecar.backup_models.location import URL_PATTERN
-from kiwi_sidecar.command_names import DISABLEABLE
-from kiwi_sidecar.kiwi.settings import USER_SETTINGS
 
 # A pod's revision label is the StatefulSet's name plus 11 characters, and may have 63.
 MAX_NAME_LENGTH = 52

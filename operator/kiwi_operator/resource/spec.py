@@ -4,15 +4,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from kiwi_model.backup.location import MAX_URL_LENGTH
+from kiwi_model.backup.retention import Count
+from kiwi_model.backup.summary import CHOICE_PATTERN
+from kiwi_model.reshard.request import Approval
+from kiwi_model.settings import USER_SETTINGS
+from kiwi_model.topology.hashing import REDIS_SLOTS
+from kiwi_model.topology.model import MAX_INSTANCES, InstanceCount, Routing, Topology
 from kiwi_operator.resource import rules
 from kiwi_operator.resource.base import Json, ResourceModel
-from kiwi_sidecar.backup_models.location import MAX_URL_LENGTH
-from kiwi_sidecar.backup_models.retention import Count
-from kiwi_sidecar.backup_models.summary import CHOICE_PATTERN
-from kiwi_sidecar.kiwi.settings import USER_SETTINGS
-from kiwi_sidecar.topology.hashing import REDIS_SLOTS
-from kiwi_sidecar.topology.model import MAX_INSTANCES, InstanceCount, Routing, Topology
-from kiwi_sidecar.topology.request import Approval
 
 ByteSize = Annotated[str, Field(max_length=16, json_schema_extra=rules.BYTE_SIZE)]
 # Checked here too, since the StatefulSet's own error for `8GB` names no field.

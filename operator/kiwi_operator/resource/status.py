@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
+from kiwi_model.state import Phase, Result
+from kiwi_model.topology.model import Routing
 from kiwi_operator.resource.base import ResourceModel
-from kiwi_sidecar.topology.model import Routing
-from kiwi_sidecar.topology.state import Phase, Result
 
 
 class ConditionType(StrEnum):

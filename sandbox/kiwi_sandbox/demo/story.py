@@ -8,6 +8,8 @@ from pathlib import Path
 import redis
 import yaml
 
+from kiwi_model.refusal import Refusal
+from kiwi_model.state import Phase, Result
 from kiwi_operator.resource.status import ConditionType, Status
 from kiwi_sandbox.demo import sample
 from kiwi_sandbox.demo.progress import ReshardProgress
@@ -17,8 +19,6 @@ from kiwi_sandbox.reasons import Reason
 from kiwi_sandbox.sandbox import sandbox
 from kiwi_sandbox.screen import busy, download_tools, heading, say, show_command
 from kiwi_sandbox.store import Store, data_directory, is_ready
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.state import Phase, Result
 
 CLAIM = "orders-volume"
 TARGET_INSTANCES = 4

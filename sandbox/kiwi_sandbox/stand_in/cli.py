@@ -1,7 +1,5 @@
 """`kiwi-stand-in`. Exits 0 after SIGINT and 1 on a config or storage error, as Kiwi does."""
 
-import kiwi_sidecar.rocks.library  # noqa: F401  # isort: skip
-
 import asyncio
 import gc
 import signal

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kiwi_model.settings import USER_SETTINGS
 from kiwi_sandbox.stand_in import StartError
-from kiwi_sidecar.kiwi.settings import USER_SETTINGS
 
 _MANAGED_FORMS = {
     "data-dir": r".+",

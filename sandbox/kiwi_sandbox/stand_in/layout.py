@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kiwi_sandbox.stand_in import StartError
-from kiwi_sidecar.kiwi import manifests
-from kiwi_sidecar.kiwi.manifests import InstanceManifest, ManifestError, RootManifest
+from kiwi_sidecar.formats import kiwi_manifests
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, ManifestError, RootManifest
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ def _check_used(root: Path, count: int, names: set[str]) -> Layout:
     if manifest.db_instance_num != count:
         raise ManifestError(f"the root manifest has db_instance_num {manifest.db_instance_num}")
     if (
-        manifest.slot_mapping_digest != manifests.slot_mapping_digest(count)
-        or manifest.column_families != manifests.family_entries()
+        manifest.slot_mapping_digest != kiwi_manifests.slot_mapping_digest(count)
+        or manifest.column_families != kiwi_manifests.family_entries()
     ):
         raise ManifestError("the root manifest has another slot mapping or other column families")
     allowed |= {RootManifest.FILE_NAME, f"{RootManifest.FILE_NAME}.tmp"}

@@ -1,7 +1,5 @@
 """One key as one command sees it: its meta row, and the rows that the command will write."""
 
-from kiwi_sidecar.kiwi import rows  # isort: skip
-
 import struct
 import time
 from collections.abc import Iterable
@@ -9,8 +7,9 @@ from dataclasses import dataclass
 
 from kiwi_sandbox.stand_in.storage import Instance
 from kiwi_sandbox.stand_in.stored import Stored, element_of, require_known_meta, string_of
-from kiwi_sidecar.kiwi import families
-from kiwi_sidecar.rocks.database import Change
+from kiwi_sidecar.formats import families
+from kiwi_sidecar.native.database import Change
+from kiwi_sidecar.native.kiwi import rows
 
 PADDING = bytes(rows.PADDING)
 _HEAD = struct.Struct("<BQQ")  # the type, the count and the version

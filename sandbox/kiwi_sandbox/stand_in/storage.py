@@ -1,19 +1,17 @@
 """Opens or creates the instances, and finds the one that holds a key."""
 
-from kiwi_sidecar.kiwi import rows  # isort: skip
-
 from dataclasses import dataclass
 
+from kiwi_model.topology.hashing import kiwi_slot
 from kiwi_sandbox.stand_in.config import Config
 from kiwi_sandbox.stand_in.layout import Layout, storage_refusal
-from kiwi_sidecar.kiwi import families
-from kiwi_sidecar.kiwi.creation import create_data_root
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.kiwi.manifests import InstanceManifest
-from kiwi_sidecar.rocks import RocksError
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.library import checked, string_array
-from kiwi_sidecar.topology.hashing import kiwi_slot
+from kiwi_sidecar.formats import RocksError, families
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
+from kiwi_sidecar.native import checked, string_array
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.creation import create_data_root
+from kiwi_sidecar.native.kiwi.instance import open_instance
 
 
 @dataclass

@@ -1,11 +1,10 @@
 """Reads values as commands need them."""
 
-from kiwi_sidecar.kiwi import rows, values  # isort: skip
-
 import struct
 
-from kiwi_sidecar.kiwi import families
-from kiwi_sidecar.topology.reasons import unknown_format
+from kiwi_model.reasons import unknown_format
+from kiwi_sidecar.formats import families
+from kiwi_sidecar.native.kiwi import rows, values
 
 INDEX, SCORE = struct.Struct("<Q"), struct.Struct("<d")
 

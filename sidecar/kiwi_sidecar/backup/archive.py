@@ -13,19 +13,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from kiwi_sidecar.backup import errors
-from kiwi_sidecar.backup.objects import Objects
+from kiwi_model.backup.retention import oldest_first
+from kiwi_model.backup.summary import BACKUP_ID, BackupSummary
+from kiwi_model.reasons import BackupReason
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_sidecar.backup.storage import Objects, errors
+from kiwi_sidecar.backup.storage.tasks import as_finished
 from kiwi_sidecar.backup.stored import (
     Entry,
     Index,
     Piece,
     StoredFile,
 )
-from kiwi_sidecar.backup.tasks import as_finished
-from kiwi_sidecar.backup_models.reasons import BackupReason
-from kiwi_sidecar.backup_models.retention import oldest_first
-from kiwi_sidecar.backup_models.summary import BACKUP_ID, BackupSummary
-from kiwi_sidecar.refusal import Finding, Refusal
 
 # What is wrong with one backup, as opposed to the way to it.
 FAULTS = (

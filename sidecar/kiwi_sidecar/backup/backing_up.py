@@ -1,7 +1,5 @@
 """A backup, from the snapshot to its entry, and the pruning that follows."""
 
-from kiwi_sidecar.backup.sending import Sender  # isort: skip
-
 import secrets
 import socket
 from collections import Counter
@@ -10,20 +8,21 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from kiwi_model.backup.retention import Retention, epoch_seen_at
+from kiwi_model.backup.summary import BackupResult, BackupSummary, Transfer
+from kiwi_model.reasons import BackupReason
+from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar import paths
-from kiwi_sidecar.backup import claims, snapshot
+from kiwi_sidecar.backup import locks, snapshot
 from kiwi_sidecar.backup.archive import FAULTS, Archive, Catalogue
 from kiwi_sidecar.backup.holding import Holder, scratch_directory
-from kiwi_sidecar.backup.local import LocalObjects
-from kiwi_sidecar.backup.objects import Objects
 from kiwi_sidecar.backup.pruning import prune
+from kiwi_sidecar.backup.sending import Sender
+from kiwi_sidecar.backup.storage import Objects
+from kiwi_sidecar.backup.storage.local import LocalObjects
+from kiwi_sidecar.backup.storage.tasks import OnProgress, unreported
 from kiwi_sidecar.backup.stored import Entry, Index, StoredFile
-from kiwi_sidecar.backup.tasks import OnProgress, unreported
-from kiwi_sidecar.backup_models.reasons import BackupReason
-from kiwi_sidecar.backup_models.retention import Retention, epoch_seen_at
-from kiwi_sidecar.backup_models.summary import BackupResult, BackupSummary, Transfer
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.refusal import Finding, Refusal
 from kiwi_sidecar.volume.errors import some_of
 from kiwi_sidecar.volume.store import read_state
 
@@ -49,7 +48,7 @@ def back_up(
     with scratch_directory() as scratch, holder.watching():
         taken = snapshot.take(volume, scratch, holder)
         failpoint("backup-snapshot-taken")
-        with claims.for_backup(archive) as claim:
+        with locks.for_backup(archive) as claim:
             sender = Sender(archive, holder, {} if terms.resend else archive.piece_sizes())
             earlier = {} if terms.resend else _earlier_tables(archive, catalogue, owner)
             files = sender.send_files(taken, earlier, terms.rate_limit, on_progress)
@@ -110,7 +109,7 @@ def _earlier_tables(archive: Archive, catalogue: Catalogue, owner: str) -> dict[
     return {}
 
 
-def _commit(archive: Archive, claim: claims.Claim, entry: Entry, index: Index) -> None:
+def _commit(archive: Archive, claim: locks.Claim, entry: Entry, index: Index) -> None:
     def require_whole() -> None:
         """The claim may have lapsed while the server was away, and a pruning come and gone."""
         claim.renew()

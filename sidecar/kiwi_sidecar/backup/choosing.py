@@ -2,12 +2,11 @@
 
 import re
 
-from kiwi_sidecar.backup import errors
+from kiwi_model.backup.summary import BACKUP_ID, STORE_ID
+from kiwi_model.reasons import BackupReason
+from kiwi_model.refusal import Refusal
 from kiwi_sidecar.backup.archive import Archive, Catalogue
-from kiwi_sidecar.backup.objects import Objects
-from kiwi_sidecar.backup_models.reasons import BackupReason
-from kiwi_sidecar.backup_models.summary import BACKUP_ID, STORE_ID
-from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.backup.storage import Objects, errors
 from kiwi_sidecar.volume.errors import some_of
 
 

@@ -5,18 +5,18 @@ import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from kiwi_model.backup.summary import BackupSummary, Transfer
 from kiwi_sidecar import paths
-from kiwi_sidecar.backup import claims
+from kiwi_sidecar.backup import locks
 from kiwi_sidecar.backup.archive import Archive
+from kiwi_sidecar.backup.storage.tasks import OnProgress, as_finished, unreported
 from kiwi_sidecar.backup.stored import Piece, StoredFile, digest_of
-from kiwi_sidecar.backup.tasks import OnProgress, as_finished, unreported
-from kiwi_sidecar.backup_models.summary import BackupSummary, Transfer
 from kiwi_sidecar.failpoints import failpoint
 
 
 def verify(archive: Archive, backup_id: str, on_progress: OnProgress = unreported) -> BackupSummary:
     """Refuses as a restore would."""
-    with claims.for_reading(archive):
+    with locks.for_reading(archive):
         entry = archive.entry(backup_id)
         files = archive.index(entry).files
         _each_piece(

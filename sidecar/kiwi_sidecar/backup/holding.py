@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kiwi_sidecar.allowance import allow_many_files
-from kiwi_sidecar.backup_models.reasons import BackupReason
-from kiwi_sidecar.refusal import Refusal
+from kiwi_model.reasons import BackupReason
+from kiwi_model.refusal import Refusal
+from kiwi_sidecar.limits import allow_many_files
 
 _HIGHEST_FLOOR_BYTES = 1 << 30
 _POLL_SECONDS = 0.1

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
-from kiwi_sidecar.backup import claims
+from kiwi_model.backup.summary import REMOVED_STEP, Transfer
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_sidecar.backup import locks
 from kiwi_sidecar.backup.archive import Archive, Catalogue
-from kiwi_sidecar.backup.local import UNFINISHED_SUFFIX
-from kiwi_sidecar.backup.tasks import OnProgress, as_finished, unreported
-from kiwi_sidecar.backup_models.summary import REMOVED_STEP, Transfer
+from kiwi_sidecar.backup.storage.local import UNFINISHED_SUFFIX
+from kiwi_sidecar.backup.storage.tasks import OnProgress, as_finished, unreported
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.refusal import Finding, Refusal
 
 
 def prune(
@@ -19,7 +19,7 @@ def prune(
     """Returns the IDs removed, and what stopped it, if anything did. A later call does the rest."""
     removed = []
     try:
-        with claims.for_pruning(archive) as claim:
+        with locks.for_pruning(archive) as claim:
             catalogue = archive.catalogue()
             for backup_id in list(doomed(catalogue)):
                 claim.require_unbroken()
@@ -37,7 +37,7 @@ def prune(
     return removed, None
 
 
-def _sweep(archive: Archive, catalogue: Catalogue, claim: claims.Claim) -> None:
+def _sweep(archive: Archive, catalogue: Catalogue, claim: locks.Claim) -> None:
     """Nothing goes while there is a backup whose needs are unknown."""
     for finding in catalogue.unreadable.values():
         raise Refusal(**finding.model_dump())

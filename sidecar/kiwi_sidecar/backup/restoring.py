@@ -4,8 +4,6 @@ Files are fetched, and resharded if need be, in `work/`. Only then is a store cr
 `volume.create` does it. Nothing here opens them as Kiwi would.
 """
 
-from kiwi_sidecar.volume.create import creating, install  # isort: skip
-
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,24 +12,25 @@ from uuid import uuid4
 
 from pydantic import ValidationError
 
+from kiwi_model.backup.summary import RestoreResult, Transfer
+from kiwi_model.reasons import BackupReason
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import Origin, ReshardRequest
+from kiwi_model.state import StoreState
+from kiwi_model.topology.model import Frozen, Routing, Topology
+from kiwi_model.topology.plans import target_placement
 from kiwi_sidecar import durable, paths
-from kiwi_sidecar.backup import claims, fetching
+from kiwi_sidecar.backup import fetching, locks
 from kiwi_sidecar.backup.archive import FAULTS
 from kiwi_sidecar.backup.choosing import choose
 from kiwi_sidecar.backup.download import Download
 from kiwi_sidecar.backup.holding import floor_bytes
-from kiwi_sidecar.backup.objects import Objects
+from kiwi_sidecar.backup.storage import Objects
+from kiwi_sidecar.backup.storage.tasks import OnProgress, unreported
 from kiwi_sidecar.backup.stored import Index
-from kiwi_sidecar.backup.tasks import OnProgress, unreported
-from kiwi_sidecar.backup_models.reasons import BackupReason
-from kiwi_sidecar.backup_models.summary import RestoreResult, Transfer
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.manifest import read_manifest, with_database_id
-from kiwi_sidecar.topology.model import Frozen, Routing, Topology
-from kiwi_sidecar.topology.plans import target_placement
-from kiwi_sidecar.topology.request import Origin, ReshardRequest
-from kiwi_sidecar.topology.state import StoreState
+from kiwi_sidecar.formats.manifest import read_manifest, with_database_id
+from kiwi_sidecar.maintenance.create import creating, install
 from kiwi_sidecar.volume import layout
 from kiwi_sidecar.volume.store import read_state
 
@@ -109,7 +108,7 @@ def _stage(
     on_progress: OnProgress,
 ) -> tuple[StoreState, RestoreResult]:
     archive, backup_id = choose(objects, wish.backup)
-    with claims.for_reading(archive):
+    with locks.for_reading(archive):
         entry = archive.entry(backup_id)
         index = archive.index(entry)
         request = wish.request_for(index.state.topology)

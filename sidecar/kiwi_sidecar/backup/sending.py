@@ -10,19 +10,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from kiwi_model.backup.summary import Transfer
+from kiwi_model.reasons import VolumeReason
+from kiwi_model.refusal import Refusal
 from kiwi_sidecar.backup import tables
 from kiwi_sidecar.backup.archive import Archive
 from kiwi_sidecar.backup.holding import Holder
 from kiwi_sidecar.backup.snapshot import HeldFile, Snapshot
+from kiwi_sidecar.backup.storage.tasks import OnProgress, as_finished
 from kiwi_sidecar.backup.stored import StoredFile, digest_of, spans_of
-from kiwi_sidecar.backup.tasks import OnProgress, as_finished
-from kiwi_sidecar.backup_models.summary import Transfer
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks import RocksError
+from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.volume import errors
-from kiwi_sidecar.volume.reasons import VolumeReason
-from kiwi_sidecar.volume.wal_scan import WalScanner
+from kiwi_sidecar.volume.gate.wal_scan import WalScanner
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Sender:
             on_progress(Transfer(step="sending", done_bytes=done, total_bytes=total))
 
     def _verify_and_count(self, snapshot: Snapshot) -> None:
-        from kiwi_sidecar.backup.counting import count_keys  # loads while pieces travel
+        from kiwi_sidecar.maintenance.counting import count_keys
 
         _verify_wals(snapshot)
         instances = [snapshot.view / one.path for one in snapshot.state.layout.instances]

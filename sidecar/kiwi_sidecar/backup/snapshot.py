@@ -12,17 +12,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.state import StoreState
 from kiwi_sidecar import paths
 from kiwi_sidecar.backup.holding import Holder
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.kiwi.families import META
-from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
-from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.rocks.files import end_of_records
-from kiwi_sidecar.rocks.snapshot import take_snapshot
-from kiwi_sidecar.topology.state import StoreState
-from kiwi_sidecar.volume import database_check, errors
+from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.formats.families import META
+from kiwi_sidecar.formats.files import end_of_records
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, RootManifest
+from kiwi_sidecar.volume import errors
 from kiwi_sidecar.volume.current import on_sound_store
+from kiwi_sidecar.volume.gate import database_check
 from kiwi_sidecar.volume.store import read_state
 
 

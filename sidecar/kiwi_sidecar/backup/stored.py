@@ -9,13 +9,13 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, NonNegativeInt, ValidationError, model_validator
 
-from kiwi_sidecar.backup import errors
-from kiwi_sidecar.backup_models.reasons import BackupReason
-from kiwi_sidecar.backup_models.summary import BackupSummary
-from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.model import Frozen
-from kiwi_sidecar.topology.state import StoreState
+from kiwi_model.backup.summary import BackupSummary
+from kiwi_model.reasons import BackupReason
+from kiwi_model.refusal import Refusal
+from kiwi_model.state import StoreState
+from kiwi_model.topology.model import Frozen
+from kiwi_sidecar.backup.storage import errors
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, RootManifest
 
 FORMAT_VERSION: Literal[1] = 1
 PIECE_BYTES = 16 << 20

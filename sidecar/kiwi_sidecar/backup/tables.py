@@ -5,14 +5,13 @@ import tempfile
 from pathlib import Path
 
 from kiwi_sidecar.backup.stored import digest_of
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.files import append_record
-from kiwi_sidecar.rocks.library import checked
-from kiwi_sidecar.rocks.options import FamilyOptions
+from kiwi_sidecar.formats.files import append_record
+from kiwi_sidecar.native import checked
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.options import DEFAULT_FAMILY
 
 _TAIL_BYTES = 8192
 _SESSION_PROPERTY = b"session.identity"  # the start of its name is shared with the one before
-DEFAULT_FAMILY = FamilyOptions("default", comparator=0, bloom_filter=False, block_size=4096)
 
 
 def mark_of(descriptor: int, size: int) -> str | None:

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from kiwi_sidecar.allowance import prepare_for_imports
 from kiwi_sidecar.cli import output
+from kiwi_sidecar.limits import prepare_for_imports
 
 COMMANDS = {
     "init": "Create a store.",
@@ -47,8 +47,8 @@ class Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        from kiwi_sidecar.refusal import Refusal
-        from kiwi_sidecar.service.failures import as_refusals
+        from kiwi_model.refusal import Refusal
+        from kiwi_sidecar.failures import as_refusals
 
         try:
             with as_refusals():

@@ -1,12 +1,11 @@
-from kiwi_sidecar.volume.loss import Loss, accept, survey  # isort: skip
-
 from pathlib import Path
 
 import click
 
+from kiwi_model.reasons import VolumeReason
+from kiwi_model.refusal import Refusal
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_sidecar.maintenance.accept import Loss, accept, survey
 
 
 def _describe(losses: list[Loss]) -> str:

@@ -1,5 +1,3 @@
-from kiwi_sidecar.volume.adoption import adopt  # isort: skip
-
 from pathlib import Path
 
 import click
@@ -7,6 +5,7 @@ import click
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.cli.audit import describe_audit
 from kiwi_sidecar.cli.check import describe_store
+from kiwi_sidecar.maintenance.adoption import adopt
 
 
 @click.command()

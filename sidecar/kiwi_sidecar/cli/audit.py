@@ -1,11 +1,10 @@
-from kiwi_sidecar.volume.audit import REPAIR_CAVEAT, Audit, audit  # isort: skip
-
 from pathlib import Path
 
 import click
 
+from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.topology.request import Origin, ReshardRequest
+from kiwi_sidecar.maintenance.audit import REPAIR_CAVEAT, Audit, audit
 from kiwi_sidecar.volume.current import on_sound_store
 
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
-from kiwi_sidecar.backup.connecting import connect
-from kiwi_sidecar.backup_models.retention import MAX_KEPT, Retention
+from kiwi_model.backup.retention import MAX_KEPT, Retention
+from kiwi_sidecar.backup.storage.connecting import connect
 from kiwi_sidecar.cli import options, output, transfers
 
 _MAX_OWNER_LENGTH = 200
@@ -80,7 +80,7 @@ def command(
 
 
 def _ask_sidecar(volume: Path, progress_lines: bool) -> None:
-    from kiwi_sidecar.service.backup_client import back_up_as_declared
+    from kiwi_sidecar.cli.client.backups import back_up_as_declared
 
     with transfers.advancing("Backing up", as_lines=progress_lines) as advance:
         made = back_up_as_declared(volume, advance)

@@ -3,16 +3,16 @@ from pathlib import Path
 
 import click
 
+from kiwi_model.backup.summary import BackupSummary
+from kiwi_model.refusal import Refusal
+from kiwi_model.terminal import format_estimate
 from kiwi_sidecar import paths
 from kiwi_sidecar.backup import fetching
 from kiwi_sidecar.backup.choosing import archives, choose
-from kiwi_sidecar.backup.connecting import connect
-from kiwi_sidecar.backup.objects import Objects
 from kiwi_sidecar.backup.pruning import prune
-from kiwi_sidecar.backup_models.summary import BackupSummary
+from kiwi_sidecar.backup.storage import Objects
+from kiwi_sidecar.backup.storage.connecting import connect
 from kiwi_sidecar.cli import output, transfers
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.terminal import format_estimate
 from kiwi_sidecar.volume import layout
 
 
@@ -38,7 +38,7 @@ def command(
     if delete and "T" not in delete:
         raise click.BadParameter("give a backup's ID, not a store's.", param_hint="--delete")
     if "://" not in url and paths.is_directory(Path(url) / layout.META):
-        from kiwi_sidecar.service.backup_client import declared_destination
+        from kiwi_sidecar.cli.client.backups import declared_destination
 
         url, declared = declared_destination(Path(url).resolve())
         credentials = credentials or declared

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
+from kiwi_model.state import StoreState
+from kiwi_model.topology.model import Routing, Topology
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.topology.model import Routing, Topology
-from kiwi_sidecar.topology.state import StoreState
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.current import on_current_state
 
@@ -39,7 +39,7 @@ def command(volume: Path, instances: int, routing: Routing, deep: bool) -> None:
         document = describe_store(volume, state)
         text = f"{volume} is a sound store of {state.topology}."
         if deep:
-            from kiwi_sidecar.volume.deep_check import deep_check
+            from kiwi_sidecar.maintenance.deep_check import deep_check
 
             with output.progress_bar("Checking") as advance:
                 document["audit"] = report = deep_check(volume, state, advance)

@@ -2,14 +2,14 @@ from pathlib import Path
 
 import click
 
+from kiwi_model.reasons import TopologyReason
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import Origin, ReshardRequest
+from kiwi_model.state import StoreState
+from kiwi_model.topology.model import Routing, Topology
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.cli.reshard import see_through
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.service.sizes import measure
-from kiwi_sidecar.topology.model import Routing, Topology
-from kiwi_sidecar.topology.reasons import TopologyReason
-from kiwi_sidecar.topology.request import Origin, ReshardRequest
-from kiwi_sidecar.topology.state import StoreState
+from kiwi_sidecar.control.metrics.sizes import measure
 from kiwi_sidecar.volume.store import read_state
 
 

@@ -1,5 +1,3 @@
-from kiwi_sidecar.kiwi.entries import Text  # isort: skip
-
 import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +6,9 @@ from pathlib import Path
 import click
 
 from kiwi_sidecar.cli import options
+from kiwi_sidecar.maintenance.dump import dump
+from kiwi_sidecar.native.kiwi.entries import Text
 from kiwi_sidecar.volume.current import on_sound_store
-from kiwi_sidecar.volume.dump import dump
 
 
 def started(text: Text) -> Text:

@@ -1,12 +1,11 @@
-from kiwi_sidecar.volume.create import init  # isort: skip
-
 from pathlib import Path
 
 import click
 
+from kiwi_model.topology.model import Routing, Topology
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.cli.check import describe_store
-from kiwi_sidecar.topology.model import Routing, Topology
+from kiwi_sidecar.maintenance.create import init
 
 
 @click.command()

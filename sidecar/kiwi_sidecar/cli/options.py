@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from kiwi_sidecar.topology.model import MAX_INSTANCES, Routing
+from kiwi_model.topology.model import MAX_INSTANCES, Routing
 
 INSTANCE_COUNT = click.IntRange(1, MAX_INSTANCES)
 PORT = click.IntRange(1024, 65535)  # Kiwi takes no lower one

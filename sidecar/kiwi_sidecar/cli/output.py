@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kiwi_sidecar import terminal
-from kiwi_sidecar.terminal import format_bytes as format_bytes
+from kiwi_model import terminal
+from kiwi_model.terminal import format_bytes as format_bytes
 
 if TYPE_CHECKING:
-    from kiwi_sidecar.refusal import Finding
+    from kiwi_model.refusal import Finding
 
 EXIT_REFUSED = 3
 _WANTS_JSON = "kiwi_store.json"

@@ -1,7 +1,7 @@
 import click
 
-from kiwi_sidecar.backup import counting
 from kiwi_sidecar.cli import output
+from kiwi_sidecar.maintenance import counting
 from kiwi_sidecar.reshard.worker_main import precompile
 
 

@@ -1,15 +1,14 @@
-from kiwi_sidecar.kiwi.entries import Text, parse_entries  # isort: skip
-
 import json
 from pathlib import Path
 
 import click
 
+from kiwi_model.state import StoreState
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.cli.dump import print_text, started
-from kiwi_sidecar.topology.state import StoreState
+from kiwi_sidecar.maintenance.dump import dump_quarantine
+from kiwi_sidecar.native.kiwi.entries import Text, parse_entries
 from kiwi_sidecar.volume.current import on_current_state
-from kiwi_sidecar.volume.dump import dump_quarantine
 
 STATUSES = ("hidden", "superseded")
 

@@ -4,18 +4,18 @@ from pathlib import Path
 
 import click
 
+from kiwi_model.protocol import Report, report_of
+from kiwi_model.reasons import ServiceReason
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.progress import Progress
+from kiwi_model.reshard.request import Origin, ReshardRequest, SlotRange
+from kiwi_model.state import Outcome, Result, StoreState
+from kiwi_model.terminal import move_option
+from kiwi_model.topology.model import Routing, Topology
+from kiwi_model.topology.plans import target_placement
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.protocol import Report, report_of
-from kiwi_sidecar.refusal import Refusal
+from kiwi_sidecar.cli.client.reshards import Driver, driver_for
 from kiwi_sidecar.reshard.planning import make_plan
-from kiwi_sidecar.service.drivers import Driver, driver_for
-from kiwi_sidecar.service.reasons import ServiceReason
-from kiwi_sidecar.terminal import move_option
-from kiwi_sidecar.topology.model import Routing, Topology
-from kiwi_sidecar.topology.plans import target_placement
-from kiwi_sidecar.topology.progress import Progress
-from kiwi_sidecar.topology.request import Origin, ReshardRequest, SlotRange
-from kiwi_sidecar.topology.state import Outcome, Result, StoreState
 from kiwi_sidecar.volume.store import read_state
 
 EXIT_INTERRUPTED = 130

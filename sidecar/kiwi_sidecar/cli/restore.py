@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from kiwi_sidecar.backup.connecting import connect
-from kiwi_sidecar.backup_models.summary import Transfer
+from kiwi_model.backup.summary import Transfer
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import ReshardRequest
+from kiwi_model.topology.model import Routing, Topology
+from kiwi_sidecar.backup.storage.connecting import connect
 from kiwi_sidecar.cli import options, output, transfers
 from kiwi_sidecar.cli.check import describe_store
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.model import Routing, Topology
-from kiwi_sidecar.topology.request import ReshardRequest
 from kiwi_sidecar.volume.store import Store, read_state
 
 _POLL_SECONDS = 0.1

@@ -4,8 +4,8 @@ from pathlib import Path
 import click
 
 from kiwi_sidecar.cli import options
-from kiwi_sidecar.service.control_socket import pod_router_name
-from kiwi_sidecar.service.restarts import keep_restarting
+from kiwi_sidecar.control.control_socket import pod_router_name
+from kiwi_sidecar.processes.restarts import keep_restarting
 
 
 @click.command()

@@ -5,17 +5,17 @@ from typing import BinaryIO
 
 import click
 
-from kiwi_sidecar.backup_models.location import Location
-from kiwi_sidecar.backup_models.retention import MAX_KEPT, Retention
+from kiwi_model.backup.location import Location
+from kiwi_model.backup.retention import MAX_KEPT, Retention
+from kiwi_model.command_names import check_disabled
+from kiwi_model.protocol import BackupSettings, Report
+from kiwi_model.reasons import ServiceReason
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.settings import MAX_PASSWORD_BYTES, check_settings, parse_password
+from kiwi_model.topology.model import Routing, Topology
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.command_names import check_disabled
-from kiwi_sidecar.kiwi.settings import MAX_PASSWORD_BYTES, check_settings, parse_password
-from kiwi_sidecar.protocol import BackupSettings, Report
-from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.service.local import ADDRESS, serve_locally
-from kiwi_sidecar.service.reasons import ServiceReason
-from kiwi_sidecar.service.timetable import next_slot
-from kiwi_sidecar.topology.model import Routing, Topology
+from kiwi_sidecar.control.backups.timetable import next_slot
+from kiwi_sidecar.control.local import ADDRESS, serve_locally
 
 _KEPT = click.IntRange(1, MAX_KEPT)
 

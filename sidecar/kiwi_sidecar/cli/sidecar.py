@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from kiwi_model.protocol import API_PORT, ENGINE_PORT
 from kiwi_sidecar.cli import options
-from kiwi_sidecar.protocol import API_PORT, ENGINE_PORT
-from kiwi_sidecar.service.restarts import keep_restarting
+from kiwi_sidecar.processes.restarts import keep_restarting
 
 # Left unresolved: the kubelet updates a mounted file by swapping the link that leads to it.
 _MOUNTED_FILE = click.Path(path_type=Path, readable=False)
@@ -44,7 +44,7 @@ def command(
     """Supervise the store of a pod."""
     keep_restarting("control process")
     _import_aiohttp_without_certificates()
-    from kiwi_sidecar.service.pod import serve_pod  # slow, and only for the children
+    from kiwi_sidecar.control.pod import serve_pod
 
     serve_pod(
         claim=claim,

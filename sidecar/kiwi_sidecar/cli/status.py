@@ -3,12 +3,12 @@ from pathlib import Path
 
 import click
 
+from kiwi_model.protocol import BackupReport, InstanceReport, Report, ReshardReport, report_of
+from kiwi_model.reshard.slots import SlotRecord, slot_records
+from kiwi_model.state import Outcome
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.protocol import BackupReport, InstanceReport, Report, ReshardReport, report_of
-from kiwi_sidecar.service.client import ControlClient, SidecarAway
-from kiwi_sidecar.service.sizes import measure
-from kiwi_sidecar.topology.slots import SlotRecord, slot_records
-from kiwi_sidecar.topology.state import Outcome
+from kiwi_sidecar.cli.client import ControlClient, SidecarAway
+from kiwi_sidecar.control.metrics.sizes import measure
 from kiwi_sidecar.volume.store import read_state
 
 _RANGES_ON_A_LINE = 6

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import click
 
-from kiwi_sidecar.backup.connecting import TIMEOUT_SECONDS
-from kiwi_sidecar.backup_models.summary import CHOICE_PATTERN, Transfer
+from kiwi_model.backup.summary import CHOICE_PATTERN, Transfer
+from kiwi_sidecar.backup.storage.connecting import TIMEOUT_SECONDS
 from kiwi_sidecar.cli import options, output
 
 

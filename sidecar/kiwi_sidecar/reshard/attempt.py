@@ -10,22 +10,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kiwi_sidecar.allowance import thread_count
-from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_model.reasons import ReshardReason
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.reshard.request import Origin
+from kiwi_model.reshard.waits import wait_to_copy, wait_to_switch
+from kiwi_model.state import Phase
+from kiwi_model.topology.moves import Move
+from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.limits import thread_count
 from kiwi_sidecar.reshard import messages, resources
 from kiwi_sidecar.reshard.engine import Engine
+from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Postponed
 from kiwi_sidecar.reshard.holding import Holder
 from kiwi_sidecar.reshard.journal import Journal
 from kiwi_sidecar.reshard.planning import make_plan
-from kiwi_sidecar.reshard.reasons import RETRY, UNCHANGED, Postponed, ReshardReason
 from kiwi_sidecar.reshard.switching import Switch
 from kiwi_sidecar.reshard.tracking import Step, Tracker
 from kiwi_sidecar.reshard.worker import Worker
-from kiwi_sidecar.rocks.snapshot import take_snapshot
-from kiwi_sidecar.topology.moves import Move
-from kiwi_sidecar.topology.request import Origin
-from kiwi_sidecar.topology.state import Phase
-from kiwi_sidecar.topology.waits import wait_to_copy, wait_to_switch
 
 _REHEARSALS_AT_ONCE = 4
 _WAIT_SECONDS = 0.2

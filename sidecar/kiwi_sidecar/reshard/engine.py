@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
-from kiwi_sidecar.refusal import Finding
+from kiwi_model.refusal import Finding
 
 
 class EngineAway(Exception):

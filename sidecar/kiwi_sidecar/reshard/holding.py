@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from kiwi_sidecar.reshard.reasons import StartOver
+from kiwi_sidecar.formats.files import list_wals
+from kiwi_sidecar.reshard.errors import StartOver
 from kiwi_sidecar.reshard.resources import require_floor
 from kiwi_sidecar.reshard.workspace import Workspace
-from kiwi_sidecar.rocks.files import list_wals
 
 _POLL_SECONDS = 0.02
 _BUSY_SHARE = 0.05  # of one CPU, however many files there are to list

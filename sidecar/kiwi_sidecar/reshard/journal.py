@@ -2,10 +2,10 @@
 
 import threading
 
+from kiwi_model.reshard.transitions import amend
+from kiwi_model.state import Phase, Reshard, StoreState
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.reshard.workspace import Workspace
-from kiwi_sidecar.topology.state import Phase, Reshard, StoreState
-from kiwi_sidecar.topology.transitions import amend
 from kiwi_sidecar.volume.store import Change, Store
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kiwi_sidecar.refusal import Finding
+from kiwi_model.refusal import Finding
+from kiwi_model.state import Layout
+from kiwi_model.topology.moves import Move
+from kiwi_model.topology.placement import Placement
 from kiwi_sidecar.reshard.workspace import Workspace
-from kiwi_sidecar.topology.moves import Move
-from kiwi_sidecar.topology.placement import Placement
-from kiwi_sidecar.topology.state import Layout
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from kiwi_model.reshard.request import ReshardRequest
+from kiwi_model.state import Plan, StoreState
+from kiwi_model.topology import plans
+from kiwi_model.topology.moves import Move
+from kiwi_sidecar.formats.files import list_wals
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.formats.properties import read_properties
 from kiwi_sidecar.reshard.resources import floor_bytes
 from kiwi_sidecar.reshard.workspace import reserve_bytes
-from kiwi_sidecar.rocks.files import list_wals
-from kiwi_sidecar.rocks.manifest import read_manifest
-from kiwi_sidecar.rocks.properties import read_properties
-from kiwi_sidecar.topology import plans
-from kiwi_sidecar.topology.moves import Move
-from kiwi_sidecar.topology.request import ReshardRequest
-from kiwi_sidecar.topology.state import Plan, StoreState
 from kiwi_sidecar.volume.reserve import OPEN_INSTANCE_BYTES, WAL_ALLOCATION
 
 _MEBIBYTE = 1 << 20

@@ -7,23 +7,24 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Self
 
+from kiwi_model.reasons import ReshardReason
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.reshard import intents, transitions
+from kiwi_model.reshard.progress import Progress
+from kiwi_model.reshard.request import ReshardRequest
+from kiwi_model.state import Phase, Result
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.reshard import resources
 from kiwi_sidecar.reshard.attempt import Attempt
 from kiwi_sidecar.reshard.engine import Engine, EngineAway
+from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Postponed, StartOver
 from kiwi_sidecar.reshard.journal import Interrupted, Journal, Superseded
 from kiwi_sidecar.reshard.planning import make_plan
-from kiwi_sidecar.reshard.reasons import RETRY, UNCHANGED, Postponed, ReshardReason, StartOver
 from kiwi_sidecar.reshard.switching import Switch
 from kiwi_sidecar.reshard.tracking import Step, Tracker
 from kiwi_sidecar.reshard.worker import WorkerLost
 from kiwi_sidecar.reshard.workspace import Workspace
-from kiwi_sidecar.rocks import RocksError
-from kiwi_sidecar.topology import intents, transitions
-from kiwi_sidecar.topology.progress import Progress
-from kiwi_sidecar.topology.request import ReshardRequest
-from kiwi_sidecar.topology.state import Phase, Result
 from kiwi_sidecar.volume.store import Change, Store
 
 MOST_ATTEMPTS = 5

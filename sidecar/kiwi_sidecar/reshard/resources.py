@@ -7,10 +7,11 @@ from pathlib import Path
 
 import psutil
 
-from kiwi_sidecar.refusal import Finding, Refusal
-from kiwi_sidecar.reshard.reasons import RETRY, UNCHANGED, ReshardReason
+from kiwi_model.reasons import ReshardReason
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.state import Plan
+from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED
 from kiwi_sidecar.reshard.workspace import Workspace
-from kiwi_sidecar.topology.state import Plan
 
 _HIGHEST_FLOOR_BYTES = 2 << 30
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

@@ -6,16 +6,16 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.reshard import transitions
+from kiwi_model.state import Phase
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_sidecar.formats.files import hold_lock
 from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.journal import Journal
 from kiwi_sidecar.reshard.messages import Job, Sealed
 from kiwi_sidecar.reshard.resources import require_floor
 from kiwi_sidecar.reshard.worker import Worker
-from kiwi_sidecar.rocks.files import hold_lock
-from kiwi_sidecar.topology import transitions
-from kiwi_sidecar.topology.state import Phase
 from kiwi_sidecar.volume.records import describe_instance, last_sequence
 
 SEAL_DEADLINE_SECONDS = 20

@@ -1,7 +1,5 @@
 """The worker's side of the conversation: `python -m kiwi_sidecar.reshard.worker_main FD`."""
 
-from kiwi_sidecar.reshard.mover.mover import Mover  # isort: skip
-
 import os
 import queue
 import sys
@@ -10,15 +8,16 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 
-from kiwi_sidecar.allowance import allow_many_files
-from kiwi_sidecar.refusal import Refusal
+from kiwi_model.refusal import Refusal
+from kiwi_sidecar.formats import RocksError
+from kiwi_sidecar.limits import allow_many_files
+from kiwi_sidecar.maintenance.precompile import compile_volume_loops
 from kiwi_sidecar.reshard import messages
+from kiwi_sidecar.reshard.errors import StartOver
 from kiwi_sidecar.reshard.mover.compiling import compile_loops
 from kiwi_sidecar.reshard.mover.crew import Crew
-from kiwi_sidecar.reshard.reasons import StartOver
+from kiwi_sidecar.reshard.mover.mover import Mover
 from kiwi_sidecar.reshard.resources import is_out_of_space
-from kiwi_sidecar.rocks import RocksError
-from kiwi_sidecar.volume.precompile import compile_volume_loops
 
 _REPORT_SECONDS = 0.2
 

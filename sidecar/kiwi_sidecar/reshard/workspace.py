@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from kiwi_model.state import Layout, StoreState
+from kiwi_model.topology.moves import Move
+from kiwi_model.topology.placement import Placement
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.kiwi.manifests import InstanceManifest, RootManifest
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, RootManifest
 from kiwi_sidecar.paths import entries, exists
-from kiwi_sidecar.topology.moves import Move
-from kiwi_sidecar.topology.placement import Placement
-from kiwi_sidecar.topology.state import Layout, StoreState
 from kiwi_sidecar.volume import layout, requirements
 from kiwi_sidecar.volume.reserve import OPEN_INSTANCE_BYTES, allocate
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import click
 import uvloop
 
-from kiwi_sidecar.refusal import Refusal
+from kiwi_model.reasons import RouterReason
+from kiwi_model.refusal import Refusal
 from kiwi_sidecar.router import abstract_sockets
 from kiwi_sidecar.router.process import Router
-from kiwi_sidecar.router.reasons import RouterReason
 
 _REFUSED = 3
 _HEARTBEAT_SECONDS = 1

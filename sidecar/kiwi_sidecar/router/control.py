@@ -24,7 +24,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_model.reasons import RouterReason
+from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.router import abstract_sockets
 from kiwi_sidecar.router.messages import (
     LATENCY_BOUNDS_SECONDS,
@@ -37,7 +38,6 @@ from kiwi_sidecar.router.messages import (
     Status,
     Table,
 )
-from kiwi_sidecar.router.reasons import RouterReason
 
 __all__ = [
     "LATENCY_BOUNDS_SECONDS",

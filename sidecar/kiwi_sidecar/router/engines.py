@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterable
 from time import monotonic
 
+from kiwi_model.topology.hashing import redis_slot
 from kiwi_sidecar.router.messages import Limits, Table
 from kiwi_sidecar.router.pool import Pool
-from kiwi_sidecar.topology.hashing import redis_slot
 
 # For this long a hold lets jobs that have begun to write go on, so that a switch seldom finds half
 # of one. A longer job stops between two steps, keeps its locks, and goes on at the next engine.

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, model_validator
 
-from kiwi_sidecar.refusal import Finding
-from kiwi_sidecar.topology.hashing import REDIS_SLOTS
+from kiwi_model.refusal import Finding
+from kiwi_model.topology.hashing import REDIS_SLOTS
 
 _MIB = 1 << 20
 # The upper ends of the buckets that commands are counted in. A last bucket takes the rest.

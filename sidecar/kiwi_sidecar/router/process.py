@@ -11,13 +11,13 @@ from collections.abc import Callable
 import psutil
 from pydantic import ValidationError
 
-from kiwi_sidecar.allowance import allow_many_files
-from kiwi_sidecar.refusal import Finding, Refusal
+from kiwi_model.reasons import RouterReason
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_sidecar.limits import allow_many_files
 from kiwi_sidecar.router.abstract_sockets import peer_of
 from kiwi_sidecar.router.client import Client
 from kiwi_sidecar.router.clients import Clients
 from kiwi_sidecar.router.messages import Answer, Order, Status, Table
-from kiwi_sidecar.router.reasons import RouterReason
 
 _WATCH_SECONDS = 0.1
 _POLL_SECONDS = 0.001

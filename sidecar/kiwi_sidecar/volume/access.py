@@ -6,9 +6,9 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from kiwi_sidecar.refusal import Refusal
+from kiwi_model.reasons import VolumeReason
+from kiwi_model.refusal import Refusal
 from kiwi_sidecar.volume import errors, layout
-from kiwi_sidecar.volume.reasons import VolumeReason
 
 _ROOT = 0
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.state import StoreState
+from kiwi_model.refusal import Refusal
+from kiwi_model.state import StoreState
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.store import read_state
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kiwi_sidecar.refusal import Refusal
+from kiwi_model.reasons import VolumeReason
+from kiwi_model.refusal import Refusal
 from kiwi_sidecar.volume import layout
-from kiwi_sidecar.volume.reasons import VolumeReason
 
 RESTORE_OR_ACCEPT = (
     "Put back what is lost from a copy of this volume, or run `kiwi-store accept VOLUME` to "

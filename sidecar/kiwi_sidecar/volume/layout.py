@@ -13,9 +13,9 @@ work/                      scratch space and reserves, which are safe to lose
 import re
 from pathlib import Path
 
-from kiwi_sidecar.kiwi.manifests import RootManifest
+from kiwi_model.topology.model import Routing
+from kiwi_sidecar.formats.kiwi_manifests import RootManifest
 from kiwi_sidecar.paths import exists, is_directory
-from kiwi_sidecar.topology.model import Routing
 
 META = "meta"
 GENERATIONS = "generations"

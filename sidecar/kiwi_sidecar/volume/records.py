@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from kiwi_model.state import InstanceRecord, StoreState
 from kiwi_sidecar import durable
-from kiwi_sidecar.kiwi.manifests import InstanceManifest
-from kiwi_sidecar.rocks.files import is_locked, list_wals
-from kiwi_sidecar.rocks.manifest import current_manifest, read_last_sequence, read_manifest
-from kiwi_sidecar.topology.state import InstanceRecord, StoreState
-from kiwi_sidecar.volume import wals
+from kiwi_sidecar.formats import wals
+from kiwi_sidecar.formats.files import is_locked, list_wals
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
+from kiwi_sidecar.formats.manifest import current_manifest, read_last_sequence, read_manifest
 from kiwi_sidecar.volume.store import Store
 
 # While an engine serves. Its WALs are synced far more often; this only limits what the gate knows.

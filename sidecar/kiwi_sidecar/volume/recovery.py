@@ -9,8 +9,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kiwi_sidecar.rocks.files import list_wals
-from kiwi_sidecar.rocks.manifest import DatabaseState, read_last_sequence
+from kiwi_sidecar.formats.files import list_wals
+from kiwi_sidecar.formats.manifest import DatabaseState, read_last_sequence
 from kiwi_sidecar.volume import layout
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kiwi_model.reasons import VolumeReason
+from kiwi_model.refusal import Refusal
 from kiwi_sidecar import durable
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks.files import hold_lock
-from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_sidecar.formats.files import hold_lock
 
 LOCKS = "file locks"
 SYNCS = "syncing a directory"

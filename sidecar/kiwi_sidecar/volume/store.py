@@ -15,14 +15,13 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from kiwi_sidecar import metadata
+import kiwi_metadata
+from kiwi_model.reasons import VolumeReason, unknown_format
+from kiwi_model.refusal import Refusal
+from kiwi_model.state import FORMAT_VERSION, StoreState
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.paths import is_directory
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.topology.reasons import unknown_format
-from kiwi_sidecar.topology.state import FORMAT_VERSION, StoreState
-from kiwi_sidecar.volume import access, errors, fence, layout
-from kiwi_sidecar.volume.reasons import VolumeReason
+from kiwi_sidecar.volume import access, epoch_floor, errors, layout
 
 logger = logging.getLogger(__name__)
 
@@ -37,8 +36,8 @@ def read_state(volume: Path) -> StoreState:
         return _decode(volume, value.read())
 
 
-def open_value(volume: Path, **options: Any) -> metadata.VersionedValue:
-    return metadata.VersionedValue(
+def open_value(volume: Path, **options: Any) -> kiwi_metadata.VersionedValue:
+    return kiwi_metadata.VersionedValue(
         volume / layout.META, "state", max_size=_MAX_STATE_BYTES, **options
     )
 
@@ -52,7 +51,7 @@ class Store:
     """The writer. A write that fails raises `Refusal`, leaves `state` as it was, and can be tried
     again. Whatever it left on the disk is taken back before the next write or engine start."""
 
-    def __init__(self, volume: Path, value: metadata.VersionedValue) -> None:
+    def __init__(self, volume: Path, value: kiwi_metadata.VersionedValue) -> None:
         self.volume = volume
         self._value = value
         self._state = _decode(volume, value.read())
@@ -128,7 +127,7 @@ class Store:
     def fence_former_epochs(self) -> None:
         """Call it before every engine start. Once it returns, a restart finds this same layout."""
         with self._mutex, self._writing():
-            fence.raise_to(self.volume, self._state.epoch)
+            epoch_floor.raise_to(self.volume, self._state.epoch)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -166,13 +165,13 @@ def _opening(volume: Path) -> Iterator[None]:
             if not is_directory(volume / layout.META):
                 raise _no_state(volume)
             yield
-        except metadata.NoValueError:
+        except kiwi_metadata.NoValueError:
             raise _no_state(volume) from None
-        except metadata.LockedError:
+        except kiwi_metadata.LockedError:
             raise errors.in_use(volume, "another process writing its metadata") from None
-        except metadata.UnknownFormatError as error:
+        except kiwi_metadata.UnknownFormatError as error:
             raise unknown_format(str(error).rstrip(".")) from None
-        except (metadata.DamagedError, metadata.ScanLimitError) as error:
+        except (kiwi_metadata.DamagedError, kiwi_metadata.ScanLimitError) as error:
             raise errors.metadata_damaged(volume, str(error).rstrip(".")) from None
 
 

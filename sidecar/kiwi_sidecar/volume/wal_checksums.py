@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
-from kiwi_sidecar.rocks.whole_records import NOTHING, Prefix, extensions
+from kiwi_sidecar.formats.whole_records import NOTHING, Prefix, extensions
 from kiwi_sidecar.volume import layout
 
 _SAVE_INTERVAL_SECONDS = 5

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kiwi_sidecar import durable
-from kiwi_sidecar.rocks.files import list_wals
+from kiwi_sidecar.formats.files import list_wals
 from kiwi_sidecar.volume import layout
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import time
 
 import redis
 
+from kiwi_model.protocol import STORE_DIRECTORY
 from kiwi_sandbox.waiting import wait_for
-from kiwi_sidecar.protocol import STORE_DIRECTORY
 from kiwi_sidecar.volume.store import read_state
 from tests.end_to_end.walk.model import Layout, Topology
 from tests.support.anchors import operator_away

@@ -3,6 +3,7 @@ from contextlib import suppress
 
 import click
 
+from kiwi_model.terminal import format_bytes, format_estimate
 from kiwi_operator.plugin import Json, options, output
 from kiwi_operator.plugin.failure import Failure
 from kiwi_operator.plugin.goals import Shape
@@ -10,7 +11,6 @@ from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
 from kiwi_operator.plugin.watching import OPERATOR_SECONDS, ticks
-from kiwi_sidecar.terminal import format_bytes, format_estimate
 
 
 @click.command("backup", short_help="Take a backup now, or list the backups.")

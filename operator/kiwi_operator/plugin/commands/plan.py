@@ -6,7 +6,7 @@ from kiwi_operator.plugin import blocks, options, output
 from kiwi_operator.plugin.store import Store
 
 if TYPE_CHECKING:
-    from kiwi_sidecar.topology.request import SlotRange
+    from kiwi_model.reshard.request import SlotRange
 
 
 @click.command("plan", short_help="Show what a reshard would do, and change nothing.")

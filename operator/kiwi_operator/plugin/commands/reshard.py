@@ -11,7 +11,7 @@ from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
 
 if TYPE_CHECKING:
-    from kiwi_sidecar.topology.request import SlotRange
+    from kiwi_model.reshard.request import SlotRange
 
 _TIME = r"([01]?[0-9]|2[0-3]):([0-5][0-9])"
 

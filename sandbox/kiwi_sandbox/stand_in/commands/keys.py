@@ -1,7 +1,5 @@
 """Commands for keys of any type: deleting, expiring and listing them."""
 
-from kiwi_sidecar.kiwi import rows  # isort: skip
-
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -11,7 +9,8 @@ from kiwi_sandbox.stand_in.records import Key, now_microseconds
 from kiwi_sandbox.stand_in.resp import CommandError
 from kiwi_sandbox.stand_in.session import Position, Session
 from kiwi_sandbox.stand_in.stored import require_known_meta
-from kiwi_sidecar.kiwi import families
+from kiwi_sidecar.formats import families
+from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.router.commands.patterns import glob
 
 SECOND, MILLISECOND = 1_000_000, 1000

@@ -1,7 +1,5 @@
 """Lists. The elements are at consecutive indexes, which begin just after the meta's left one."""
 
-from kiwi_sidecar.kiwi import rows  # isort: skip
-
 from collections.abc import Sequence
 
 from kiwi_sandbox.stand_in.arguments import integer
@@ -10,7 +8,8 @@ from kiwi_sandbox.stand_in.records import PADDING, Draft
 from kiwi_sandbox.stand_in.resp import CommandError
 from kiwi_sandbox.stand_in.session import Session
 from kiwi_sandbox.stand_in.stored import INDEX, list_indexes
-from kiwi_sidecar.kiwi.families import LIST_DATA
+from kiwi_sidecar.formats.families import LIST_DATA
+from kiwi_sidecar.native.kiwi import rows
 
 FIRST_INDEX = 2**63
 

@@ -9,7 +9,7 @@ from kiwi_sandbox.stand_in.commands.table import command
 from kiwi_sandbox.stand_in.records import Key, WrongTypeError, now_microseconds
 from kiwi_sandbox.stand_in.resp import CommandError, lossy
 from kiwi_sandbox.stand_in.session import Session
-from kiwi_sidecar.rocks.database import Change, Database
+from kiwi_sidecar.native.database import Change, Database
 
 
 @command()

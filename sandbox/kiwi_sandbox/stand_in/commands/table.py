@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from kiwi_model.refusal import Refusal
 from kiwi_sandbox.stand_in.arguments import wrong_arity
 from kiwi_sandbox.stand_in.records import WrongTypeError
 from kiwi_sandbox.stand_in.resp import CommandError
 from kiwi_sandbox.stand_in.session import Session
-from kiwi_sidecar.refusal import Refusal
-from kiwi_sidecar.rocks import RocksError
+from kiwi_sidecar.formats import RocksError
 
 Handler = TypeVar("Handler", bound=Callable[..., object])
 

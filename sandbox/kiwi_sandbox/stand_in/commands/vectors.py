@@ -1,7 +1,5 @@
 """Vector sets. Kiwi writes only unquantised ones, each vector as a direction and a length."""
 
-from kiwi_sidecar.kiwi import rows, values  # isort: skip
-
 import math
 import struct
 from collections import deque
@@ -14,7 +12,8 @@ from kiwi_sandbox.stand_in.commands.table import command
 from kiwi_sandbox.stand_in.records import Draft
 from kiwi_sandbox.stand_in.resp import CommandError
 from kiwi_sandbox.stand_in.session import Session
-from kiwi_sidecar.kiwi.families import VECTOR_DATA
+from kiwi_sidecar.formats.families import VECTOR_DATA
+from kiwi_sidecar.native.kiwi import rows, values
 
 INVALID = "ERR invalid vector specification"
 MAX_DIMENSION = 4096

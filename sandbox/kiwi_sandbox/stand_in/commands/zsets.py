@@ -1,7 +1,5 @@
 """Sorted sets. A member has one row with its score as text, and one that is ordered by score."""
 
-from kiwi_sidecar.kiwi import rows  # isort: skip
-
 import math
 
 from kiwi_sandbox.stand_in.arguments import SYNTAX_ERROR, finite, integer, pairs
@@ -10,7 +8,8 @@ from kiwi_sandbox.stand_in.records import Draft
 from kiwi_sandbox.stand_in.resp import CommandError, number_text
 from kiwi_sandbox.stand_in.session import Session
 from kiwi_sandbox.stand_in.stored import SCORE
-from kiwi_sidecar.kiwi.families import ZSET_DATA, ZSET_SCORE
+from kiwi_sidecar.formats.families import ZSET_DATA, ZSET_SCORE
+from kiwi_sidecar.native.kiwi import rows
 
 
 class SortedSet(Draft):

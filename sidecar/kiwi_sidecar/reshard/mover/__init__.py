@@ -4,7 +4,7 @@ Finished key ranges and held WALs are its only lasting work. Each worker builds 
 from them afresh, so a generation that a kill left half made is never continued.
 """
 
-import kiwi_sidecar.rocks.library  # noqa: F401  # before numba and rocksdict
-from kiwi_sidecar.allowance import prepare_for_imports
+import kiwi_sidecar.native  # noqa: F401  # before numpy, numba and rocksdict
+from kiwi_sidecar.limits import prepare_for_imports
 
 prepare_for_imports()

@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from kiwi_sidecar.kiwi.routes import Routes
+from kiwi_sidecar.native.kiwi.routes import Routes
 from kiwi_sidecar.reshard.mover import copy_loop, digest_loop, readback_loop, wal_loop
 
 

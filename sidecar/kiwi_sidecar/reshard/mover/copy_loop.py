@@ -1,10 +1,10 @@
 """The compiled loop of the copy: merges the sources' rows and deals them to table writers."""
 
-from kiwi_sidecar.rocks.jit import per_row, shared  # isort: skip
-
-from kiwi_sidecar.kiwi.comparators import compare_rows
-from kiwi_sidecar.kiwi.families import VECTOR_DATA
-from kiwi_sidecar.kiwi.routes import (
+from kiwi_sidecar.formats.families import VECTOR_DATA
+from kiwi_sidecar.native import functions
+from kiwi_sidecar.native.jit import per_row, shared
+from kiwi_sidecar.native.kiwi.comparators import compare_rows
+from kiwi_sidecar.native.kiwi.routes import (
     DEAD,
     Buffer,
     Numbers,
@@ -12,8 +12,7 @@ from kiwi_sidecar.kiwi.routes import (
     destination_of,
     with_incarnation,
 )
-from kiwi_sidecar.kiwi.rows import MALFORMED
-from kiwi_sidecar.rocks import native
+from kiwi_sidecar.native.kiwi.rows import MALFORMED
 
 FINISHED, PAUSED, NEEDS_WRITER, NEEDS_SCRATCH, UNKNOWN_ROW, WRITE_FAILED = range(6)
 NOTE_ROWS = 5
@@ -40,9 +39,9 @@ def _sift_down(
 
 @shared
 def _load_key(iterators: Numbers, source: int, keys: Numbers, sizes: Numbers) -> bool:
-    if not iterators[source] or not native.iterator_valid(iterators[source]):
+    if not iterators[source] or not functions.iterator_valid(iterators[source]):
         return False
-    keys[source] = native.iterator_key(iterators[source], sizes.ctypes.data + 8 * source)
+    keys[source] = functions.iterator_key(iterators[source], sizes.ctypes.data + 8 * source)
     return True
 
 
@@ -77,7 +76,7 @@ def copy_rows(
         destination = destination_of(routes, source, family, key, size)
         if destination == MALFORMED:
             return UNKNOWN_ROW, source, rows, read
-        value = native.iterator_value(iterators[source], value_size.ctypes.data)
+        value = functions.iterator_value(iterators[source], value_size.ctypes.data)
         # A successor has the rows that stay, and needs a tombstone for each that leaves. Removing
         # only a key's meta row would let the others come back to life when the slot returns.
         stays = routes.has_successor[source] and destination == source
@@ -93,14 +92,14 @@ def copy_rows(
                     return NEEDS_SCRATCH, size, rows, read
                 incarnation = routes.destination_incarnations[destination]
                 key = with_incarnation(key, size, incarnation, scratch)
-            native.table_put(writer, key, size, value, value_size[0], error.ctypes.data)
+            functions.table_put(writer, key, size, value, value_size[0], error.ctypes.data)
         if needs_tombstone:
-            native.table_delete(writers[source], keys[source], size, error.ctypes.data)
+            functions.table_delete(writers[source], keys[source], size, error.ctypes.data)
         if error[0]:
             return WRITE_FAILED, error[0], rows, read
         rows += 1
         read += size + value_size[0]
-        native.iterator_next(iterators[source])
+        functions.iterator_next(iterators[source])
         if not _load_key(iterators, source, keys, sizes):
             count -= 1
             heap[0] = heap[count]

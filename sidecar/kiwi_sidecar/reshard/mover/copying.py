@@ -11,20 +11,20 @@ import numpy as np
 
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.kiwi.families import FAMILIES
-from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, open_instance
-from kiwi_sidecar.kiwi.ranges import KeyRange, key_ranges, tables_by_family
-from kiwi_sidecar.kiwi.routes import Routes
+from kiwi_sidecar.formats.families import FAMILIES
+from kiwi_sidecar.formats.properties import read_properties
+from kiwi_sidecar.native import raise_error
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
+from kiwi_sidecar.native.kiwi.ranges import KeyRange, key_ranges, tables_by_family
+from kiwi_sidecar.native.kiwi.routes import Routes
+from kiwi_sidecar.native.options import FamilyOptions
+from kiwi_sidecar.native.table import TableWriter
+from kiwi_sidecar.reshard.errors import unknown_row
 from kiwi_sidecar.reshard.mover import copy_loop
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.ledger import CopiedTable, Ledger
-from kiwi_sidecar.reshard.reasons import unknown_row
 from kiwi_sidecar.reshard.workspace import Workspace
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.library import raise_error
-from kiwi_sidecar.rocks.options import FamilyOptions
-from kiwi_sidecar.rocks.properties import read_properties
-from kiwi_sidecar.rocks.table import TableWriter
 
 # A writer keeps its index and filter in memory, so one huge collection is cut into several tables.
 _ROWS_PER_ROUND_OF_TABLES = 2_000_000

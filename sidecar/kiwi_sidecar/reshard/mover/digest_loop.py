@@ -1,17 +1,16 @@
 """The compiled loop that checks a copy. It shares none of its routing, merging or rewriting."""
 
-from kiwi_sidecar.rocks.jit import bytes_at, per_row, shared  # isort: skip
-
 from typing import NamedTuple
 
 import numpy as np
 
-from kiwi_sidecar.kiwi import rows
-from kiwi_sidecar.kiwi.comparators import compare_bytes
-from kiwi_sidecar.kiwi.cursors import skip_to
-from kiwi_sidecar.kiwi.families import META, VECTOR_DATA
-from kiwi_sidecar.kiwi.routes import Buffer, Numbers
-from kiwi_sidecar.rocks import native
+from kiwi_sidecar.formats.families import META, VECTOR_DATA
+from kiwi_sidecar.native import functions
+from kiwi_sidecar.native.jit import bytes_at, per_row, shared
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.comparators import compare_bytes
+from kiwi_sidecar.native.kiwi.cursors import skip_to
+from kiwi_sidecar.native.kiwi.routes import Buffer, Numbers
 
 FINISHED, PAUSED, NEEDS_SCRATCH, UNKNOWN_ROW, READ_FAILED = range(5)
 NOTES = 4
@@ -42,7 +41,7 @@ def _write_meta_key(family: int, key: int, end: int, meta_key: Buffer) -> int:
     """Returns its length."""
     length = end
     if family == VECTOR_DATA:
-        native.memset(meta_key.ctypes.data, 0, rows.RESERVED)
+        functions.memset(meta_key.ctypes.data, 0, rows.RESERVED)
         length = rows.RESERVED
         for index in range(rows.VECTOR_HEADER, end):
             meta_key[length] = bytes_at(key)[index]
@@ -51,8 +50,8 @@ def _write_meta_key(family: int, key: int, end: int, meta_key: Buffer) -> int:
         meta_key[length] = meta_key[length + 1] = 0
         length += 2
     else:
-        native.memmove(meta_key.ctypes.data, key, end)
-    native.memset(meta_key.ctypes.data + length, 0, rows.PADDING)
+        functions.memmove(meta_key.ctypes.data, key, end)
+    functions.memset(meta_key.ctypes.data + length, 0, rows.PADDING)
     return length + rows.PADDING
 
 
@@ -62,12 +61,12 @@ def _live_version(
 ) -> tuple[bool, int]:
     """Whether `metas` stands at this key, and that is a live collection with rows in `family`.
     Also gives their version."""
-    if not native.iterator_valid(metas):
+    if not functions.iterator_valid(metas):
         return False, 0
-    found = native.iterator_key(metas, size.ctypes.data)
+    found = functions.iterator_key(metas, size.ctypes.data)
     if compare_bytes(found, size[0], meta_key, length):
         return False, 0
-    meta = bytes_at(native.iterator_value(metas, size.ctypes.data))
+    meta = bytes_at(functions.iterator_value(metas, size.ctypes.data))
     is_live = (
         rows.is_known_meta(meta, size[0])
         and meta[0] == _TYPE_OF_FAMILY[family]
@@ -96,15 +95,15 @@ def tally_rows(
     prefix, meta_key = scratch[0], scratch[1]
     count = read = end = slot = version = 0
     is_live = collection_is_live = False
-    while native.iterator_valid(iterator):
+    while functions.iterator_valid(iterator):
         if read >= budget:
             return PAUSED, 0, count, read
-        key = native.iterator_key(iterator, key_size.ctypes.data)
+        key = functions.iterator_key(iterator, key_size.ctypes.data)
         size = key_size[0]
         if (
             family == META
             or not 0 < end <= size - 16
-            or native.memcmp(key, prefix.ctypes.data, end)
+            or functions.memcmp(key, prefix.ctypes.data, end)
         ):
             slot = rows.slot_of_row(family, bytes_at(key), size, len(subject.owners))
             if slot == rows.MALFORMED:
@@ -113,21 +112,21 @@ def tally_rows(
                 end = rows.prefix_end(family, bytes_at(key), size)
                 if 2 * end + 32 > len(prefix):
                     return NEEDS_SCRATCH, 2 * end, count, read
-                native.memmove(prefix.ctypes.data, key, end)
+                functions.memmove(prefix.ctypes.data, key, end)
                 length = _write_meta_key(family, key, end, meta_key)
                 # Collections come in the order of their meta rows, but vector sets by length first.
                 if not former_end[0] or (family == VECTOR_DATA and end != former_end[0]):
-                    native.iterator_seek(metas, meta_key.ctypes.data, length)
+                    functions.iterator_seek(metas, meta_key.ctypes.data, length)
                 former_end[0] = end
                 skip_to(META, metas, meta_key.ctypes.data, length, value_size)
-                native.iterator_error(metas, error.ctypes.data)
+                functions.iterator_error(metas, error.ctypes.data)
                 if error[0]:
                     return READ_FAILED, error[0], count, read
                 collection_is_live, version = _live_version(
                     subject, family, metas, meta_key.ctypes.data, length, value_size
                 )
 
-        value = native.iterator_value(iterator, value_size.ctypes.data)
+        value = functions.iterator_value(iterator, value_size.ctypes.data)
         if family == META:
             if not rows.is_known_meta(bytes_at(value), value_size[0]):
                 return UNKNOWN_ROW, 0, count, read
@@ -136,16 +135,16 @@ def tally_rows(
             is_live = collection_is_live and version == rows.version_at(family, bytes_at(key), end)
         if family == VECTOR_DATA:
             is_live &= rows.incarnation_of_row(bytes_at(key), size) == subject.incarnation
-            key_hash = native.xxh3(key + end + 8, size - end - 8, native.xxh3(key, end, 0))
+            key_hash = functions.xxh3(key + end + 8, size - end - 8, functions.xxh3(key, end, 0))
         else:
-            key_hash = native.xxh3(key, size, 0)
+            key_hash = functions.xxh3(key, size, 0)
 
         place = OWNED if subject.owners[slot] == subject.number else MISPLACED
         tally[place, ALL_ROWS] += 1
         if is_live:
             tally[place, LIVE_ROWS] += 1
-            tally[place, HASH_SUM] += native.xxh3(value, value_size[0], key_hash)
+            tally[place, HASH_SUM] += functions.xxh3(value, value_size[0], key_hash)
         count += 1
         read += size + value_size[0]
-        native.iterator_next(iterator)
+        functions.iterator_next(iterator)
     return FINISHED, 0, count, read

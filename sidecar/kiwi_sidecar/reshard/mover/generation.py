@@ -13,20 +13,24 @@ import numpy as np
 
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.kiwi.compaction_rules import CompactionRules
-from kiwi_sidecar.kiwi.instance import FAMILY_OPTIONS, UNCOMPACTED_FAMILY_OPTIONS, open_instance
-from kiwi_sidecar.kiwi.routes import Numbers, Routes
-from kiwi_sidecar.kiwi.rows import MALFORMED
-from kiwi_sidecar.kiwi.settling import settle_vectors
+from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.formats.compaction_rules import CompactionRules
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.maintenance.settling import settle_vectors
+from kiwi_sidecar.native import call
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi.instance import (
+    FAMILY_OPTIONS,
+    UNCOMPACTED_FAMILY_OPTIONS,
+    open_instance,
+)
+from kiwi_sidecar.native.kiwi.routes import Numbers, Routes
+from kiwi_sidecar.native.kiwi.rows import MALFORMED
+from kiwi_sidecar.reshard.errors import unknown_row
 from kiwi_sidecar.reshard.mover import wal_loop
 from kiwi_sidecar.reshard.mover.crew import run_all
 from kiwi_sidecar.reshard.mover.ledger import CopiedTable
-from kiwi_sidecar.reshard.reasons import unknown_row
 from kiwi_sidecar.reshard.workspace import Blueprint, Workspace
-from kiwi_sidecar.rocks.database import Database, Mode
-from kiwi_sidecar.rocks.library import call
-from kiwi_sidecar.rocks.manifest import read_manifest
-from kiwi_sidecar.rocks.snapshot import take_snapshot
 
 _THREADS = 16  # they mostly wait for the disk
 _MOST_LEVEL_ZERO_TABLES = 15  # Kiwi slows its writes at 20

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import rocksdict
 
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.kiwi.ranges import KeyRange
+from kiwi_sidecar.native.kiwi.ranges import KeyRange
 
 _RANGES = b"ranges"
 

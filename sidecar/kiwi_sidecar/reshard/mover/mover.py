@@ -12,10 +12,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from kiwi_model.state import QUARANTINE_INCARNATION
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.kiwi.instance import open_instance
-from kiwi_sidecar.kiwi.manifests import InstanceManifest
-from kiwi_sidecar.kiwi.routes import Numbers, Routes, as_signed
+from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
+from kiwi_sidecar.native.kiwi.routes import Numbers, Routes, as_signed
+from kiwi_sidecar.reshard.errors import StartOver
 from kiwi_sidecar.reshard.holding import hold_wals
 from kiwi_sidecar.reshard.messages import Job, Sealed
 from kiwi_sidecar.reshard.mover import verification
@@ -26,12 +31,7 @@ from kiwi_sidecar.reshard.mover.readback import confirm_applied
 from kiwi_sidecar.reshard.mover.repair import Repair
 from kiwi_sidecar.reshard.mover.verification import Instance
 from kiwi_sidecar.reshard.mover.wal_reader import NO_CUT, WalReader
-from kiwi_sidecar.reshard.reasons import StartOver
 from kiwi_sidecar.reshard.workspace import Blueprint
-from kiwi_sidecar.rocks.database import Mode
-from kiwi_sidecar.rocks.manifest import read_manifest
-from kiwi_sidecar.rocks.snapshot import take_snapshot
-from kiwi_sidecar.topology.state import QUARANTINE_INCARNATION
 from kiwi_sidecar.volume.records import last_sequence
 
 _REHEARSED_KEYS = 24

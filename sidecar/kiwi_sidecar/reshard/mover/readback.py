@@ -5,15 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from kiwi_sidecar.kiwi.families import FAMILIES, VECTOR_DATA
-from kiwi_sidecar.kiwi.routes import Buffer, Numbers, as_signed
+from kiwi_sidecar.formats.families import FAMILIES, VECTOR_DATA
+from kiwi_sidecar.native import call, options, raise_error
+from kiwi_sidecar.native.kiwi.routes import Buffer, Numbers, as_signed
+from kiwi_sidecar.reshard.errors import mismatch
 from kiwi_sidecar.reshard.mover import readback_loop
 from kiwi_sidecar.reshard.mover.crew import run_all
 from kiwi_sidecar.reshard.mover.verification import Instance
 from kiwi_sidecar.reshard.mover.wal_loop import FAMILY
-from kiwi_sidecar.reshard.reasons import mismatch
-from kiwi_sidecar.rocks import options
-from kiwi_sidecar.rocks.library import call, raise_error
 
 
 def confirm_applied(

@@ -1,15 +1,14 @@
 """The compiled loops that check a replay. They share none of its routing, order or rewriting."""
 
-from kiwi_sidecar.rocks.jit import address_of, bytes_at, compiled, float_at, per_row, shared  # isort: skip
-
 import math
 
 import numpy as np
 
-from kiwi_sidecar.kiwi import rows
-from kiwi_sidecar.kiwi.families import VECTOR_DATA, ZSET_SCORE
-from kiwi_sidecar.kiwi.routes import Buffer, Numbers
-from kiwi_sidecar.rocks import native
+from kiwi_sidecar.formats.families import VECTOR_DATA, ZSET_SCORE
+from kiwi_sidecar.native import functions
+from kiwi_sidecar.native.jit import address_of, bytes_at, compiled, float_at, per_row, shared
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.routes import Buffer, Numbers
 
 NOWHERE = -1
 
@@ -21,9 +20,9 @@ def _identity(family: int, key: int, size: int) -> int:
         score_at = rows.prefix_end(family, bytes_at(key), size) + 8
         score = float_at(key + score_at)
         if score == 0 or math.isnan(score):
-            before = native.xxh3(key, score_at, -1 if score == 0 else -2)
-            return native.xxh3(key + score_at + 8, size - score_at - 8, before)
-    return native.xxh3(key, size, family)
+            before = functions.xxh3(key, score_at, -1 if score == 0 else -2)
+            return functions.xxh3(key + score_at + 8, size - score_at - 8, before)
+    return functions.xxh3(key, size, family)
 
 
 @compiled
@@ -53,9 +52,9 @@ def set_incarnation(keys: Numbers, sizes: Numbers, incarnation: Buffer, copies: 
     """Points `keys` at copies of these vector keys, which have the target's incarnation."""
     at = address_of(copies)
     for index in range(len(keys)):
-        native.memmove(at, keys[index], sizes[index])
+        functions.memmove(at, keys[index], sizes[index])
         start = rows.prefix_end(VECTOR_DATA, bytes_at(at), sizes[index])
-        native.memmove(at + start, address_of(incarnation), 8)
+        functions.memmove(at + start, address_of(incarnation), 8)
         keys[index], at = at, at + sizes[index]
 
 
@@ -66,9 +65,11 @@ def count_different(values: Numbers, sizes: Numbers, found: Numbers, found_size:
     for index in range(len(values)):
         value, size, pinned = values[index], sizes[index], found[index]
         if pinned:
-            stored = native.pinned_value(pinned, address_of(found_size))
-            wrong += not value or found_size[0] != size or native.memcmp(stored, value, size) != 0
-            native.pinned_destroy(pinned)
+            stored = functions.pinned_value(pinned, address_of(found_size))
+            wrong += (
+                not value or found_size[0] != size or functions.memcmp(stored, value, size) != 0
+            )
+            functions.pinned_destroy(pinned)
         else:
             wrong += value != 0
     return wrong

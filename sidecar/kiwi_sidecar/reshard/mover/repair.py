@@ -4,15 +4,15 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from kiwi_sidecar.kiwi import rows
-from kiwi_sidecar.kiwi.families import FAMILIES, META
-from kiwi_sidecar.kiwi.routes import Numbers
+from kiwi_model.state import QUARANTINE_INCARNATION
+from kiwi_sidecar.formats.families import FAMILIES, META
+from kiwi_sidecar.native.database import Change, Database
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.routes import Numbers
+from kiwi_sidecar.reshard.errors import mismatch
 from kiwi_sidecar.reshard.mover import wal_loop
 from kiwi_sidecar.reshard.mover.generation import Generation
 from kiwi_sidecar.reshard.mover.verification import Instance
-from kiwi_sidecar.reshard.reasons import mismatch
-from kiwi_sidecar.rocks.database import Change, Database
-from kiwi_sidecar.topology.state import QUARANTINE_INCARNATION
 
 _ROWS_PER_BATCH = 1000
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from kiwi_sidecar.kiwi import rows
-from kiwi_sidecar.kiwi.families import FAMILIES, META
-from kiwi_sidecar.kiwi.ranges import KeyRange, ranges_of_each, tables_by_family
-from kiwi_sidecar.kiwi.routes import Buffer, Numbers, as_signed
+from kiwi_sidecar.formats.families import FAMILIES, META
+from kiwi_sidecar.native import raise_error
+from kiwi_sidecar.native.database import Database
+from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.ranges import KeyRange, ranges_of_each, tables_by_family
+from kiwi_sidecar.native.kiwi.routes import Buffer, Numbers, as_signed
+from kiwi_sidecar.reshard.errors import mismatch, unknown_row
 from kiwi_sidecar.reshard.mover import digest_loop
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.digest_loop import ALL_ROWS, LIVE_ROWS, MISPLACED, OWNED, Subject
-from kiwi_sidecar.reshard.reasons import mismatch, unknown_row
-from kiwi_sidecar.rocks.database import Database
-from kiwi_sidecar.rocks.library import raise_error
 
 _SAMPLED_ROWS = 200
 

@@ -4,21 +4,20 @@ A WAL record is one batch: its first sequence number (8 bytes), a count (4), the
 operations, each of which uses up a sequence number.
 """
 
-from kiwi_sidecar.rocks.jit import address_of, bytes_at, compiled, per_row, shared  # isort: skip
-
 import numpy as np
 
-from kiwi_sidecar.kiwi.families import LIST_DATA, VECTOR_DATA, ZSET_SCORE
-from kiwi_sidecar.kiwi.routes import (
+from kiwi_sidecar.formats.families import LIST_DATA, VECTOR_DATA, ZSET_SCORE
+from kiwi_sidecar.native import functions
+from kiwi_sidecar.native.compiled_log import little_endian, next_record, varint, widen
+from kiwi_sidecar.native.jit import address_of, bytes_at, compiled, per_row, shared
+from kiwi_sidecar.native.kiwi.routes import (
     Buffer,
     Numbers,
     Routes,
     destination_of,
     with_incarnation,
 )
-from kiwi_sidecar.kiwi.rows import RESERVED, prefix_end
-from kiwi_sidecar.rocks import native
-from kiwi_sidecar.rocks.compiled_log import little_endian, next_record, varint, widen
+from kiwi_sidecar.native.kiwi.rows import RESERVED, prefix_end
 
 END_OF_DATA, REACHED_CUT, DAMAGED, GAP, UNKNOWN_OPERATION = range(5)
 ANY_SEQUENCE = -1
@@ -125,7 +124,7 @@ def sort_keys(operations: Numbers) -> Buffer:
         start = 0 if family == VECTOR_DATA else RESERVED
         keys[index, 0] = family
         at = address_of(keys) + index * _SORT_KEY_BYTES + 1
-        native.memmove(at, key + start, min(size - start, _SORT_KEY_BYTES - 1))
+        functions.memmove(at, key + start, min(size - start, _SORT_KEY_BYTES - 1))
     return keys
 
 
@@ -145,6 +144,6 @@ def fill_batch(
         if family == VECTOR_DATA:
             key = with_incarnation(key, size, incarnation, scratch)
         if value:
-            native.batch_put(batch, family_handles[family], key, size, value, value_size)
+            functions.batch_put(batch, family_handles[family], key, size, value, value_size)
         else:
-            native.batch_delete(batch, family_handles[family], key, size)
+            functions.batch_delete(batch, family_handles[family], key, size)

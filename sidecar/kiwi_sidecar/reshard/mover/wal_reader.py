@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from kiwi_sidecar.kiwi.families import FAMILIES
-from kiwi_sidecar.kiwi.routes import Buffer, Numbers
+from kiwi_sidecar.formats.families import FAMILIES
+from kiwi_sidecar.formats.files import list_wals
+from kiwi_sidecar.formats.manifest import DatabaseState
+from kiwi_sidecar.native.kiwi.routes import Buffer, Numbers
+from kiwi_sidecar.reshard.errors import StartOver, unknown_row
 from kiwi_sidecar.reshard.mover import wal_loop
-from kiwi_sidecar.reshard.reasons import StartOver, unknown_row
-from kiwi_sidecar.rocks.files import list_wals
-from kiwi_sidecar.rocks.manifest import DatabaseState
 from kiwi_sidecar.volume.wal_sync import WalSync
 
 NO_CUT = 1 << 62

@@ -1,0 +1,93 @@
+"""What a request, a withdrawal or an abort does to a store's state, in every phase."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from kiwi_model.reasons import TopologyReason
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import Origin, ReshardRequest
+from kiwi_model.reshard.transitions import amend, end
+from kiwi_model.state import Phase, Plan, Reshard, Result, StoreState
+from kiwi_model.topology.plans import target_placement
+
+
+def submit(
+    state: StoreState,
+    request: ReshardRequest,
+    now: datetime,
+    make_plan: Callable[[StoreState, ReshardRequest], Plan],
+) -> StoreState:
+    if state.stopped_reshard and state.stopped_reshard.request == request:
+        return state
+    if (running := state.reshard) and running.request.goal == request.goal:
+        return _restate(state, running, request)
+    target = target_placement(state, request)
+    is_in_place = target.manifest == state.layout.placement.manifest
+    moves_nothing = is_in_place and not request.rewrites_in_place
+    if running:
+        if running.is_committed or running.request.origin is not request.origin:
+            if request.origin is Origin.SPEC and moves_nothing:
+                return state  # a spec that asks for nothing does not get in a command's way
+            raise _in_progress(running)
+        state = end(state, Result.ABORTED, now)
+    if request.origin is Origin.SPEC:
+        state = _forget_stop(state)
+    if moves_nothing:  # though slots may have been pinned where they are, or set free
+        layout = state.layout.model_copy(update={"placement": target})
+        return state.model_copy(update={"layout": layout})
+    reshard = Reshard(
+        request=request,
+        plan=make_plan(state, request),
+        phase=Phase.PREPARING,
+        migration_epoch=state.epoch + 1,
+        target=target,
+        started_at=now,
+    )
+    return state.model_copy(update={"reshard": reshard})
+
+
+def withdraw(state: StoreState, now: datetime) -> StoreState:
+    """The spec asks for no reshard."""
+    running = state.reshard
+    if running and running.request.origin is Origin.SPEC and not running.is_committed:
+        state = end(state, Result.ABORTED, now)
+    return _forget_stop(state)
+
+
+def abort(state: StoreState, now: datetime) -> StoreState:
+    if state.reshard is None:
+        return state
+    if state.reshard.is_committed:
+        raise Refusal(
+            TopologyReason.RESHARD_COMMITTED,
+            expected="a reshard that has not switched yet",
+            found=f"one that has, so the store has {state.topology}",
+            next_step=f"Let it finish, then reshard back to {state.reshard.plan.source}.",
+        )
+    return end(state, Result.ABORTED, now)
+
+
+def _restate(state: StoreState, running: Reshard, request: ReshardRequest) -> StoreState:
+    """The same move on other terms keeps its work."""
+    if request.origin is running.request.origin:
+        return amend(state, request=request)
+    return amend(state, approved_by_command=True) if request.origin is Origin.COMMAND else state
+
+
+def _forget_stop(state: StoreState) -> StoreState:
+    return state.model_copy(update={"stopped_reshard": None})
+
+
+def _in_progress(running: Reshard) -> Refusal:
+    if running.is_committed:
+        next_step = "It has switched already. Let it finish, then ask again."
+    elif running.request.origin is Origin.SPEC:
+        next_step = "Let it finish, or change `spec.reshard`, which asked for it."
+    else:
+        next_step = "Let it finish, or stop it with `kiwi-store reshard --abort`."
+    return Refusal(
+        TopologyReason.RESHARD_IN_PROGRESS,
+        expected="no other reshard in progress",
+        found=f"one to {running.request.target}, in phase {running.phase}",
+        next_step=next_step,
+    )

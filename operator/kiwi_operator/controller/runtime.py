@@ -1,0 +1,179 @@
+"""Runs the operator on kopf.
+
+Only an `on.event` handler is used. Every other kind either adds a finalizer or keeps its progress
+in annotations. A store's objects are watched by the feed, not by kopf: it would list them
+again, and hold them all parsed at once, which takes 400 KiB for each store.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import kopf
+from kubernetes.aio.client import ApiClient, Configuration
+from prometheus_client import start_http_server
+from yarl import URL
+
+from kiwi_model.refusal import Refusal
+from kiwi_operator import metrics
+from kiwi_operator.children.pod import PodDefaults
+from kiwi_operator.controller.concurrency import Slots
+from kiwi_operator.controller.feed import Feed
+from kiwi_operator.controller.leadership import lead
+from kiwi_operator.controller.queue import WorkQueue
+from kiwi_operator.kube import kinds, login
+from kiwi_operator.kube.api import PAGE_SIZE, Api, ApiError
+from kiwi_operator.kube.cache import Cache, Key
+from kiwi_operator.kube.cluster import Cluster
+from kiwi_operator.kube.lease import Lease
+from kiwi_operator.reasons import StartupReason
+from kiwi_operator.reconcile.roll import Roll
+from kiwi_operator.reconcile.sidecar import new_session
+from kiwi_operator.reconcile.store import Reconciler
+from kiwi_operator.resource.base import MANAGER
+
+logger = logging.getLogger(__name__)
+
+RESYNC_SECONDS = 120
+STUCK_PASS_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Options:
+    kubeconfig: str | None
+    namespaces: Sequence[str]
+    defaults: PodDefaults
+    roll_sidecars: bool
+    lease: Key | None
+    lease_seconds: int
+    health_url: str | None
+    metrics_url: URL | None
+
+
+async def run(options: Options) -> None:
+    """Returns after SIGINT or SIGTERM. A standby watches too, so that it can act at once."""
+    configuration = await login.load_configuration(options.kubeconfig)
+    if options.metrics_url:
+        _serve_metrics(options.metrics_url)
+    async with ApiClient(configuration) as client, new_session() as session:
+        cluster, slots = Cluster(Api(client), Cache()), Slots()
+        roll = Roll(is_wanted=options.roll_sidecars)
+        reconciler = Reconciler(cluster, session, options.defaults, slots, roll)
+        queue = WorkQueue(reconciler, slots)
+        await queue.close()
+        metrics.QUEUE_DEPTH.set_function(lambda: slots.waiting)
+        feed = Feed(cluster, options.namespaces, queue.wake)
+        with _needed(
+            f"to list KiwiStores and their objects at {configuration.host}",
+            "Check that the CRD is installed and that the operator has the chart's role.",
+        ):
+            await feed.resync()
+        lease = None
+        if options.lease:
+            lease = Lease(cluster.api, options.lease, options.lease_seconds)
+            with _needed(
+                f"to use Lease {options.lease}",
+                "Check that its namespace exists and that the operator has the chart's role there.",
+            ):
+                await lease.claim()
+        logger.info("Watching %s", ", ".join(options.namespaces) or "all namespaces")
+        tasks = [
+            asyncio.create_task(job)
+            for job in (
+                lead(lease, queue, reconciler),
+                feed.resync_forever(RESYNC_SECONDS),
+                *(feed.follow(kind, scope) for kind in kinds.CHILDREN for scope in feed.scopes),
+            )
+        ]
+        try:
+            await kopf.operator(
+                registry=_registry(configuration, feed, queue, tasks),
+                settings=_settings(),
+                standalone=True,
+                # kopf's default needs the user's name, and a container's user often has none.
+                identity=MANAGER,  # type: ignore[arg-type]
+                clusterwide=not options.namespaces,
+                namespaces=options.namespaces,
+                liveness_endpoint=options.health_url,
+            )
+        finally:
+            await _stop(tasks)
+            if lease:
+                await lease.release()
+
+
+async def _stop(tasks: Sequence[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+
+def _serve_metrics(url: URL) -> None:
+    try:
+        start_http_server(url.port or 0, url.host or "", registry=metrics.REGISTRY)
+    except OSError as error:
+        raise Refusal(
+            StartupReason.METRICS_PORT_UNUSABLE,
+            expected=f"to listen at {url}",
+            found=str(error.strerror),
+            next_step="Give --metrics-url a free port and one of this machine's addresses.",
+        ) from None
+
+
+@contextlib.contextmanager
+def _needed(expected: str, next_step: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        raise Refusal(
+            StartupReason.CLUSTER_UNUSABLE,
+            expected=expected,
+            found=str(error).rstrip("."),
+            next_step=next_step,
+        ) from None
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.scanning.disabled = True  # which would need the right to list CRDs and namespaces
+    settings.posting.enabled = False
+    settings.networking.request_timeout = 60
+    settings.watching.server_timeout = 600
+    settings.watching.client_timeout = 660
+    settings.watching.chunk_size = PAGE_SIZE
+    settings.queueing.idle_timeout = 1
+    return settings
+
+
+def _registry(
+    configuration: Configuration, feed: Feed, queue: WorkQueue, tasks: Sequence[asyncio.Task[None]]
+) -> kopf.OperatorRegistry:
+    registry = kopf.OperatorRegistry()
+
+    @kopf.on.login(registry=registry)
+    async def log_in(**_: Any) -> kopf.ConnectionInfo:
+        return await login.connection_info(configuration)
+
+    @kopf.on.probe(registry=registry)
+    async def progress(**_: Any) -> str:
+        if any(task.done() for task in tasks):
+            raise kopf.PermanentError("The operator has stopped working.")
+        if feed.silent:
+            raise kopf.PermanentError(f"The watch of {feed.silent[0].plural} has gone silent.")
+        if queue.longest_pass_seconds > STUCK_PASS_SECONDS:
+            raise kopf.PermanentError("A pass over a store is stuck.")
+        return "ok"
+
+    # Without this, kopf would wait for the stores' tasks as if they were hung handlers.
+    @kopf.on.cleanup(registry=registry)
+    async def stop_working(**_: Any) -> None:
+        await _stop(tasks)
+
+    @kopf.on.event(kinds.STORE.api_version, kinds.STORE.plural, registry=registry)
+    async def note(event: kopf.RawEvent, **_: Any) -> None:
+        feed.on_event(kinds.STORE, dict(event["object"]), deleted=event["type"] == "DELETED")
+
+    return registry

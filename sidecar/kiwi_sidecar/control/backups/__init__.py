@@ -1,0 +1,257 @@
+"""Makes a store's backups: on schedule, on request and before a switch.
+
+One thread makes them all, so no two run at once. It needs only the declaration and the mounted
+credentials, and so goes on while the operator is away.
+"""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from uuid import UUID
+
+from kiwi_model.backup.credentials import BACKUP_KEY
+from kiwi_model.backup.summary import REMOVED_STEP, BackupResult
+from kiwi_model.protocol import (
+    BackupReport,
+    BackupSettings,
+    BackupSuccess,
+    BackupTicket,
+    Destination,
+    Transfer,
+)
+from kiwi_model.reasons import BackupReason, ServiceReason
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_sidecar.control.backups.credentials import Keyring, Pending
+from kiwi_sidecar.control.backups.history import History
+from kiwi_sidecar.control.declarations import Declared
+from kiwi_sidecar.control.reports import NOT_READY, Verdict
+from kiwi_sidecar.control.settings import Site
+from kiwi_sidecar.failures import as_refusals
+from kiwi_sidecar.processes import child
+from kiwi_sidecar.processes.group import Fleet
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.5
+_AWAITING_BACKUP = Finding(
+    reason=ServiceReason.AWAITING_BACKUP,
+    expected="a fresh backup before the switch",
+    found="one that is under way",
+    next_step="Wait. The store serves meanwhile.",
+)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How the supervisor finds the store."""
+
+    store_id: UUID | None  # None until there is a store
+    refusal: Finding | None  # a refused volume's backups would push the good ones out
+    is_running: bool
+    is_in_flux: bool  # an engine is recovering, or a switch has stopped it
+
+
+def standing_of(verdict: Verdict, fleet: Fleet) -> Standing:
+    known = verdict.state or (verdict.declared.declaration if verdict.declared else None)
+    return Standing(
+        store_id=known.store_id if known else None,
+        refusal=None if fleet.is_complete else verdict.refusal,
+        is_running=bool(fleet.running),
+        is_in_flux=fleet.is_held or fleet.is_starting,
+    )
+
+
+class Backups:
+    def __init__(
+        self,
+        site: Site,
+        read_declaration: Callable[[], Declared],
+        read_standing: Callable[[], Standing],
+        closing: threading.Event,
+    ) -> None:
+        self._keyring = Keyring(site.token_file, BACKUP_KEY)
+        self._volume, self._closing = site.volume, closing
+        self._read_declaration, self._read_standing = read_declaration, read_standing
+        self._declared: BackupSettings | None = None
+        self._history: History | None = None
+        self._wanted_at: datetime | None = None  # of the latest request
+        self._wanting = threading.Lock()
+        self._switch_since: dict[datetime, datetime] = {}  # as given, and by the present clock
+        self._made_warnings: tuple[Finding, ...] = ()
+
+    # From any thread.
+
+    @property
+    def report(self) -> BackupReport | None:
+        history = self._history
+        return history.report if history and not history.is_from_the_future else None
+
+    @property
+    def warnings(self) -> tuple[Finding | None, ...]:
+        history = self._history
+        return (history.warning, *self._made_warnings) if history else ()
+
+    def destination(self) -> Destination:
+        if settings := self._settings():
+            return Destination(**settings.model_dump(), token_file=self._keyring.token_file)
+        raise Refusal(
+            ServiceReason.BACKUP_NOT_DECLARED,
+            expected="a declared destination for this store's backups",
+            found="none",
+            next_step="Set `spec.backup`, give `kiwi-store run` the option --backup-to, or name "
+            "a URL in this command.",
+        )
+
+    def request(self, repeated: BackupTicket | None) -> BackupTicket:
+        """One that is running began too early, so another follows it."""
+        self.destination()
+        standing = self._read_standing()
+        if standing.refusal or standing.store_id is None:
+            raise Refusal(**(standing.refusal or NOT_READY).model_dump())
+        now = datetime.now(UTC)
+        ticket = BackupTicket(requested_at=min(repeated.requested_at, now) if repeated else now)
+        self._want(ticket.requested_at)
+        return ticket
+
+    def wait_for_one(self, since: datetime) -> Finding | None:
+        """`reshard.engine.Engine.wait_for_backup`."""
+        if (settings := self._settings()) is None:
+            return None
+        now, report = datetime.now(UTC), self.report
+        self._switch_since = {since: min(self._switch_since.get(since, since), now)}
+        since = self._switch_since[since]
+        match report.outcome_since(since) if report and report.url == settings.url else None:
+            case BackupSuccess():
+                return None
+            case None:
+                self._want(since)
+                return _AWAITING_BACKUP
+            case failure:
+                if report and report.next_at and report.next_at <= now:
+                    self._want(report.next_at)  # a stopped store would not retry by itself
+                return Finding(
+                    reason=ServiceReason.BACKUP_FAILED,
+                    expected="a fresh backup before the switch",
+                    found=f"that it failed with {failure.cause.reason}: {failure.cause.found}",
+                    next_step=f"{failure.cause.next_step} The store keeps serving, and switches "
+                    "once a backup succeeds or none is declared.",
+                )
+
+    def _want(self, since: datetime) -> None:
+        """Never in the future, or backup would follow backup until then, expiring all others."""
+        with self._wanting:
+            self._wanted_at = min(max(since, self._wanted_at or since), datetime.now(UTC))
+
+    def _settings(self) -> BackupSettings | None:
+        """A declaration that cannot be read changes nothing."""
+        with suppress(Refusal, OSError):
+            self._declared = self._read_declaration().declaration.backup
+        return self._declared
+
+    # From its own thread.
+
+    def run(self) -> None:
+        while not self._closing.wait(_LOOK_SECONDS):
+            self.look()
+
+    def look(self) -> None:
+        """Makes a backup if one is due."""
+        standing = self._read_standing()
+        if history := self._follow(self._settings(), standing):
+            if self._is_due(history.report, standing):
+                self._attempt(history)
+            else:
+                history.show(None)
+
+    def _follow(self, settings: BackupSettings | None, standing: Standing) -> History | None:
+        history = self._history
+        if settings is None or standing.store_id is None:
+            history, self._made_warnings = None, ()
+        elif (
+            history is None
+            or not history.is_about(standing.store_id, settings)
+            or history.is_from_the_future
+        ):
+            history, self._made_warnings = History(self._volume, standing.store_id, settings), ()
+        elif history.settings != settings:
+            history.follow(settings)
+            if history.report.is_failing:  # the change may be the cure
+                self._want(datetime.now(UTC))
+        self._history = history
+        return history
+
+    def _is_due(self, report: BackupReport, standing: Standing) -> bool:
+        if standing.refusal or standing.is_in_flux:
+            return False
+        if self._wanted_at:
+            self._want(self._wanted_at)  # the clock may have been set back
+            if report.outcome_since(self._wanted_at) is None:
+                return True
+        # A stopped store does not change, and copies of it would push older backups out.
+        next_at = report.next_at if standing.is_running else None
+        return next_at is not None and next_at <= datetime.now(UTC)
+
+    def _attempt(self, history: History) -> None:
+        started_at = datetime.now(UTC)
+        try:
+            with as_refusals():
+                history.note_success(self._make(history, started_at))
+        except Pending as pending:
+            if history.report.running is None:
+                history.show(Transfer(started_at=started_at, waiting_for=pending.finding))
+        except child.Cancelled:
+            history.note_running(None)
+        except Refusal as refusal:
+            history.note_failure(started_at, refusal.finding)
+
+    def _make(self, history: History, started_at: datetime) -> BackupSuccess:
+        settings = history.settings
+        options = [*_options(settings), *self._keyring.options_for(settings)]
+
+        def is_cancelled() -> bool:
+            now = self._settings()
+            # With a former retention, it might prune what has since been declared worth keeping.
+            return self._closing.is_set() or now is None or _terms(now) != _terms(settings)
+
+        def advance(share: float, step: str) -> None:
+            if step.startswith(REMOVED_STEP):
+                history.note_removal(step.removeprefix(REMOVED_STEP))
+            else:
+                history.show(Transfer.at(started_at, share, step))
+
+        log.info("Starting a backup")
+        history.note_running(Transfer(started_at=started_at))
+        printed = child.run_command(
+            ["backup", str(self._volume), *options],
+            if_it_dies=BackupReason.INTERRUPTED,
+            is_cancelled=is_cancelled,
+            environment=self._keyring.environment,
+            advance=advance,
+        )
+        result = BackupResult.model_validate_json(printed)
+        log.info("Made the backup %s", result.backup.id)
+        for warning in result.warnings:
+            if warning not in self._made_warnings:
+                log.warning("%s", warning)
+        self._made_warnings = result.warnings
+        return BackupSuccess(
+            backup_id=result.backup.id,
+            started_at=started_at,
+            ended_at=datetime.now(UTC),
+            size_bytes=result.backup.size_bytes,
+            sent_bytes=result.backup.sent_bytes,
+            removed=result.removed,
+        )
+
+
+def _terms(settings: BackupSettings) -> object:
+    return _options(settings), settings.credentials_revision
+
+
+def _options(settings: BackupSettings) -> list[str]:
+    rules = {f"--keep-{rule}": count for rule, count in settings.retention}
+    values = {"--to": settings.url, "--owner": settings.owner, **rules}
+    return [f"{name}={value}" for name, value in values.items() if value is not None]

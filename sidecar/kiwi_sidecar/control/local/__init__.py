@@ -1,0 +1,100 @@
+"""The control process of `kiwi-store run`. Unlike a pod's, it ends on a refusal."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+from kiwi_model.protocol import BackupSettings, Declaration, Report
+from kiwi_model.refusal import Refusal
+from kiwi_model.topology.model import Topology
+from kiwi_sidecar.control import api, control_socket, metrics, process
+from kiwi_sidecar.control.declarations import Declared
+from kiwi_sidecar.control.local.launcher import running_launcher
+from kiwi_sidecar.control.local.router import LocalRouter
+from kiwi_sidecar.control.settings import Site
+from kiwi_sidecar.control.supervisor import Supervisor
+from kiwi_sidecar.processes import probe
+from kiwi_sidecar.processes.launcher import Endpoint
+from kiwi_sidecar.processes.startup import LAUNCHER_ABSENT
+from kiwi_sidecar.volume.access import refuse_root_as_guest
+from kiwi_sidecar.volume.store import read_state
+
+ADDRESS = "127.0.0.1"
+
+
+def serve_locally(
+    volume: Path,
+    topology: Topology,
+    *,
+    port: int,
+    engine: Path,
+    password: str | None,
+    settings: Mapping[str, str],
+    disabled_commands: tuple[str, ...],
+    backup: BackupSettings | None,
+    metrics_port: int | None,
+    start_timeout_seconds: float,
+    announce: Callable[[Report], None],
+) -> None:
+    """Calls `announce` when the store first serves."""
+    process.start_logging()
+    refuse_root_as_guest(volume)
+    store_id = read_state(volume).store_id
+    declared = Declared(
+        Declaration(
+            topology=topology,
+            store_id=store_id,
+            config=dict(settings),
+            disabled_commands=disabled_commands,
+            backup=backup,
+        )
+    )
+    with control_socket.listen(volume) as listener, running_launcher(volume, engine) as launcher:
+        if metrics_port:
+            probe.check_port_is_free(Endpoint(address=ADDRESS, port=metrics_port, password=None))
+        router = LocalRouter(launcher.run_dir, start_timeout_seconds=start_timeout_seconds)
+        supervisor = Supervisor(
+            Site(volume, ADDRESS, port, lambda: password),
+            launcher,
+            router,
+            lambda: declared,
+            start_timeout_seconds=start_timeout_seconds,
+        )
+        process.serve(
+            supervisor,
+            partial(_supervise, supervisor, router, announce),
+            [
+                partial(api.serve_socket, supervisor, listener),
+                *metrics.exporters(supervisor, ADDRESS, metrics_port),
+            ],
+        )
+
+
+def _supervise(
+    supervisor: Supervisor, router: LocalRouter, announce: Callable[[Report], None]
+) -> None:
+    fleet, has_served = supervisor.fleet, False
+    fleet.take_over()
+    try:
+        while not supervisor.closing.is_set():
+            # A reshard whose new generation does not start needs the time to go back.
+            may_go_back = not has_served and supervisor.report().reshard is not None
+            supervisor.step()
+            if (refusal := supervisor.verdict.refusal) and not (has_served and fleet.running):
+                raise Refusal(**refusal.model_dump())
+            if has_served:
+                continue
+            report = supervisor.report()
+            if router.failure:
+                raise router.failure
+            if fleet.failure and not (may_go_back or report.reshard):
+                raise fleet.failure
+            if fleet.misses_launcher:
+                raise Refusal(**LAUNCHER_ABSENT.model_dump())
+            if report.serving and report.phase:
+                has_served = True
+                announce(report)
+    finally:
+        # A store that an earlier run left serving is not stopped by a mistyped command.
+        is_reachable = fleet.is_reachable or router.is_of_another_release
+        supervisor.end_session(stop_serving=supervisor.closing.is_set() or not is_reachable)

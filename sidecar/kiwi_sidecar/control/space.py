@@ -1,0 +1,124 @@
+"""Keeps the engines' reserve of disk space, and says when they cannot write.
+
+When the volume is full a part of the reserve is given up, and the router admits only reads and
+deletions, so that the room stays for those.
+"""
+
+import errno
+import logging
+import os
+import shutil
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from kiwi_model.reasons import ServiceReason
+from kiwi_model.refusal import Finding
+from kiwi_model.state import StoreState
+from kiwi_sidecar.formats.info_log import WriteWatch
+from kiwi_sidecar.processes.group import Fleet
+from kiwi_sidecar.processes.launcher import Launch
+from kiwi_sidecar.processes.plan import roots_of
+from kiwi_sidecar.volume.errors import some_of
+from kiwi_sidecar.volume.reserve import Needs, Reserve
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.25
+_KIWI_MEMTABLE_BYTES = 64 << 20
+
+
+class SpaceKeeper:
+    def __init__(
+        self,
+        volume: Path,
+        fleet: Fleet,
+        read_state: Callable[[], StoreState | None],
+        closing: threading.Event,
+    ) -> None:
+        self.reserve = Reserve(volume)
+        self.is_full = False  # these two are for any thread
+        self.warnings: tuple[Finding, ...] = ()
+        self._volume, self._fleet, self._read_state = volume, fleet, read_state
+        self._closing = closing
+        self._watches: dict[tuple[Launch, int], WriteWatch] = {}
+
+    def run(self) -> None:
+        while not self._closing.wait(_LOOK_SECONDS):
+            with suppress(OSError):  # the gate and the syncer report a volume that has failed
+                self._look()
+
+    def _look(self) -> None:
+        state, running = self._read_state(), self._fleet.running
+        if state is None or not running:
+            self.warnings = ()
+            return
+        settings = next(iter(running.values())).settings
+        memtable = int(settings.get("rocksdb-write-buffer-size", _KIWI_MEMTABLE_BYTES))
+        needs, failures = Needs(len(state.layout.instances), memtable), self._failures(state)
+        lacks_space = any(os.strerror(errno.ENOSPC) in cause for cause in failures.values())
+        capacity, _, free = shutil.disk_usage(self._volume)
+        reserve, margin = self.reserve, needs.margin_bytes(capacity)
+        if self.is_full or reserve.is_given_up:
+            self.is_full = lacks_space or self._room() < needs.recovery_bytes(capacity)
+        else:
+            self.is_full = lacks_space or free < margin
+        warnings = []
+        if self.is_full:
+            reserve.give_up()
+            shortfall = needs.shortfall_bytes(capacity, self._room())
+            warnings.append(_disk_full(shortfall))
+        if failures:
+            warnings.append(_writes_failing(failures, shortfall if lacks_space else None))
+        for warning in set(warnings) - set(self.warnings):
+            log.warning("%s", warning)
+        self.warnings = tuple(warnings)
+        if self._fleet.engines_serve and not lacks_space:
+            # A reshard was planned with the space that was free, and gives up before that is gone.
+            size = 0 if state.reshard else needs.reserve_bytes(capacity)
+            reserve.grow_towards(size, leaving=2 * margin, is_full=self.is_full)
+
+    def _room(self) -> int:
+        return shutil.disk_usage(self._volume).free + self.reserve.start_bytes
+
+    def _failures(self, state: StoreState) -> dict[int, str]:
+        """By instance. Until an engine has answered, the log may be that of its predecessor."""
+        watches, failures = {}, {}
+        for root, numbers in roots_of(self._volume, state.layout).items():
+            engine = self._fleet.engines.get(root)
+            if engine and (launch := engine.launch) and engine.pulse:
+                for number in numbers:
+                    directory = self._volume / state.layout.instances[number].path
+                    watch = self._watches.get((launch, number)) or WriteWatch(directory)
+                    watches[launch, number] = watch
+                    with suppress(FileNotFoundError):  # a WAL that was flushed, or a switch
+                        if cause := watch.failure():
+                            failures[number] = cause
+        self._watches = watches
+        return failures
+
+
+def _growth(shortfall: int) -> str:
+    return f"Grow the volume (`spec.storage.size`), or free space on it, by {shortfall >> 20:,} MiB"
+
+
+def _disk_full(shortfall: int) -> Finding:
+    return Finding(
+        reason=ServiceReason.DISK_FULL,
+        expected="room on the volume for new data, beside the store's reserve",
+        found="none, so only reads and deletions are accepted",
+        next_step=f"{_growth(shortfall)} or more. Writes then resume by themselves.",
+    )
+
+
+def _writes_failing(failures: dict[int, str], shortfall: int | None) -> Finding:
+    return Finding(
+        reason=ServiceReason.WRITES_FAILING,
+        expected="every instance to take writes",
+        found=f"that RocksDB has stopped them in instance {some_of(map(str, failures))}, "
+        f"saying: {failures[min(failures)]}",
+        next_step=f"{_growth(shortfall)} or more."
+        if shortfall
+        else "Mend the disk, its mount or its quota, and then restart the store.",
+    )

@@ -1,0 +1,1 @@
+"""Follows the files of an instance that may be serving."""

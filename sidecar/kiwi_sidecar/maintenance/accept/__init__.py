@@ -1,0 +1,210 @@
+"""Accepts a loss or a deliberate restore, so that a refused store may start again.
+
+Nothing is deleted: what goes out of use moves to `set-aside/`. Files are mended first and the
+metadata is written last, so after a kill the command can be run again. Instances that are swapped
+or foreign are no loss, and stay refused.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kiwi_model.reasons import VolumeReason as Reason
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard import transitions
+from kiwi_model.state import InstanceRecord, Phase, StoreState
+from kiwi_model.topology.model import Frozen
+from kiwi_sidecar.formats.files import is_locked
+from kiwi_sidecar.maintenance.accept.mending import Mender
+from kiwi_sidecar.paths import files_under, is_directory
+from kiwi_sidecar.volume import epoch_floor, errors, gate, layout, recovery
+from kiwi_sidecar.volume.access import refuse_root_as_guest
+from kiwi_sidecar.volume.gate import database_check, identity_check
+from kiwi_sidecar.volume.gate.wal_scan import WalScanner
+from kiwi_sidecar.volume.records import last_sequence
+from kiwi_sidecar.volume.store import Store, read_state
+
+_PARTIAL = (
+    "Keys may be gone, collections may lack members, and deleted or older values may come back."
+)
+_NO_DATA = "Nothing. Kiwi's manifests are written anew from the store's own records."
+_GIVES_UP = {
+    Reason.GENERATION_RETIRED: "Every write that only a later generation has. It is set aside.",
+    Reason.INSTANCE_MISSING: "Every key of this instance. An empty one takes its place.",
+    Reason.INSTANCE_DAMAGED: "Every key of this instance. An empty one takes its place.",
+    Reason.COLUMN_FAMILY_MISSING: "The members of every collection kept in that column family.",
+    Reason.TABLE_MISSING: f"The rows of each table that is missing or the wrong size. {_PARTIAL}",
+    Reason.TABLE_SIZE_MISMATCH: f"The rows of each table that is the wrong size. {_PARTIAL}",
+    Reason.WAL_MISSING: f"The writes that were only in the missing WALs. {_PARTIAL}",
+    Reason.WAL_DAMAGED: "The writes from each damaged place to the end of its 32 KiB block. "
+    f"Later ones are kept. {_PARTIAL}",
+    Reason.WAL_GARBLED: "Only the garbage, which is what a power cut left of unsynced writes.",
+    Reason.INSTANCE_ROLLED_BACK: "Every write to this instance after the point where it now ends. "
+    "If a start has just dropped them, those that are still whole in its WALs are put back.",
+    Reason.KIWI_MANIFEST_MISSING: _NO_DATA,
+    Reason.KIWI_MANIFEST_DAMAGED: _NO_DATA,
+    Reason.KIWI_MANIFEST_MISMATCH: _NO_DATA,
+    Reason.QUARANTINE_MISSING: "The quarantined rows that were there. No repair can find them.",
+}
+_BEYOND_MENDING = (Reason.INSTANCE_MISSING, Reason.INSTANCE_DAMAGED)
+
+
+class Loss(Frozen):
+    reason: Reason
+    path: str
+    found: str
+    gives_up: str
+
+
+@dataclass
+class _Survey:
+    losses: list[Loss] = field(default_factory=list)
+
+    @contextmanager
+    def noting(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            if refusal.reason not in _GIVES_UP:
+                raise
+            reason, found = Reason(refusal.reason), refusal.finding.found
+            loss = Loss(reason=reason, path=path, found=found, gives_up=_GIVES_UP[reason])
+            self.losses.append(loss)
+
+
+def survey(volume: Path) -> list[Loss]:
+    """All that `accept` would give up. Changes nothing."""
+    return _survey(volume, read_state(volume))
+
+
+def _survey(volume: Path, state: StoreState) -> list[Loss]:
+    found = _Survey()
+    with errors.reading(volume):
+        identity_check.check_slot_map(state.layout)
+        _check_none_is_served(volume)
+        with found.noting(layout.FENCE):
+            epoch_floor.check(volume, state)
+        is_outdated = bool(found.losses)
+        if not is_outdated:
+            identity_check.check_no_extra_roots(volume, state)
+        for root, records in identity_check.by_root(state.layout).items():
+            if is_outdated and not is_directory(volume / root):
+                raise errors.metadata_damaged(volume, f"that it names {root}, which is long gone")
+            identity_check.check_no_strangers(volume / root, len(records))
+            for record in records:
+                _survey_instance(volume, state, record, found)
+            with found.noting(root):
+                identity_check.check_kiwi_manifests(volume, root, records)
+        for path in state.hidden + state.superseded:
+            with found.noting(path):
+                database_check.check_quarantine(volume / path)
+    return found.losses
+
+
+def _check_none_is_served(volume: Path) -> None:
+    """Of any generation, since metadata that is out of date does not name the one in use."""
+    for lock in files_under(volume / layout.GENERATIONS):
+        if lock.name == "LOCK" and is_locked(lock.parent):
+            served = lock.parent.relative_to(volume)
+            raise errors.in_use(volume, f"that another process is serving {served}")
+
+
+def _survey_instance(
+    volume: Path, state: StoreState, record: InstanceRecord, found: _Survey
+) -> None:
+    directory, durable = volume / record.path, record.durable_sequence
+    with found.noting(record.path):
+        identity_check.check_present(directory)
+        database = database_check.read_database(directory)
+        identity_check.check_database_id(volume, state.layout, record, database.database_id)
+        with found.noting(record.path):
+            database_check.check_families(directory, database)
+        with found.noting(record.path):
+            database_check.check_tables(directory, database)
+        with found.noting(record.path):
+            database_check.check_wal_sequences(directory, database, durable_sequence=durable)
+        WalScanner(volume).check(record.path, durable_sequence=durable, database=database)
+
+
+def accept(volume: Path) -> list[Loss]:
+    """Returns what was given up. The volume then passes the gate."""
+    refuse_root_as_guest(volume)
+    with Store.open(volume) as store:
+        if losses := _survey(store.volume, store.state):
+            mended = _mend(Mender(store.volume), store.state, losses)
+            store.commit(lambda _: mended)
+            for root in mended.layout.data_roots:
+                recovery.release_wals(store.volume / root)
+        gate.check(
+            store.volume, store.state, topologies=[store.state.topology], accept_former=False
+        )
+        return losses
+
+
+def _mend(mender: Mender, state: StoreState, losses: list[Loss]) -> StoreState:
+    reasons = {loss.path: loss.reason for loss in reversed(losses)}  # the first of each
+    # A reshard's copy may hold writes whose numbers will now be used again, so it must start over.
+    shutil.rmtree(mender.volume / layout.RESHARD_WORK, ignore_errors=True)
+    instances = tuple(
+        _mend_instance(mender, record, reasons[record.path]) if record.path in reasons else record
+        for record in state.layout.instances
+    )
+    for root, records in identity_check.by_root(state.layout).items():
+        if root in reasons or any(record.path in reasons for record in records):
+            mender.write_kiwi_manifests(root, records)
+    changes = {
+        "layout": state.layout.model_copy(update={"instances": instances}),
+        "hidden": _mend_quarantines(mender, state.hidden, reasons),
+        "superseded": _mend_quarantines(mender, state.superseded, reasons),
+    }
+    state = _spare_retired(mender, state.model_copy(update=changes))
+    return _supersede_other_generations(mender, state) if layout.FENCE in reasons else state
+
+
+def _mend_instance(mender: Mender, record: InstanceRecord, reason: Reason) -> InstanceRecord:
+    if reason in _BEYOND_MENDING:
+        mender.replace_instance(record)
+    else:
+        mender.mend_database(record.path)
+    reached = last_sequence(mender.volume / record.path)
+    return record.model_copy(update={"durable_sequence": reached})
+
+
+def _mend_quarantines(
+    mender: Mender, paths: tuple[str, ...], reasons: dict[str, Reason]
+) -> tuple[str, ...]:
+    """Returns those that remain."""
+    remaining = []
+    for path in paths:
+        if reasons.get(path) is Reason.QUARANTINE_MISSING:
+            mender.set_aside(path)
+            continue
+        if path in reasons:
+            mender.mend_database(path)
+        remaining.append(path)
+    return tuple(remaining)
+
+
+def _spare_retired(mender: Mender, state: StoreState) -> StoreState:
+    """A reshard that has switched would go on to delete what may be the last whole copy."""
+    if not (state.reshard and (commit := state.reshard.commit)):
+        return state
+    retired = {*commit.retired.data_roots, *commit.retired_hidden, *commit.retired_superseded}
+    for path in sorted(retired - {*state.layout.data_roots, *state.hidden, *state.superseded}):
+        mender.set_aside(path)
+    return transitions.amend(state, phase=Phase.CLEANING)  # there is nothing to go back to
+
+
+def _supersede_other_generations(mender: Mender, state: StoreState) -> StoreState:
+    """Gives the store an epoch above any that the volume has had."""
+    others = sorted(layout.generations(mender.volume) - set(state.layout.data_roots))
+    epoch = 1 + max(
+        state.epoch, epoch_floor.read(mender.volume) or 0, *map(layout.epoch_of, others)
+    )
+    # Where there was no fence, the directories were the only sign that the metadata is old.
+    epoch_floor.raise_to(mender.volume, epoch)
+    for path in others:
+        mender.set_aside(path)
+    return state.model_copy(update={"epoch": epoch, "reshard": None})

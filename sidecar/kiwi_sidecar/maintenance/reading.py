@@ -1,0 +1,77 @@
+"""Opens a volume's rows for reading, whether or not an engine is serving it.
+
+RocksDB never sees the real directory. It opens a scratch one whose files are symbolic links to
+descriptors that we hold, so nothing it does can remove a file of the engine's, and nothing the
+engine removes is lost to us. That needs no write to the volume, and a kill leaves nothing pinned.
+"""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kiwi_model.reasons import VolumeReason
+from kiwi_model.refusal import Refusal
+from kiwi_model.state import StoreState
+from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.formats import RocksError
+from kiwi_sidecar.limits import allow_many_files
+from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
+from kiwi_sidecar.volume import errors, layout
+from kiwi_sidecar.volume.gate import database_check
+from kiwi_sidecar.volume.gate.wal_scan import WalScanner
+
+
+@dataclass(frozen=True)
+class View:
+    directory: Path
+    snapshot: Path
+
+    @contextmanager
+    def open(self) -> Iterator[Database]:
+        """Holds the instance's unflushed writes in memory, so open one at a time."""
+        try:
+            with open_instance(self.snapshot, Mode.READ_ONLY) as database:
+                yield database
+        except RocksError as error:
+            raise Refusal(
+                VolumeReason.TABLE_DAMAGED,
+                expected=f"every block of {self.directory} to match its checksum",
+                found=str(error).replace(str(self.snapshot), str(self.directory)),
+                next_step="Restore that file from a copy, or move it off the volume and run "
+                "`kiwi-store accept VOLUME`.",
+            ) from None
+
+
+def databases(state: StoreState, quarantines: tuple[str, ...] = ()) -> dict[str, int]:
+    """For `views`: every instance, and then these quarantines."""
+    instances = {record.path: record.durable_sequence for record in state.layout.instances}
+    return instances | dict.fromkeys(quarantines, 0)
+
+
+@contextmanager
+def views(volume: Path, durable_sequences: Mapping[str, int]) -> Iterator[list[View]]:
+    """All are taken at the start, so a reshard that ends meanwhile takes nothing away.
+
+    Their WALs are verified, since RocksDB would silently leave out whatever follows any damage.
+    """
+    allow_many_files()
+    with ExitStack() as held:
+        scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="kiwi-store-")))
+
+        def pin(source: Path, link: Path) -> None:
+            link.symlink_to(f"/proc/self/fd/{held.enter_context(source.open('rb', 0)).fileno()}")
+
+        taken = {path: View(volume / path, scratch / path) for path in durable_sequences}
+        with errors.reading(volume):
+            for path, view in taken.items():
+                if path.startswith(layout.QUARANTINE):  # of which the gate only warns
+                    database_check.check_quarantine(view.directory)
+                take_snapshot(view.directory, view.snapshot, place_table=pin, place_wal=pin)
+            scanner = WalScanner(volume)
+            for path, view in taken.items():
+                sequence = durable_sequences[path]
+                scanner.check(path, durable_sequence=sequence, snapshot=view.snapshot)
+        yield list(taken.values())
