@@ -26,6 +26,10 @@ class Refusal(Exception):
         self.finding = Finding(reason=reason, expected=expected, found=found, next_step=next_step)
         super().__init__(str(self.finding))
 
+    @staticmethod
+    def of(finding: Finding) -> "Refusal":
+        return Refusal(**finding.model_dump())
+
     @property
     def reason(self) -> str:
         return self.finding.reason

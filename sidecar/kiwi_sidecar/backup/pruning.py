@@ -40,7 +40,7 @@ def prune(
 def _sweep(archive: Archive, catalogue: Catalogue, claim: locks.Claim) -> None:
     """Nothing goes while there is a backup whose needs are unknown."""
     for finding in catalogue.unreadable.values():
-        raise Refusal(**finding.model_dump())
+        raise Refusal.of(finding)
     unused = set(archive.piece_sizes())
     for entry, index in as_finished(archive.index, catalogue.entries.values()):
         for file in (entry.index, *index.files):

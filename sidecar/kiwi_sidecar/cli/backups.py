@@ -57,7 +57,7 @@ def _delete(objects: Objects, backup_id: str) -> None:
     archive, _ = choose(objects, backup_id)
     removed, obstacle = prune(archive, lambda _: [backup_id])
     if obstacle and not removed:
-        raise Refusal(**obstacle.model_dump())
+        raise Refusal.of(obstacle)
     warnings = list(filter(None, [obstacle, objects.hindrance_to_freeing()]))
     output.emit({"removed": removed, "warnings": warnings}, f"Removed backup {backup_id}.")
     output.show_warnings(warnings)

@@ -164,7 +164,7 @@ def _require_arrival(after: StoreState, request: ReshardRequest, outcome: Outcom
     has_stopped = outcome is not None and outcome.result is not Result.FINISHED
     if not has_arrived or (request.rewrites_in_place and has_stopped):
         if outcome and outcome.cause:
-            raise Refusal(**outcome.cause.model_dump())
+            raise Refusal.of(outcome.cause)
         raise Refusal(
             ServiceReason.RESHARD_ABORTED,
             expected=f"the reshard to {request.target} to finish",

@@ -78,4 +78,4 @@ def reshard_stopped(
     if store.state.topology != request.target:
         outcome = store.state.last_reshard
         assert outcome and outcome.cause
-        raise Refusal(**outcome.cause.model_dump())
+        raise Refusal.of(outcome.cause)

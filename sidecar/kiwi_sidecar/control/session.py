@@ -47,7 +47,7 @@ class Session:
         if intent.request is None:
             self.resharder.withdraw()
         elif objection:
-            raise Refusal(**objection.model_dump())
+            raise Refusal.of(objection)
         else:
             self.resharder.submit(intent.request)
 

@@ -350,5 +350,5 @@ class Supervisor:
         if self._is_stopped() and verdict.declared and verdict.state and not verdict.refusal:
             self._accept(verdict.declared.declaration)  # until the next judgement
         if self.session is None:
-            raise Refusal(**(verdict.refusal or NOT_READY).model_dump())
+            raise Refusal.of(verdict.refusal or NOT_READY)
         return self.session

@@ -86,7 +86,7 @@ class Syncer:
                 self._extend_checksums(synced, save_at_once=is_final or not running)
             failure = next(iter(failures), None)
             if failure and failure != self.failure:
-                log.warning("%s", Refusal(**failure.model_dump()))
+                log.warning("%s", Refusal.of(failure))
             self.failure = failure
 
     def _sync(

@@ -96,7 +96,7 @@ class Attempt:
                     journal.amend(moment="plan-recorded", plan=plan)
                     return
                 if reshard.request.origin is Origin.COMMAND:
-                    raise Refusal(**shortage.model_dump())
+                    raise Refusal.of(shortage)
                 obstacle = shortage
             current = self._tracker.progress.waiting_for
             if current is None or current.reason != obstacle.reason:  # figures move all the time

@@ -67,7 +67,7 @@ class Worker:
                 case messages.Done(result):
                     return result
                 case messages.Refused(finding):
-                    raise Refusal(**finding.model_dump())
+                    raise Refusal.of(finding)
                 case messages.Failed(cause, is_out_of_space):
                     raise OSError(errno.ENOSPC, cause) if is_out_of_space else StartOver(cause)
                 case messages.Reading() if message != reading and seconds is None:

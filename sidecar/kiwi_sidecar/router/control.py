@@ -154,7 +154,7 @@ class RouterControl:
         with self._connection() as stream:
             outcome = Answer.model_validate_json(_exchange(stream, order)).outcome
         if isinstance(outcome, Finding):
-            raise Refusal(**outcome.model_dump())
+            raise Refusal.of(outcome)
         return outcome
 
     @contextmanager

@@ -28,7 +28,7 @@ def back_up_as_declared(volume: Path, advance: Callable[[float, str], None]) -> 
             if isinstance(outcome, BackupSuccess):
                 return outcome
             if outcome:
-                raise Refusal(**outcome.cause.model_dump())
+                raise Refusal.of(outcome.cause)
             if backup and (running := backup.running):
                 step = "waiting for the credentials" if running.waiting_for else running.step
                 advance(running.share, step)

@@ -73,7 +73,7 @@ class _Online:
         report = self._client.report()
         # A reshard outlives a process that fails, but not a volume that the gate refuses.
         if report.refusal and report.refusal.reason not in _RETRIED:
-            raise Refusal(**report.refusal.model_dump())
+            raise Refusal.of(report.refusal)
         if report.epoch is None:
             raise SidecarAway
         return report

@@ -110,7 +110,7 @@ class Backups:
         self.destination()
         standing = self._read_standing()
         if standing.refusal or standing.store_id is None:
-            raise Refusal(**(standing.refusal or NOT_READY).model_dump())
+            raise Refusal.of(standing.refusal or NOT_READY)
         now = datetime.now(UTC)
         ticket = BackupTicket(requested_at=min(repeated.requested_at, now) if repeated else now)
         self._want(ticket.requested_at)

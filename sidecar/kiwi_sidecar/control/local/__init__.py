@@ -81,7 +81,7 @@ def _supervise(
             may_go_back = not has_served and supervisor.report().reshard is not None
             supervisor.step()
             if (refusal := supervisor.verdict.refusal) and not (has_served and fleet.running):
-                raise Refusal(**refusal.model_dump())
+                raise Refusal.of(refusal)
             if has_served:
                 continue
             report = supervisor.report()
@@ -90,7 +90,7 @@ def _supervise(
             if fleet.failure and not (may_go_back or report.reshard):
                 raise fleet.failure
             if fleet.misses_launcher:
-                raise Refusal(**LAUNCHER_ABSENT.model_dump())
+                raise Refusal.of(LAUNCHER_ABSENT)
             if report.serving and report.phase:
                 has_served = True
                 announce(report)

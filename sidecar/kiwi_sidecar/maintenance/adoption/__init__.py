@@ -105,7 +105,7 @@ def _recognise(
         placement = Placement.of(whole, slot_evidence.slot_map_of(keys), slot_map_version=1)
     doubt = slot_evidence.sign_of_missing_instances(keys)
     if doubt and not stated:
-        raise Refusal(**doubt.model_dump())
+        raise Refusal.of(doubt)
     return placement, (doubt,) if doubt else ()
 
 
