@@ -39,14 +39,14 @@ class Wait(StrEnum):
     WAITING_FOR_RESHARD = "WaitingForReshard"
 
 
-class Caution(StrEnum):
+class WarningReason(StrEnum):
     """A warning in status."""
 
     BACKUP_DISK_UNKNOWN = "BackupDiskUnknown"
     SIDECAR_OUTDATED = "SidecarOutdated"
 
 
-class Happening(StrEnum):
+class EventReason(StrEnum):
     """Only an Event."""
 
     BACKUP_FAILED = "BackupFailed"

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from kiwi_operator.controller.concurrency import Rank, Slots
+from kiwi_operator.controller.concurrency import PassLimiter, Priority
 from kiwi_operator.controller.queue import Pace, WorkQueue
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Cache, Key
@@ -56,17 +56,17 @@ def test_a_pass_that_fails_is_tried_again_unasked():
 
 def test_an_edit_goes_ahead_of_the_stores_that_wait():
     async def scenario():
-        order, slots = [], Slots(1)
+        order, limiter = [], PassLimiter(1)
         keys = [Key("shop", str(number)) for number in range(5)]
 
         async def reconcile(key):
             order.append(key.name)
             await asyncio.sleep(0)
             if key == keys[0]:
-                assert slots.waiting == 4
-                queue.wake(keys[3], Rank.EDITED)
+                assert limiter.waiting == 4
+                queue.wake(keys[3], Priority.EDITED)
 
-        queue = WorkQueue(reconcile, slots)
+        queue = WorkQueue(reconcile, limiter)
         for key in keys:
             queue.wake(key)
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
@@ -77,15 +77,15 @@ def test_an_edit_goes_ahead_of_the_stores_that_wait():
 
 def test_sidecars_that_hang_use_up_no_slot_and_a_closed_queue_does_nothing():
     async def scenario():
-        slots, passes = Slots(1), asyncio.Queue()
+        limiter, passes = PassLimiter(1), asyncio.Queue()
 
         async def reconcile(key):
             if key != OTHER:
-                async with slots.lent(key):
+                async with limiter.released_if_slow(key):
                     await asyncio.Event().wait()
             passes.put_nowait(key)
 
-        queue = WorkQueue(reconcile, slots)
+        queue = WorkQueue(reconcile, limiter)
         for key in (*(Key("shop", str(number)) for number in range(100)), OTHER):
             queue.wake(key)
         assert await passes.get() == OTHER
@@ -102,10 +102,10 @@ def test_sidecars_that_hang_use_up_no_slot_and_a_closed_queue_does_nothing():
 
 def test_sidecars_that_only_seem_slow_let_no_more_passes_in():
     async def scenario():
-        slots, in_flight, most = Slots(2), set(), []
+        limiter, in_flight, most = PassLimiter(2), set(), []
 
         async def reconcile(key):
-            async with slots.lent(key):
+            async with limiter.released_if_slow(key):
                 in_flight.add(key)
                 for _ in range(5):
                     time.sleep(0.02)  # as if the process had little CPU
@@ -113,7 +113,7 @@ def test_sidecars_that_only_seem_slow_let_no_more_passes_in():
                 most.append(len(in_flight))
                 in_flight.remove(key)
 
-        queue = WorkQueue(reconcile, slots)
+        queue = WorkQueue(reconcile, limiter)
         for number in range(4):
             queue.wake(Key("shop", str(number)))
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})

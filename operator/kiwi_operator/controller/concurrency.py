@@ -8,10 +8,10 @@ from enum import IntEnum
 from kiwi_operator.kube.cache import Key
 
 MOST_AT_ONCE = 16
-_NAPS, _NAP_SECONDS = 20, 0.003
+_SLEEPS, _SLEEP_SECONDS = 20, 0.003
 
 
-class Rank(IntEnum):
+class Priority(IntEnum):
     """The lowest goes first."""
 
     RESUMED = 0
@@ -20,63 +20,67 @@ class Rank(IntEnum):
     POLLED = 3
 
 
-class Slots:
+class PassLimiter:
+    """A semaphore that admits its waiters by priority."""
+
     def __init__(self, count: int = MOST_AT_ONCE) -> None:
         self._count = count
-        self._holders: set[Key] = set()
-        self._lines: dict[Rank, dict[Key, asyncio.Event]] = {rank: {} for rank in Rank}
+        self._running: set[Key] = set()
+        self._queues: dict[Priority, dict[Key, asyncio.Event]] = {
+            priority: {} for priority in Priority
+        }
 
     @property
     def waiting(self) -> int:
-        return sum(map(len, self._lines.values()))
+        return sum(map(len, self._queues.values()))
 
     @contextlib.asynccontextmanager
-    async def held(self, key: Key, rank: Rank) -> AsyncIterator[None]:
+    async def held(self, key: Key, priority: Priority) -> AsyncIterator[None]:
         try:
-            await self._take(key, rank)
+            await self._acquire(key, priority)
             yield
         finally:
-            self._give_up(key)
+            self._release(key)
 
     @contextlib.asynccontextmanager
-    async def lent(self, key: Key) -> AsyncIterator[None]:
-        """Frees the slot while a sidecar is slow, so that those that hang hold up no other."""
-        was_held = key in self._holders
-        lending = asyncio.create_task(self._give_up_soon(key))
+    async def released_if_slow(self, key: Key) -> AsyncIterator[None]:
+        """Lets another pass run while a sidecar is slow, so that hung ones hold up no store."""
+        was_held = key in self._running
+        releasing = asyncio.create_task(self._release_soon(key))
         try:
             yield
         finally:
-            lending.cancel()
+            releasing.cancel()
             task = asyncio.current_task()
-            if was_held and key not in self._holders and task and not task.cancelling():
-                await self._take(key, Rank.RESUMED)
+            if was_held and key not in self._running and task and not task.cancelling():
+                await self._acquire(key, Priority.RESUMED)
 
-    async def _give_up_soon(self, key: Key) -> None:
-        """In many naps, which stretch when the operator is short of CPU. Every sidecar seems slow
-        then, and letting more passes in would starve the renewal of the Lease."""
-        for _ in range(_NAPS):
-            await asyncio.sleep(_NAP_SECONDS)
-        self._give_up(key)
+    async def _release_soon(self, key: Key) -> None:
+        """Many short sleeps take longer when the operator is short of CPU. Every sidecar seems
+        slow then, and letting more passes in would starve the renewal of the Lease."""
+        for _ in range(_SLEEPS):
+            await asyncio.sleep(_SLEEP_SECONDS)
+        self._release(key)
 
-    def promote(self, key: Key, rank: Rank) -> None:
-        for other, line in self._lines.items():
-            if other > rank and key in line:
-                self._lines[rank][key] = line.pop(key)
+    def promote(self, key: Key, priority: Priority) -> None:
+        for other, queue in self._queues.items():
+            if other > priority and key in queue:
+                self._queues[priority][key] = queue.pop(key)
 
-    async def _take(self, key: Key, rank: Rank) -> None:
-        admitted = self._lines[rank][key] = asyncio.Event()
+    async def _acquire(self, key: Key, priority: Priority) -> None:
+        admitted = self._queues[priority][key] = asyncio.Event()
         self._admit()
         await admitted.wait()
 
-    def _give_up(self, key: Key) -> None:
-        self._holders.discard(key)
-        for line in self._lines.values():
-            line.pop(key, None)
+    def _release(self, key: Key) -> None:
+        self._running.discard(key)
+        for queue in self._queues.values():
+            queue.pop(key, None)
         self._admit()
 
     def _admit(self) -> None:
-        for line in self._lines.values():
-            while line and len(self._holders) < self._count:
-                key = next(iter(line))
-                self._holders.add(key)
-                line.pop(key).set()
+        for queue in self._queues.values():
+            while queue and len(self._running) < self._count:
+                key = next(iter(queue))
+                self._running.add(key)
+                queue.pop(key).set()

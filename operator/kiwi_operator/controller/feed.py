@@ -9,7 +9,7 @@ from http import HTTPStatus
 from itertools import product
 
 from kiwi_operator import metrics
-from kiwi_operator.controller.concurrency import Rank
+from kiwi_operator.controller.concurrency import Priority
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.api import ApiError, Rejected
 from kiwi_operator.kube.cache import Key, key_of, version_of
@@ -24,7 +24,7 @@ REWATCH_SECONDS = 1
 
 class Feed:
     def __init__(
-        self, cluster: Cluster, namespaces: Sequence[str], wake: Callable[[Key, Rank], None]
+        self, cluster: Cluster, namespaces: Sequence[str], wake: Callable[[Key, Priority], None]
     ) -> None:
         self._cluster = cluster
         self.scopes: Sequence[str | None] = namespaces or [None]
@@ -95,7 +95,7 @@ class Feed:
                     changed.add(_store_key(kind, body))
         finally:
             for key in filter(None, changed):
-                self._wake(key, Rank.CHANGED)
+                self._wake(key, Priority.CHANGED)
 
     async def _list(self, kind: Kind, scope: str | None) -> AsyncIterator[Json]:
         newest = 0
@@ -108,7 +108,7 @@ class Feed:
 
     def _wake_store_of(self, kind: Kind, body: Json) -> None:
         if key := _store_key(kind, body):
-            self._wake(key, Rank.EDITED if kind is kinds.STORE else Rank.CHANGED)
+            self._wake(key, Priority.EDITED if kind is kinds.STORE else Priority.CHANGED)
 
 
 @contextlib.contextmanager

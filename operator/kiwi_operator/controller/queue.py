@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from kiwi_operator import metrics
-from kiwi_operator.controller.concurrency import Rank, Slots
+from kiwi_operator.controller.concurrency import PassLimiter, Priority
 from kiwi_operator.kube.api import ApiError, Conflict
 from kiwi_operator.kube.cache import Key
 
@@ -34,30 +34,30 @@ class Pace(Enum):
 @dataclass
 class _Worker:
     woken: asyncio.Event = field(default_factory=asyncio.Event)
-    rank: Rank = Rank.POLLED
+    priority: Priority = Priority.POLLED
     task: asyncio.Task[None] = field(init=False)
 
 
 class WorkQueue:
     def __init__(
-        self, reconcile: Callable[[Key], Awaitable[Pace | None]], slots: Slots | None = None
+        self, reconcile: Callable[[Key], Awaitable[Pace | None]], limiter: PassLimiter | None = None
     ) -> None:
         self._reconcile = reconcile
-        self._slots = slots or Slots()
+        self._limiter = limiter or PassLimiter()
         self._workers: dict[Key, _Worker] = {}
         self._busy_since: dict[Key, float] = {}
         self._is_open = True
 
-    def wake(self, key: Key, rank: Rank = Rank.CHANGED) -> None:
+    def wake(self, key: Key, priority: Priority = Priority.CHANGED) -> None:
         if not self._is_open:
             return
         if key not in self._workers:
             worker = self._workers[key] = _Worker()
             worker.task = asyncio.create_task(self._work(key, worker))
         worker = self._workers[key]
-        worker.rank = min(worker.rank, rank)
+        worker.priority = min(worker.priority, priority)
         worker.woken.set()
-        self._slots.promote(key, rank)
+        self._limiter.promote(key, priority)
 
     @property
     def longest_pass_seconds(self) -> float:
@@ -79,8 +79,8 @@ class WorkQueue:
     async def _work(self, key: Key, worker: _Worker) -> None:
         last_pace, delay = None, 0.0
         while True:
-            async with self._slots.held(key, worker.rank):
-                was_woken, worker.rank = worker.woken.is_set(), Rank.POLLED
+            async with self._limiter.held(key, worker.priority):
+                was_woken, worker.priority = worker.woken.is_set(), Priority.POLLED
                 worker.woken.clear()
                 pace = await self._pass(key)
             if pace is None:

@@ -20,7 +20,7 @@ from yarl import URL
 from kiwi_model.refusal import Refusal
 from kiwi_operator import metrics
 from kiwi_operator.children.pod import PodDefaults
-from kiwi_operator.controller.concurrency import Slots
+from kiwi_operator.controller.concurrency import PassLimiter
 from kiwi_operator.controller.feed import Feed
 from kiwi_operator.controller.leadership import lead
 from kiwi_operator.controller.queue import WorkQueue
@@ -59,12 +59,12 @@ async def run(options: Options) -> None:
     if options.metrics_url:
         _serve_metrics(options.metrics_url)
     async with ApiClient(configuration) as client, new_session() as session:
-        cluster, slots = Cluster(Api(client), Cache()), Slots()
+        cluster, limiter = Cluster(Api(client), Cache()), PassLimiter()
         roll = Roll(is_wanted=options.roll_sidecars)
-        reconciler = Reconciler(cluster, session, options.defaults, slots, roll)
-        queue = WorkQueue(reconciler, slots)
+        reconciler = Reconciler(cluster, session, options.defaults, limiter, roll)
+        queue = WorkQueue(reconciler, limiter)
         await queue.close()
-        metrics.QUEUE_DEPTH.set_function(lambda: slots.waiting)
+        metrics.QUEUE_DEPTH.set_function(lambda: limiter.waiting)
         feed = Feed(cluster, options.namespaces, queue.wake)
         with _needed(
             f"to list KiwiStores and their objects at {configuration.host}",

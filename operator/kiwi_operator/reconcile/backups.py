@@ -12,7 +12,7 @@ from kiwi_operator.children.pod import BACKUP_MOUNT
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
-from kiwi_operator.reasons import Caution, Problem
+from kiwi_operator.reasons import Problem, WarningReason
 from kiwi_operator.resource import spec as resource
 from kiwi_operator.resource.status import BackupStatus
 
@@ -74,7 +74,7 @@ def disk_warning(spec: resource.Spec) -> Finding | None:
     if spec.sidecar.backup_claim and f"/{top}" == BACKUP_MOUNT:
         return None
     return Finding(
-        reason=Caution.BACKUP_DISK_UNKNOWN,
+        reason=WarningReason.BACKUP_DISK_UNKNOWN,
         expected="backups on a disk that outlives the pod and its volume",
         found=f"{spec.backup.url}, where the operator mounts none",
         next_step=f"Use s3://, or name a claim in sidecar.backupClaim and use local://{BACKUP_MOUNT}.",

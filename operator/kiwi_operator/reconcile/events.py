@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from kiwi_model.state import Result
 from kiwi_operator.kube import kinds
-from kiwi_operator.reasons import Happening, Wait
+from kiwi_operator.reasons import EventReason, Wait
 from kiwi_operator.reconcile.backups import removal_message
 from kiwi_operator.reconcile.conditions import outcome_note
 from kiwi_operator.reconcile.facts import Note
@@ -43,12 +43,12 @@ def _about_backups(before: BackupStatus | None, after: BackupStatus) -> Iterator
     if failure and failure != (before and before.last_failure):
         cause = failure.cause
         message = f"The backup to {after.url} failed ({cause.reason}). {Note.of(cause).message}"
-        yield Event("Warning", Note(Happening.BACKUP_FAILED, message))
+        yield Event("Warning", Note(EventReason.BACKUP_FAILED, message))
     if success and success != (before and before.last_success):
         message = f"Backup {success.backup_id} is at {after.url}."
-        yield Event("Normal", Note(Happening.BACKUP_FINISHED, message))
+        yield Event("Normal", Note(EventReason.BACKUP_FINISHED, message))
     if removal := removal_message(before, after):
-        yield Event("Normal", Note(Happening.BACKUP_REMOVED, removal))
+        yield Event("Normal", Note(EventReason.BACKUP_REMOVED, removal))
 
 
 def between(before: Status, after: Status) -> Iterator[Event]:

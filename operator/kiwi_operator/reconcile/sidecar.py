@@ -52,7 +52,7 @@ class Sidecar:
     session: aiohttp.ClientSession
     url: URL
     token: str
-    standing_aside: Callable[[], contextlib.AbstractAsyncContextManager[None]]
+    while_waiting: Callable[[], contextlib.AbstractAsyncContextManager[None]]
 
     async def report(self) -> Report:
         return await self._call("GET", "report", None)
@@ -64,7 +64,7 @@ class Sidecar:
         return await self._call("PUT", "intent", intent)
 
     async def _call(self, method: str, resource: str, message: BaseModel | None) -> Report:
-        async with self.standing_aside():
+        async with self.while_waiting():
             with metrics.ERRORS.labels("sidecar").count_exceptions(Unreachable):
                 return await self._request(method, resource, message)
 

@@ -8,7 +8,7 @@ from kiwi_model.refusal import Finding
 from kiwi_model.state import Outcome, Phase
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.objects import recorded_capabilities, sidecar_image
-from kiwi_operator.reasons import Caution, Problem
+from kiwi_operator.reasons import Problem, WarningReason
 from kiwi_operator.reconcile.conditions import verdicts
 from kiwi_operator.reconcile.facts import Facts
 from kiwi_operator.resource.spec import Spec
@@ -29,7 +29,7 @@ from kiwi_operator.resource.status import (
 )
 
 _OUTDATED = Finding(
-    reason=Caution.SIDECAR_OUTDATED,
+    reason=WarningReason.SIDECAR_OUTDATED,
     expected="the pod that this operator would make",
     found="one from an earlier release or other options",
     next_step="When a restart suits you, replace it with `kubectl kiwi restart`.",

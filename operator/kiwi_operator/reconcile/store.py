@@ -24,7 +24,7 @@ from kiwi_operator import metrics
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.children.pod import PodDefaults
-from kiwi_operator.controller.concurrency import Slots
+from kiwi_operator.controller.concurrency import PassLimiter
 from kiwi_operator.controller.queue import Pace
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Key, key_of
@@ -50,13 +50,15 @@ class Reconciler:
     cluster: Cluster
     session: aiohttp.ClientSession
     defaults: PodDefaults
-    slots: Slots = field(default_factory=Slots)
+    limiter: PassLimiter = field(default_factory=PassLimiter)
     roll: Roll = field(default_factory=Roll)
     _rests: dict[Key, Rest] = field(default_factory=dict, init=False)
 
     async def __call__(self, key: Key) -> Pace | None:
         """Says how soon to look again, or None if the store is gone."""
-        connect = partial(Sidecar, self.session, standing_aside=partial(self.slots.lent, key))
+        connect = partial(
+            Sidecar, self.session, while_waiting=partial(self.limiter.released_if_slow, key)
+        )
         answer = await ask(connect, Address.in_cache(self.cluster.cache, Names(*key)))
         rest = self._rests.pop(key, None)
         may_roll = rest and rest.is_outdated and self.roll.has_room(self.cluster.cache)
