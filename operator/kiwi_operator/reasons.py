@@ -1,4 +1,4 @@
-"""The operator's own reasons in conditions and Events. `docs/kubernetes.md` explains each."""
+"""The operator's own reasons in conditions and Events. `docs/refusals.md` explains each."""
 
 from enum import StrEnum
 

@@ -288,7 +288,7 @@ def test_a_backup_is_told_once_and_stays_in_status_while_the_sidecar_is_silent()
 
 
 def test_every_reason_has_a_row_in_the_runbook():
-    rows = re.findall(r"(?m)^\|.*", (CHECKOUT / "docs" / "kubernetes.md").read_text())
+    rows = re.findall(r"(?m)^\|.*", (CHECKOUT / "docs" / "refusals.md").read_text())
     kinds = [kind for kind in vars(reasons).values() if isinstance(kind, EnumType)]
     names = {name for kind in kinds for name in kind}
     assert "ClaimLost" in names

@@ -7,8 +7,7 @@ PROJECT = Path(__file__).parents[2]
 
 
 def reasons_in_the_code():
-    """The operator's are in docs/kubernetes.md, and the plugin's in docs/plugin.md."""
-    for path in PROJECT.glob("[ms]*/kiwi_*/**/reasons.py"):
+    for path in PROJECT.glob("*/kiwi_*/**/reasons.py"):
         module = importlib.import_module(
             ".".join(path.relative_to(PROJECT).with_suffix("").parts[1:])
         )
