@@ -88,10 +88,11 @@ spec:
                     properties:
                       key:
                         default: password
-                        description: A final line break in its value is dropped.
+                        description: The key that holds the password. A line break at the end of its value
+                          is dropped.
                         type: string
                       name:
-                        description: Required. The Secret.
+                        description: Required. The Secret's name.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
@@ -100,14 +101,22 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               backup:
-                description: Back up when this is added, on the schedule, on request, and before a reshard
-                  switches.
+                description: 'Where and when to back the store up.
+
+
+                  A backup is taken when this block is added, on the schedule, on request, and before
+                  a reshard
+
+                  switches.'
                 properties:
                   credentialsSecretRef:
-                    description: 'Needed for s3://. It has AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,
-                      and may have
+                    description: 'The Secret with the S3 credentials, which an s3:// URL needs. It must
+                      have AWS_ACCESS_KEY_ID
 
-                      AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE.'
+                      and AWS_SECRET_ACCESS_KEY, and may have AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN
+                      and
+
+                      AWS_CA_BUNDLE.'
                     properties:
                       name:
                         description: Required. A Secret in the store's namespace.
@@ -117,32 +126,34 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   retention:
-                    description: 'A backup stays if any of these keeps it, and the newest always does.
-                      By default all stay.
+                    description: 'Which backups to keep. With no rule, all are kept. Otherwise each rule
+                      keeps some.
 
 
-                      The last one before a reshard''s switch stays for a week. With daily, weekly or
-                      monthly, every
+                      The newest backup is always kept, and the last one before a reshard''s switch is
+                      kept for a week.
 
-                      backup stays for two days.'
+                      If daily, weekly or monthly is set, every backup is kept for at least two days.'
                     properties:
                       daily:
-                        description: Keep the newest of each of this many days that have one, in UTC.
+                        description: Keep each day's newest backup, for this many days (UTC) that have
+                          a backup.
                         maximum: 10000
                         minimum: 1
                         type: integer
                       last:
-                        description: Keep this many of the newest.
+                        description: Keep this many of the newest backups.
                         maximum: 10000
                         minimum: 1
                         type: integer
                       monthly:
-                        description: The same for months.
+                        description: Keep each month's newest backup, for this many months that have a
+                          backup.
                         maximum: 10000
                         minimum: 1
                         type: integer
                       weekly:
-                        description: The same for weeks.
+                        description: Keep each week's newest backup, for this many weeks that have a backup.
                         maximum: 10000
                         minimum: 1
                         type: integer
@@ -160,11 +171,12 @@ spec:
                         +){2}[-0-9A-Za-z*/,#]+)$')
                   timeZone:
                     default: UTC
-                    description: Of the schedule, such as Europe/Paris.
+                    description: The schedule's time zone, such as Europe/Paris.
                     maxLength: 64
                     type: string
                   url:
-                    description: Required. s3://BUCKET/PREFIX, or local:///backups with sidecar.backupClaim.
+                    description: 'Required. Where backups go: s3://BUCKET/PREFIX, or local:///backups
+                      if sidecar.backupClaim is set.'
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
@@ -195,20 +207,28 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   restore:
-                    description: Start from a backup, resharded to this store's topology. Its source need
-                      not exist.
+                    description: 'Start from a backup, which is resharded to this store''s dbInstanceNum
+                      and routing.
+
+
+                      The store that made the backup need not exist any more.'
                     properties:
                       backup:
-                        description: A backup's ID, or a store's ID for its newest. The default is the
-                          newest.
+                        description: 'A backup''s ID, or a store''s ID to get that store''s newest backup.
+                          The default is the newest
+
+                          backup at the URL.'
                         maxLength: 64
                         pattern: ^([0-9]{8}T[0-9]{6}Z-[0-9a-f]{8}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$
                         type: string
                       credentialsSecretRef:
-                        description: 'Needed for s3://. It has AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,
-                          and may have
+                        description: 'The Secret with the S3 credentials, which an s3:// URL needs. It
+                          must have AWS_ACCESS_KEY_ID
 
-                          AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE.'
+                          and AWS_SECRET_ACCESS_KEY, and may have AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN
+                          and
+
+                          AWS_CA_BUNDLE.'
                         properties:
                           name:
                             description: Required. A Secret in the store's namespace.
@@ -239,17 +259,17 @@ spec:
                   - type: integer
                   - type: string
                   x-kubernetes-int-or-string: true
-                description: Kiwi settings. Quote "yes" and "no". memory, redis-compatible-mode, rocksdb-compression-type,
-                  rocksdb-enable-pipelined-write, rocksdb-level-compaction-dynamic-level-bytes, rocksdb-level0-file-num-compaction-trigger,
-                  rocksdb-level0-slowdown-writes-trigger, rocksdb-level0-stop-writes-trigger, rocksdb-max-background-jobs,
-                  rocksdb-max-open-files, rocksdb-max-subcompactions, rocksdb-max-write-buffer-number,
-                  rocksdb-min-write-buffer-number-to-merge, rocksdb-periodic-second, rocksdb-target-file-size-base,
-                  rocksdb-ttl-second, rocksdb-write-buffer-size, runtime-batch-size, runtime-channel-buffer-size,
-                  runtime-network-threads, runtime-storage-threads, share-block-cache, small-compaction-duration-threshold,
-                  small-compaction-threshold, timeout, vector-enabled, vector-flat-cancel-check-interval,
-                  vector-flat-query-timeout-ms, vector-flat-scan-max-bytes, vector-flat-scan-max-entries,
-                  vector-max-concurrent-flat-queries, vector-max-dimension, vector-max-element-bytes,
-                  vector-max-k, vector-max-vector-bytes.
+                description: Settings for Kiwi. Put "yes" and "no" in quotes. The keys are memory, redis-compatible-mode,
+                  rocksdb-compression-type, rocksdb-enable-pipelined-write, rocksdb-level-compaction-dynamic-level-bytes,
+                  rocksdb-level0-file-num-compaction-trigger, rocksdb-level0-slowdown-writes-trigger,
+                  rocksdb-level0-stop-writes-trigger, rocksdb-max-background-jobs, rocksdb-max-open-files,
+                  rocksdb-max-subcompactions, rocksdb-max-write-buffer-number, rocksdb-min-write-buffer-number-to-merge,
+                  rocksdb-periodic-second, rocksdb-target-file-size-base, rocksdb-ttl-second, rocksdb-write-buffer-size,
+                  runtime-batch-size, runtime-channel-buffer-size, runtime-network-threads, runtime-storage-threads,
+                  share-block-cache, small-compaction-duration-threshold, small-compaction-threshold,
+                  timeout, vector-enabled, vector-flat-cancel-check-interval, vector-flat-query-timeout-ms,
+                  vector-flat-scan-max-bytes, vector-flat-scan-max-entries, vector-max-concurrent-flat-queries,
+                  vector-max-dimension, vector-max-element-bytes, vector-max-k, vector-max-vector-bytes.
                 maxProperties: 64
                 type: object
                 x-kubernetes-validations:
@@ -279,18 +299,23 @@ spec:
                     "vector-max-concurrent-flat-queries", "vector-max-dimension", "vector-max-element-bytes",
                     "vector-max-k", "vector-max-vector-bytes"])
               dbInstanceNum:
-                description: Required. How many RocksDB instances Kiwi spreads keys over; not replicas.
-                  Change it with reshard.
+                description: 'Required. How many RocksDB instances Kiwi spreads its keys over. They are
+                  not replicas. To change the
+
+                  number, use reshard.'
                 maximum: 256
                 minimum: 1
                 type: integer
               deletionProtection:
                 default: true
-                description: Refuse to delete this resource, because a forced apply answers a refused
-                  edit that way.
+                description: 'If true, this resource cannot be deleted. That guards against a forced apply,
+                  which deletes a
+
+                  resource when an edit to it is refused.'
                 type: boolean
               image:
-                description: Required. Any image with kiwi on its PATH, a POSIX sh, mkfifo and sleep.
+                description: Required. Kiwi's image. It needs kiwi on its PATH, a POSIX sh, mkfifo and
+                  sleep.
                 maxLength: 1024
                 pattern: ^\S+$
                 type: string
@@ -302,7 +327,7 @@ spec:
                 - Never
                 type: string
               imagePullSecrets:
-                description: For both of the pod's images.
+                description: Secrets for pulling Kiwi's image and the sidecar's image.
                 items:
                   properties:
                     name:
@@ -320,27 +345,28 @@ spec:
                 type: object
               paused:
                 default: false
-                description: Change nothing, and only report. A reshard in progress goes on.
+                description: If true, the operator only updates the status. A running reshard continues.
                 type: boolean
               podAnnotations:
                 additionalProperties:
                   type: string
-                description: Added to the pod. A new value for kiwistore.io/restarted-at replaces it.
+                description: Annotations to add to the pod. To restart it, give kiwistore.io/restarted-at
+                  a new value.
                 type: object
               podLabels:
                 additionalProperties:
                   type: string
-                description: Added to the pod.
+                description: Labels to add to the pod.
                 type: object
                 x-kubernetes-validations:
                 - message: 'the operator sets kiwistore.io/store and app.kubernetes.io/managed-by: remove
                     them'
                   rule: '!(''kiwistore.io/store'' in self) && !(''app.kubernetes.io/managed-by'' in self)'
               podSecurityContext:
-                description: 'A pod''s securityContext, laid over the defaults: user, group and fsGroup
-                  10001, and what the
+                description: 'Fields that override the pod''s default securityContext. The default has
+                  user, group and
 
-                  restricted Pod Security level asks.'
+                  fsGroup 10001, and meets the restricted Pod Security level.'
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               priorityClassName:
@@ -349,27 +375,32 @@ spec:
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
               reshard:
-                description: The only way to change the topology. Removing it aborts a reshard that has
-                  not committed.
+                description: 'Moves the data to another number of instances, routing or slot map, while
+                  the store serves.
+
+
+                  Removing this block aborts a reshard that has not committed.'
                 properties:
                   approval:
                     default: Automatic
-                    description: Manual waits for approvedPlan. So does any plan that changes what commands
-                      do.
+                    description: 'With Manual, the reshard waits for approvedPlan. It always waits if
+                      its plan lists any
+
+                      behaviourChanges.'
                     enum:
                     - Automatic
                     - Manual
                     type: string
                   approvedPlan:
-                    description: The digest in status.reshard.plan, to approve that plan. Quote it.
+                    description: To approve a plan, copy status.reshard.plan.digest here, in quotes.
                     type: string
                   dbInstanceNum:
-                    description: The count to move to. The default is spec.dbInstanceNum.
+                    description: The number of instances to move to. The default is spec.dbInstanceNum.
                     maximum: 256
                     minimum: 1
                     type: integer
                   rateLimit:
-                    description: Bytes of rows to copy each second, such as 50Mi. The default is no limit.
+                    description: The most bytes to copy each second, such as 50Mi. The default is no limit.
                     maxLength: 16
                     type: string
                     x-kubernetes-validations:
@@ -382,8 +413,10 @@ spec:
                     - Redis
                     type: string
                   slots:
-                    description: Under Redis routing, slots to place. With no change of count, only these
-                      move.
+                    description: 'Under Redis routing, ranges of slots to pin to chosen instances. If
+                      the number of instances
+
+                      stays the same, only these slots move.'
                     items:
                       description: Slots to put on one instance. They stay there through later reshards.
                       properties:
@@ -393,13 +426,15 @@ spec:
                           minimum: 0
                           type: integer
                         instance:
-                          description: Counted from 0. Leave it out to let later reshards move these slots
-                            again.
+                          description: 'The instance to pin the slots to, counted from 0. Leave it out
+                            to unpin them, so that later
+
+                            reshards can move them.'
                           maximum: 255
                           minimum: 0
                           type: integer
                         last:
-                          description: The default is first.
+                          description: The last slot of the range. Leave it out for a single slot.
                           maximum: 16383
                           minimum: 0
                           type: integer
@@ -411,18 +446,18 @@ spec:
                     maxItems: 1024
                     type: array
                   switchWindow:
-                    description: A daily span in which the engine may be restarted for the switch. It
-                      may cross midnight.
+                    description: The time of day in which Kiwi may be restarted on the new data. It may
+                      cross midnight.
                     properties:
                       end:
-                        description: Required. Such as "04:30".
+                        description: Required. When the window closes, such as "04:30".
                         maxLength: 16
                         type: string
                         x-kubernetes-validations:
                         - message: must be from "00:00" to "23:59", with two digits for the hour
                           rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
                       start:
-                        description: Required. Such as "02:00".
+                        description: Required. When the window opens, such as "02:00".
                         maxLength: 16
                         type: string
                         x-kubernetes-validations:
@@ -430,7 +465,7 @@ spec:
                           rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
                       timeZone:
                         default: UTC
-                        description: Such as Europe/Paris.
+                        description: The window's time zone, such as Europe/Paris.
                         type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -440,7 +475,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               resources:
-                description: For the Kiwi container.
+                description: The requests and limits of Kiwi's container.
                 properties:
                   limits:
                     additionalProperties:
@@ -496,10 +531,13 @@ spec:
                     maxItems: 256
                     type: array
                   resources:
-                    description: 'The default requests 200m and 128Mi. Where both other containers have
-                      a limit, it has the
+                    description: 'The router''s requests and limits. By default it requests 200m CPU and
+                      128Mi. If both other
 
-                      higher of theirs, up to 1 CPU, and from 768Mi to 1Gi. It uses one core at most.'
+                      containers have a limit, it gets the higher of the two, but at most 1 CPU, and between
+                      768Mi and
+
+                      1Gi of memory. It never uses more than one core.'
                     properties:
                       limits:
                         additionalProperties:
@@ -525,8 +563,10 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               routing:
                 default: Kiwi
-                description: How a key finds its instance. Redis adds hash tags, and lets single slots
-                  be moved.
+                description: 'How keys are assigned to instances. Redis routing supports hash tags and
+                  can move single
+
+                  slots. To change the routing, use reshard.'
                 enum:
                 - Kiwi
                 - Redis
@@ -542,7 +582,8 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: The store's own labels are never copied to its objects.
+                    description: Labels for the Service. The store's own labels are never copied to its
+                      objects.
                     type: object
                     x-kubernetes-validations:
                     - message: 'the operator sets kiwistore.io/store and app.kubernetes.io/managed-by:
@@ -556,7 +597,8 @@ spec:
                     type: array
                   type:
                     default: ClusterIP
-                    description: There is no TLS, so think before exposing it.
+                    description: The Service's type. A store has no TLS, so take care before exposing
+                      it.
                     enum:
                     - ClusterIP
                     - NodePort
@@ -573,13 +615,16 @@ spec:
                 description: The container that checks the volume and moves data.
                 properties:
                   backupClaim:
-                    description: A claim on other storage, to mount at /backups for local:// URLs.
+                    description: A second claim, on other storage, which is mounted at /backups for local://
+                      backup URLs.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
                   image:
-                    description: The router's too. By default, the operator's choice at the pod's last
-                      edit or roll.
+                    description: 'The image of the sidecar and the router. The default is the image that
+                      the operator was
+
+                      configured with when it last changed the pod.'
                     maxLength: 1024
                     pattern: ^\S+$
                     type: string
@@ -591,8 +636,10 @@ spec:
                     - Never
                     type: string
                   resources:
-                    description: A memory limit must cover a backup, and status.reshard.plan.memoryBytesNeeded
-                      beside it.
+                    description: 'The sidecar''s requests and limits. A memory limit must have room for
+                      a backup plus
+
+                      status.reshard.plan.memoryBytesNeeded.'
                     properties:
                       limits:
                         additionalProperties:
@@ -618,28 +665,32 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               stopped:
                 default: false
-                description: Stop the engine, and keep the pod so that the volume can be inspected.
+                description: If true, Kiwi stops. The pod stays, so that you can inspect the volume.
                 type: boolean
               storage:
                 description: Required. The volume. Its claim is kept when the store is deleted.
                 properties:
                   existingClaim:
-                    description: Use this claim and create none. It is changed only to grow it to size,
-                      if that is given.
+                    description: 'Use this PersistentVolumeClaim instead of creating one. The operator
+                      never changes it, except
+
+                      to grow it if size is also given.'
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
                   size:
-                    description: Such as 10Gi. It only grows. A reshard needs room for a second copy of
-                      the data.
+                    description: 'The claim''s size, such as 10Gi. It can only grow. Leave room for the
+                      second copy of the data
+
+                      that a reshard makes.'
                     maxLength: 16
                     type: string
                     x-kubernetes-validations:
                     - message: must be a number and a unit with no B, such as 512Mi, 10Gi or 1T
                       rule: self.matches('^([1-9][0-9]*([.][0-9]+)?|0[.][1-9][0-9]*)([KMGTP]i|[kMGTP])$')
                   storageClassName:
-                    description: The class of the claim that the operator creates. The default is the
-                      cluster's.
+                    description: The storage class of the claim that the operator creates. The default
+                      is the cluster's.
                     maxLength: 253
                     type: string
                 type: object
@@ -666,10 +717,10 @@ spec:
             description: A copy of what the pod and its volume report.
             properties:
               backup:
-                description: The backups to one URL.
+                description: The state of the backups to spec.backup.url.
                 properties:
                   lastFailure:
-                    description: The last backup that failed. It stays after a success.
+                    description: The last backup that failed. It is still shown after a later backup succeeds.
                     properties:
                       cause:
                         properties:
@@ -691,7 +742,7 @@ spec:
                         format: date-time
                         type: string
                       inARow:
-                        description: How many had failed by then since the last success.
+                        description: How many backups had failed in a row, including this one.
                         type: integer
                       startedAt:
                         format: date-time
@@ -703,7 +754,7 @@ spec:
                     - inARow
                     type: object
                   lastRemoved:
-                    description: The IDs of the latest of those, up to 20.
+                    description: The IDs of the most recently removed backups, up to 20.
                     items:
                       type: string
                     type: array
@@ -711,18 +762,19 @@ spec:
                     description: The last backup that was completed.
                     properties:
                       backupId:
-                        description: For bootstrap.restore.backup.
+                        description: To restore this backup, put this ID in a new store's bootstrap.restore.backup.
                         type: string
                       endedAt:
                         format: date-time
                         type: string
                       sentBytes:
-                        description: Less than its size, when earlier backups have some of its files.
+                        description: The bytes that were sent. Files that earlier backups already have
+                          are not sent again.
                         type: integer
                       sizeBytes:
                         type: integer
                       startedAt:
-                        description: It has every write that was acknowledged before this.
+                        description: The backup has every write that was acknowledged before this time.
                         format: date-time
                         type: string
                     required:
@@ -733,7 +785,7 @@ spec:
                     - sentBytes
                     type: object
                   nextAt:
-                    description: Of the schedule, or of a retry.
+                    description: When the next scheduled backup or retry is due.
                     format: date-time
                     type: string
                   removedCount:
@@ -750,7 +802,7 @@ spec:
                       step:
                         type: string
                       waitingFor:
-                        description: Why it does not go on.
+                        description: What the transfer is waiting for, if anything.
                         properties:
                           expected:
                             type: string
@@ -780,7 +832,8 @@ spec:
                 description: The size that the claim asks for, or 0 if there is no claim.
                 type: string
               conditions:
-                description: What `kubectl wait` and GitOps tools read.
+                description: Ready, Reconciling, Stalled and Resharding, which `kubectl wait` and GitOps
+                  tools read.
                 items:
                   properties:
                     lastTransitionTime:
@@ -825,22 +878,23 @@ spec:
                 description: The Service's host and port.
                 type: string
               instances:
-                description: By number.
+                description: The RocksDB instances, in order from instance 0.
                 items:
                   properties:
                     diskBytes:
-                      description: To two digits.
+                      description: The size of the instance's files, rounded to two significant digits.
                       type: integer
                     pinnedSlots:
-                      description: How many of them spec.reshard.slots has put there.
+                      description: How many of those slots were pinned there by spec.reshard.slots.
                       type: integer
                     ranges:
-                      description: Its slots under Redis routing, up to 512 ranges for the whole store.
+                      description: The instance's slots, under Redis routing. At most 512 ranges are listed
+                        for the store.
                       items:
                         type: string
                       type: array
                     slots:
-                      description: How many it has.
+                      description: How many slots the instance owns.
                       type: integer
                   required:
                   - slots
@@ -852,7 +906,7 @@ spec:
                 description: How the last reshard ended.
                 properties:
                   cause:
-                    description: Of a failure.
+                    description: Why the reshard failed, if it did.
                     properties:
                       expected:
                         type: string
@@ -910,7 +964,8 @@ spec:
                 - endedAt
                 type: object
               manifest:
-                description: The manifest on the disk, also when the volume is refused.
+                description: The topology that is recorded on the volume. It is shown even if the store
+                  is refused.
                 properties:
                   dbInstanceNum:
                     type: integer
@@ -935,22 +990,24 @@ spec:
                 type: object
               observedGeneration:
                 default: -1
-                description: The spec that this describes, or -1 until the operator has seen the store.
+                description: The metadata.generation that this status describes, or -1 until the operator
+                  has seen it.
                 type: integer
               phase:
-                description: Refused, Stable, Preparing, Copying, CatchingUp, Switching or Cleaning. Absent
-                  until the volume has been checked.
+                description: Refused, Stable, Preparing, Copying, CatchingUp, Switching or Cleaning. The
+                  phase is absent until the volume has been checked.
                 type: string
               reshard:
-                description: The reshard in progress, about twice a second.
+                description: The reshard in progress. It is updated about twice a second.
                 properties:
                   bytesPerSecond:
                     type: integer
                   committed:
-                    description: Once true, removing spec.reshard no longer aborts.
+                    description: Whether the new instances have become the store's data. If so, it is
+                      too late to abort.
                     type: boolean
                   lagBytes:
-                    description: Writes that the new instances have yet to catch up with.
+                    description: Bytes of writes that the new instances have yet to catch up with.
                     type: integer
                   percent:
                     type: integer
@@ -958,7 +1015,8 @@ spec:
                     description: What the reshard will do, and what it needs.
                     properties:
                       behaviourChanges:
-                        description: What commands will do differently. With any, the plan waits for approval.
+                        description: How the store will behave differently in a failure. If any, the plan
+                          needs approval.
                         items:
                           type: string
                         type: array
@@ -1021,7 +1079,7 @@ spec:
                   step:
                     type: string
                   waitingFor:
-                    description: Why it does not go on.
+                    description: What the reshard is waiting for, if anything.
                     properties:
                       expected:
                         type: string
@@ -1056,7 +1114,7 @@ spec:
                   step:
                     type: string
                   waitingFor:
-                    description: Why it does not go on.
+                    description: What the transfer is waiting for, if anything.
                     properties:
                       expected:
                         type: string
@@ -1081,24 +1139,25 @@ spec:
                 description: The sidecar that the store's pod is given.
                 properties:
                   capabilities:
-                    description: What it is known to support, such as Router.
+                    description: The features that the sidecar is known to support, such as Router.
                     items:
                       type: string
                     type: array
                   image:
                     type: string
                   outdated:
-                    description: The operator would now give the pod another sidecar or other defaults.
+                    description: True if the operator would now give the pod another sidecar or other
+                      defaults.
                     type: boolean
                 required:
                 - image
                 - outdated
                 type: object
               storeId:
-                description: Set once the store has had data.
+                description: The store's unique ID. It is set once the store has had data.
                 type: string
               warnings:
-                description: What is wrong but does not stop the store, such as misplaced keys.
+                description: Problems that do not stop the store, such as misplaced keys.
                 items:
                   properties:
                     expected:

@@ -12,9 +12,9 @@ _INTRODUCTION = f"""\
 
 <!-- Written by `kiwi-operator generate` from operator/kiwi_operator/resource/. Do not edit. -->
 
-Every field of a `{KIND}` (`{GROUP}/{VERSION}`), as `kubectl explain kiwistore` also gives them.
-[Kubernetes](kubernetes.md) tells how they are used. A required field is needed only where its
-parent is given.
+This page lists every field of a `{KIND}` (`{GROUP}/{VERSION}`). `kubectl explain kiwistore`
+shows the same text, and [Running a store](kubernetes.md) shows how to use the fields. A field that
+is marked as required is needed only if you give its parent.
 """
 
 

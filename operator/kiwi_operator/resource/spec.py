@@ -34,11 +34,13 @@ class Storage(ResourceModel):
     """The volume. Its claim is kept when the store is deleted."""
 
     size: ByteSize | None = None
-    """Such as 10Gi. It only grows. A reshard needs room for a second copy of the data."""
+    """The claim's size, such as 10Gi. It can only grow. Leave room for the second copy of the data
+    that a reshard makes."""
     storage_class_name: Annotated[str, Field(max_length=253)] | None = None
-    """The class of the claim that the operator creates. The default is the cluster's."""
+    """The storage class of the claim that the operator creates. The default is the cluster's."""
     existing_claim: ObjectName | None = None
-    """Use this claim and create none. It is changed only to grow it to size, if that is given."""
+    """Use this PersistentVolumeClaim instead of creating one. The operator never changes it, except
+    to grow it if size is also given."""
 
     @model_validator(mode="after")
     def _has_a_volume(self) -> Self:
@@ -48,14 +50,14 @@ class Storage(ResourceModel):
 
 
 class SwitchWindow(ResourceModel):
-    """A daily span in which the engine may be restarted for the switch. It may cross midnight."""
+    """The time of day in which Kiwi may be restarted on the new data. It may cross midnight."""
 
     start: TimeOfDay
-    """Such as "02:00"."""
+    """When the window opens, such as "02:00"."""
     end: TimeOfDay
-    """Such as "04:30"."""
+    """When the window closes, such as "04:30"."""
     time_zone: str = "UTC"
-    """Such as Europe/Paris."""
+    """The window's time zone, such as Europe/Paris."""
 
 
 class SlotChoice(ResourceModel):
@@ -64,31 +66,37 @@ class SlotChoice(ResourceModel):
     first: Slot
     """The first slot of the range."""
     last: Slot | None = None
-    """The default is first."""
+    """The last slot of the range. Leave it out for a single slot."""
     instance: Annotated[int, Field(ge=0, le=MAX_INSTANCES - 1)] | None = None
-    """Counted from 0. Leave it out to let later reshards move these slots again."""
+    """The instance to pin the slots to, counted from 0. Leave it out to unpin them, so that later
+    reshards can move them."""
 
 
 class Reshard(ResourceModel):
-    """The only way to change the topology. Removing it aborts a reshard that has not committed."""
+    """Moves the data to another number of instances, routing or slot map, while the store serves.
+
+    Removing this block aborts a reshard that has not committed.
+    """
 
     db_instance_num: InstanceCount | None = None
-    """The count to move to. The default is spec.dbInstanceNum."""
+    """The number of instances to move to. The default is spec.dbInstanceNum."""
     routing: Routing | None = None
     """The routing to move to. The default is spec.routing."""
     slots: list[Annotated[SlotChoice, Field(json_schema_extra=rules.SLOT_CHOICE)]] = Field(
         default=[], max_length=1024
     )
-    """Under Redis routing, slots to place. With no change of count, only these move."""
+    """Under Redis routing, ranges of slots to pin to chosen instances. If the number of instances
+    stays the same, only these slots move."""
     approval: Approval = Approval.AUTOMATIC
-    """Manual waits for approvedPlan. So does any plan that changes what commands do."""
+    """With Manual, the reshard waits for approvedPlan. It always waits if its plan lists any
+    behaviourChanges."""
     approved_plan: str | None = None
-    """The digest in status.reshard.plan, to approve that plan. Quote it."""
+    """To approve a plan, copy status.reshard.plan.digest here, in quotes."""
     switch_window: Annotated[SwitchWindow, Field(json_schema_extra=rules.SWITCH_WINDOW)] | None = (
         None
     )
     rate_limit: ByteSize | None = None
-    """Bytes of rows to copy each second, such as 50Mi. The default is no limit."""
+    """The most bytes to copy each second, such as 50Mi. The default is no limit."""
 
     @model_validator(mode="after")
     def _has_a_target(self) -> Self:
@@ -111,45 +119,54 @@ class SecretRef(ResourceModel):
 
 class Remote(ResourceModel):
     credentials_secret_ref: SecretRef | None = None
-    """Needed for s3://. It has AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and may have
-    AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE."""
+    """The Secret with the S3 credentials, which an s3:// URL needs. It must have AWS_ACCESS_KEY_ID
+    and AWS_SECRET_ACCESS_KEY, and may have AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN and
+    AWS_CA_BUNDLE."""
 
 
 class Restore(Remote):
-    """Start from a backup, resharded to this store's topology. Its source need not exist."""
+    """Start from a backup, which is resharded to this store's dbInstanceNum and routing.
+
+    The store that made the backup need not exist any more.
+    """
 
     url: Annotated[str, Field(max_length=MAX_URL_LENGTH, json_schema_extra=rules.RESTORE_URL)]
     """The spec.backup.url of the store that made the backup."""
     backup: Annotated[str, Field(max_length=64, pattern=CHOICE_PATTERN)] | None = None
-    """A backup's ID, or a store's ID for its newest. The default is the newest."""
+    """A backup's ID, or a store's ID to get that store's newest backup. The default is the newest
+    backup at the URL."""
 
 
 class Retention(ResourceModel):
-    """A backup stays if any of these keeps it, and the newest always does. By default all stay.
+    """Which backups to keep. With no rule, all are kept. Otherwise each rule keeps some.
 
-    The last one before a reshard's switch stays for a week. With daily, weekly or monthly, every
-    backup stays for two days.
+    The newest backup is always kept, and the last one before a reshard's switch is kept for a week.
+    If daily, weekly or monthly is set, every backup is kept for at least two days.
     """
 
     last: Count | None = None
-    """Keep this many of the newest."""
+    """Keep this many of the newest backups."""
     daily: Count | None = None
-    """Keep the newest of each of this many days that have one, in UTC."""
+    """Keep each day's newest backup, for this many days (UTC) that have a backup."""
     weekly: Count | None = None
-    """The same for weeks."""
+    """Keep each week's newest backup, for this many weeks that have a backup."""
     monthly: Count | None = None
-    """The same for months."""
+    """Keep each month's newest backup, for this many months that have a backup."""
 
 
 class Backup(Remote):
-    """Back up when this is added, on the schedule, on request, and before a reshard switches."""
+    """Where and when to back the store up.
+
+    A backup is taken when this block is added, on the schedule, on request, and before a reshard
+    switches.
+    """
 
     url: Annotated[str, Field(max_length=MAX_URL_LENGTH, json_schema_extra=rules.BACKUP_URL)]
-    """s3://BUCKET/PREFIX, or local:///backups with sidecar.backupClaim."""
+    """Where backups go: s3://BUCKET/PREFIX, or local:///backups if sidecar.backupClaim is set."""
     schedule: Annotated[str, Field(max_length=128, json_schema_extra=rules.SCHEDULE)] | None = None
     """Five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. The default is none."""
     time_zone: Annotated[str, Field(max_length=64)] = "UTC"
-    """Of the schedule, such as Europe/Paris."""
+    """The schedule's time zone, such as Europe/Paris."""
     retention: Retention = Retention()
 
 
@@ -164,9 +181,9 @@ class SecretKeyRef(ResourceModel):
     """One key of a Secret in the store's namespace."""
 
     name: ObjectName
-    """The Secret."""
+    """The Secret's name."""
     key: str = "password"
-    """A final line break in its value is dropped."""
+    """The key that holds the password. A line break at the end of its value is dropped."""
 
 
 class Auth(ResourceModel):
@@ -188,21 +205,24 @@ class Sidecar(ResourceModel):
     """The container that checks the volume and moves data."""
 
     image: Image | None = None
-    """The router's too. By default, the operator's choice at the pod's last edit or roll."""
+    """The image of the sidecar and the router. The default is the image that the operator was
+    configured with when it last changed the pod."""
     image_pull_policy: PullPolicy | None = None
     """As in a pod."""
     resources: Resources | None = None
-    """A memory limit must cover a backup, and status.reshard.plan.memoryBytesNeeded beside it."""
+    """The sidecar's requests and limits. A memory limit must have room for a backup plus
+    status.reshard.plan.memoryBytesNeeded."""
     backup_claim: ObjectName | None = None
-    """A claim on other storage, to mount at /backups for local:// URLs."""
+    """A second claim, on other storage, which is mounted at /backups for local:// backup URLs."""
 
 
 class Router(ResourceModel):
     """The container that clients connect to. It passes their commands on to Kiwi."""
 
     resources: Resources | None = None
-    """The default requests 200m and 128Mi. Where both other containers have a limit, it has the
-    higher of theirs, up to 1 CPU, and from 768Mi to 1Gi. It uses one core at most."""
+    """The router's requests and limits. By default it requests 200m CPU and 128Mi. If both other
+    containers have a limit, it gets the higher of the two, but at most 1 CPU, and between 768Mi and
+    1Gi of memory. It never uses more than one core."""
     disabled_commands: list[CommandName] = Field(default=[], max_length=256)
     """Commands to refuse, such as FLUSHALL, in any letter case. An edit restarts nothing."""
 
@@ -211,9 +231,9 @@ class Service(ResourceModel):
     """The Service that clients connect to."""
 
     type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
-    """There is no TLS, so think before exposing it."""
+    """The Service's type. A store has no TLS, so take care before exposing it."""
     labels: ExtraLabels = Field(default={})
-    """The store's own labels are never copied to its objects."""
+    """Labels for the Service. The store's own labels are never copied to its objects."""
     annotations: dict[str, str] = Field(default={})
     """As in a Service."""
     load_balancer_source_ranges: list[str] = Field(default=[])
@@ -224,22 +244,22 @@ class PodSettings(ResourceModel):
     """The fields that shape the pod. Only an edit to what `shaping_pod` gives replaces it."""
 
     image: Image
-    """Any image with kiwi on its PATH, a POSIX sh, mkfifo and sleep."""
+    """Kiwi's image. It needs kiwi on its PATH, a POSIX sh, mkfifo and sleep."""
     image_pull_policy: PullPolicy | None = None
     """As in a pod."""
     image_pull_secrets: list[SecretRef] = Field(default=[])
-    """For both of the pod's images."""
+    """Secrets for pulling Kiwi's image and the sidecar's image."""
     resources: Resources | None = None
-    """For the Kiwi container."""
+    """The requests and limits of Kiwi's container."""
     sidecar: Sidecar = Sidecar()
     router: Router = Router()
     pod_labels: ExtraLabels = Field(default={})
-    """Added to the pod."""
+    """Labels to add to the pod."""
     pod_annotations: dict[str, str] = Field(default={})
-    """Added to the pod. A new value for kiwistore.io/restarted-at replaces it."""
+    """Annotations to add to the pod. To restart it, give kiwistore.io/restarted-at a new value."""
     pod_security_context: Json = Field(default={})
-    """A pod's securityContext, laid over the defaults: user, group and fsGroup 10001, and what the
-    restricted Pod Security level asks."""
+    """Fields that override the pod's default securityContext. The default has user, group and
+    fsGroup 10001, and meets the restricted Pod Security level."""
     service_account_name: ObjectName | None = None
     """As in a pod. Its token is not mounted."""
     priority_class_name: ObjectName | None = None
@@ -265,9 +285,11 @@ class Spec(PodSettings):
     """The store as it should be."""
 
     db_instance_num: InstanceCount
-    """How many RocksDB instances Kiwi spreads keys over; not replicas. Change it with reshard."""
+    """How many RocksDB instances Kiwi spreads its keys over. They are not replicas. To change the
+    number, use reshard."""
     routing: Routing = Routing.KIWI
-    """How a key finds its instance. Redis adds hash tags, and lets single slots be moved."""
+    """How keys are assigned to instances. Redis routing supports hash tags and can move single
+    slots. To change the routing, use reshard."""
     storage: Storage = Field(json_schema_extra=rules.STORAGE)
     reshard: Reshard | None = None
     bootstrap: Bootstrap = Field(default=Bootstrap(), json_schema_extra=rules.BOOTSTRAP)
@@ -276,16 +298,20 @@ class Spec(PodSettings):
     config: dict[str, int | str] = Field(
         default={},
         max_length=64,
-        description=f'Kiwi settings. Quote "yes" and "no". {", ".join(sorted(USER_SETTINGS))}.',
+        description=(
+            'Settings for Kiwi. Put "yes" and "no" in quotes. '
+            f"The keys are {', '.join(sorted(USER_SETTINGS))}."
+        ),
         json_schema_extra=rules.CONFIG,
     )
     service: Service = Service()
     paused: bool = False
-    """Change nothing, and only report. A reshard in progress goes on."""
+    """If true, the operator only updates the status. A running reshard continues."""
     stopped: bool = False
-    """Stop the engine, and keep the pod so that the volume can be inspected."""
+    """If true, Kiwi stops. The pod stays, so that you can inspect the volume."""
     deletion_protection: bool = True
-    """Refuse to delete this resource, because a forced apply answers a refused edit that way."""
+    """If true, this resource cannot be deleted. That guards against a forced apply, which deletes a
+    resource when an edit to it is refused."""
 
     @property
     def topology(self) -> Topology:

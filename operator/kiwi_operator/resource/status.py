@@ -1,4 +1,7 @@
-"""What the operator reports. It mirrors the volume, and no action is ever based on it."""
+"""What the operator reports. It mirrors the volume, and the operator never acts on it.
+
+The API server does read it: some of the CEL `rules` admit an edit by what it says.
+"""
 
 from enum import StrEnum
 from typing import Literal
@@ -43,7 +46,7 @@ class TopologyStatus(ResourceModel):
 
 
 class ManifestStatus(TopologyStatus):
-    """The manifest on the disk, also when the volume is refused."""
+    """The topology that is recorded on the volume. It is shown even if the store is refused."""
 
     slot_count: int | None = None
     slot_hash_algorithm: str | None = None
@@ -55,13 +58,13 @@ class ManifestStatus(TopologyStatus):
 
 class InstanceStatus(ResourceModel):
     slots: int
-    """How many it has."""
+    """How many slots the instance owns."""
     pinned_slots: int
-    """How many of them spec.reshard.slots has put there."""
+    """How many of those slots were pinned there by spec.reshard.slots."""
     ranges: list[str]
-    """Its slots under Redis routing, up to 512 ranges for the whole store."""
+    """The instance's slots, under Redis routing. At most 512 ranges are listed for the store."""
     disk_bytes: int | None = None
-    """To two digits."""
+    """The size of the instance's files, rounded to two significant digits."""
 
 
 class PlanStatus(ResourceModel):
@@ -78,15 +81,15 @@ class PlanStatus(ResourceModel):
     memory_bytes_needed: int
     estimated_seconds: float
     behaviour_changes: list[str]
-    """What commands will do differently. With any, the plan waits for approval."""
+    """How the store will behave differently in a failure. If any, the plan needs approval."""
 
 
 class ReshardStatus(ResourceModel):
-    """The reshard in progress, about twice a second."""
+    """The reshard in progress. It is updated about twice a second."""
 
     plan: PlanStatus
     committed: bool
-    """Once true, removing spec.reshard no longer aborts."""
+    """Whether the new instances have become the store's data. If so, it is too late to abort."""
     percent: int
     progress: str
     """The percentage as text, for kubectl get."""
@@ -95,9 +98,9 @@ class ReshardStatus(ResourceModel):
     bytes_per_second: int | None = None
     seconds_left: int | None = None
     lag_bytes: int | None = None
-    """Writes that the new instances have yet to catch up with."""
+    """Bytes of writes that the new instances have yet to catch up with."""
     waiting_for: FindingStatus | None = None
-    """Why it does not go on."""
+    """What the reshard is waiting for, if anything."""
 
 
 class OutcomeStatus(ResourceModel):
@@ -107,7 +110,7 @@ class OutcomeStatus(ResourceModel):
     target: TopologyStatus
     result: Result
     cause: FindingStatus | None = None
-    """Of a failure."""
+    """Why the reshard failed, if it did."""
     started_at: AwareDatetime
     ended_at: AwareDatetime
     pause_seconds: float | None = None
@@ -119,46 +122,46 @@ class TransferStatus(ResourceModel):
     step: str
     percent: int
     waiting_for: FindingStatus | None = None
-    """Why it does not go on."""
+    """What the transfer is waiting for, if anything."""
 
 
 class BackupSuccessStatus(ResourceModel):
     """The last backup that was completed."""
 
     backup_id: str
-    """For bootstrap.restore.backup."""
+    """To restore this backup, put this ID in a new store's bootstrap.restore.backup."""
     started_at: AwareDatetime
-    """It has every write that was acknowledged before this."""
+    """The backup has every write that was acknowledged before this time."""
     ended_at: AwareDatetime
     size_bytes: int
     sent_bytes: int
-    """Less than its size, when earlier backups have some of its files."""
+    """The bytes that were sent. Files that earlier backups already have are not sent again."""
 
 
 class BackupFailureStatus(ResourceModel):
-    """The last backup that failed. It stays after a success."""
+    """The last backup that failed. It is still shown after a later backup succeeds."""
 
     started_at: AwareDatetime
     ended_at: AwareDatetime
     cause: FindingStatus
     in_a_row: int
-    """How many had failed by then since the last success."""
+    """How many backups had failed in a row, including this one."""
 
 
 class BackupStatus(ResourceModel):
-    """The backups to one URL."""
+    """The state of the backups to spec.backup.url."""
 
     url: str
     last_success: BackupSuccessStatus | None = None
     last_failure: BackupFailureStatus | None = None
     next_at: AwareDatetime | None = None
-    """Of the schedule, or of a retry."""
+    """When the next scheduled backup or retry is due."""
     running: TransferStatus | None = None
     """The backup in progress."""
     removed_count: int | None = None
     """How many backups retention has removed."""
     last_removed: list[str] | None = None
-    """The IDs of the latest of those, up to 20."""
+    """The IDs of the most recently removed backups, up to 20."""
 
 
 class SidecarStatus(ResourceModel):
@@ -166,9 +169,9 @@ class SidecarStatus(ResourceModel):
 
     image: str
     outdated: bool
-    """The operator would now give the pod another sidecar or other defaults."""
+    """True if the operator would now give the pod another sidecar or other defaults."""
     capabilities: list[str] = Field(default=[])
-    """What it is known to support, such as Router."""
+    """The features that the sidecar is known to support, such as Router."""
 
 
 class Status(ResourceModel):
@@ -176,26 +179,26 @@ class Status(ResourceModel):
 
     # The default keeps GitOps tools from taking a store that nobody has looked at as healthy.
     observed_generation: int = -1
-    """The spec that this describes, or -1 until the operator has seen the store."""
+    """The metadata.generation that this status describes, or -1 until the operator has seen it."""
     conditions: list[Condition] = Field(
         default=[],
         max_length=16,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
-    """What `kubectl wait` and GitOps tools read."""
+    """Ready, Reconciling, Stalled and Resharding, which `kubectl wait` and GitOps tools read."""
     phase: Phase | None = None
-    """Absent until the volume has been checked."""
+    """The phase is absent until the volume has been checked."""
     endpoint: str | None = None
     """The Service's host and port."""
     connection_secret: str | None = None
     """The Secret with the password and the URL."""
     store_id: str | None = None
-    """Set once the store has had data."""
+    """The store's unique ID. It is set once the store has had data."""
     claim_size: str | None = None
     """The size that the claim asks for, or 0 if there is no claim."""
     manifest: ManifestStatus | None = None
     instances: list[InstanceStatus] = Field(default=[])
-    """By number."""
+    """The RocksDB instances, in order from instance 0."""
     reshard: ReshardStatus | None = None
     last_reshard: OutcomeStatus | None = None
     backup: BackupStatus | None = None
@@ -203,7 +206,7 @@ class Status(ResourceModel):
     """The restore in progress."""
     sidecar: SidecarStatus | None = None
     warnings: list[FindingStatus] = Field(default=[])
-    """What is wrong but does not stop the store, such as misplaced keys."""
+    """Problems that do not stop the store, such as misplaced keys."""
 
     def condition(self, kind: ConditionType) -> Condition | None:
         return next((one for one in self.conditions if one.type is kind), None)
