@@ -16,6 +16,7 @@ from pathlib import Path
 import click
 
 from kiwi_model.topology.model import Topology
+from kiwi_sidecar.files.wal_follower import WalFollower
 from kiwi_sidecar.formats.families import META
 from kiwi_sidecar.formats.manifest import read_manifest
 from kiwi_sidecar.maintenance.create import init
@@ -29,7 +30,6 @@ from kiwi_sidecar.volume.gate.wal_scan import WalScanner
 from kiwi_sidecar.volume.records import Recorder
 from kiwi_sidecar.volume.store import Store, read_state
 from kiwi_sidecar.volume.wal_checksums import RunningChecksums
-from kiwi_sidecar.volume.wal_sync import WalSync
 
 VALUE = bytes(133)
 
@@ -78,7 +78,7 @@ def main(instances: int, tables: int, wal_writes: int) -> None:
             fill(volume / record.path, tables // instances, wal_writes)
         with Store.open(volume) as store:
             recorder = Recorder(store)
-            synced = {one: WalSync(volume, one).sync() for one in recorder.directories}
+            synced = {one: WalFollower(volume, one).sync() for one in recorder.directories}
             recorder.record(synced)
         state = read_state(volume)
         sizes = {wal: size for one in synced.values() for wal, size in one.items()}

@@ -19,15 +19,16 @@ from kiwi_model.topology.model import Topology
 from kiwi_model.topology.moves import Move
 from kiwi_model.topology.placement import Placement
 from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.files.wal_follower import pin_wals
 from kiwi_sidecar.native import call, options
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
-from kiwi_sidecar.reshard.holding import Holder, hold_wals
 from kiwi_sidecar.reshard.messages import Job
 from kiwi_sidecar.reshard.mover.compiling import compile_loops
 from kiwi_sidecar.reshard.mover.copying import table_formats
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.mover import Mover
+from kiwi_sidecar.reshard.resources import pins_for
 from kiwi_sidecar.reshard.workspace import Workspace
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import Server
@@ -77,7 +78,7 @@ def catch_up(volume: Path, group: Group, load: Load, seconds: float) -> tuple[Ti
     job = _job(volume, serving=True)
     with (
         Server(volume / job.source.data_roots[0]) as server,
-        Holder(job.workspace, job.source_paths),
+        pins_for(job.workspace, job.source_paths),
     ):
         mover = _mover(job)
         mover.copy()
@@ -103,7 +104,7 @@ def _job(volume: Path, *, serving: bool) -> Job:
 
 def _mover(job: Job) -> Mover:
     for number, source in job.source_paths.items():
-        hold_wals(source, job.workspace.held(number))
+        pin_wals(source, job.workspace.held(number))
         take_snapshot(source, job.workspace.snapshot(number), place_wal=None)
     compile_loops()
     return Mover(job, Crew(job.threads, yields=job.serving), lambda shares: None)

@@ -14,9 +14,9 @@ import pytest
 
 from kiwi_model.backup.retention import Retention
 from kiwi_model.refusal import Refusal
-from kiwi_sidecar.backup.backing_up import Terms, back_up
+from kiwi_sidecar.backup.backing_up import BackupOptions, back_up
 from kiwi_sidecar.backup.choosing import archives
-from kiwi_sidecar.backup.restoring import Wish, restore
+from kiwi_sidecar.backup.restoring import RestoreOptions, restore
 from kiwi_sidecar.backup.storage.connecting import connect
 from kiwi_sidecar.backup.storage.tasks import unreported
 from kiwi_sidecar.cli.restore import reshard_stopped
@@ -43,12 +43,14 @@ class Place:
 
     def back_up(self, volume, *, last=None, daily=None, timeout=30, **terms):
         objects = connect(self.url, timeout=timeout)
-        return back_up(volume, objects, Terms(retention=Retention(last=last, daily=daily), **terms))
+        return back_up(
+            volume, objects, BackupOptions(retention=Retention(last=last, daily=daily), **terms)
+        )
 
     def restore(self, volume, backup=None, *, timeout=30, **wish):
         reshard = partial(reshard_stopped, on_progress=unreported)
         objects = connect(self.url, timeout=timeout)
-        return restore(volume, objects, Wish(backup=backup, **wish), reshard)
+        return restore(volume, objects, RestoreOptions(backup=backup, **wish), reshard)
 
     def listed(self):
         found = archives(connect(self.url))

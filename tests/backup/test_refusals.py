@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kiwi_sandbox.readback import Client
-from kiwi_sidecar.backup import holding
+from kiwi_sidecar.files import pins
 from kiwi_sidecar.volume.store import read_state
 from tests.backup.places import Place, entry_key, flipped, held_at, put_string, refused
 from tests.support.disks import Disk, needs_a_disk
@@ -219,7 +219,7 @@ def test_a_stalled_backup_lets_go_before_the_disk_fills(bucket, proxy, volume, t
             assert proxy.stalling.wait(60)
             os.sync()
             max(store.rglob("*.sst"), key=lambda one: one.stat().st_size).unlink()
-            disk.fill(leaving=holding.floor_bytes(store) // 2)
+            disk.fill(leaving=pins.BACKUP_FLOOR.bytes_on(store) // 2)
             wait_until(lambda: shutil.disk_usage(store).free > 7 << 20, "the space to come back")
         finally:
             proxy.mend()

@@ -83,5 +83,5 @@ def test_a_flipped_byte_in_the_last_two_records(volume, stride):
 
 
 def test_it_is_the_fence_that_stops_the_old_topology(volume):
-    (volume / layout.FENCE).write_text("1\n")
+    (volume / layout.EPOCH_FLOOR).write_text("1\n")
     assert verdicts(volume, lambda whole: [whole[: len(whole) // 2]]) == {OLD}

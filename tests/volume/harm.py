@@ -13,6 +13,7 @@ import pytest
 
 from kiwi_model.refusal import Refusal
 from kiwi_model.topology.model import Topology
+from kiwi_sidecar.files.wal_follower import SyncFailed, WalFollower
 from kiwi_sidecar.formats.files import append_record, list_wals, records_backward
 from kiwi_sidecar.formats.manifest import current_manifest, read_manifest
 from kiwi_sidecar.maintenance.create import init
@@ -23,7 +24,6 @@ from kiwi_sidecar.native.options import FamilyOptions
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.records import describe_instance
 from kiwi_sidecar.volume.store import Store, open_value, read_state
-from kiwi_sidecar.volume.wal_sync import SyncFailed, WalSync
 
 ROOT = "generations/1"
 ROOT_MANIFEST = f"{ROOT}/__kiwi_root_storage_manifest"
@@ -36,7 +36,7 @@ def pass_gate(volume, count=3, **options):
 
 
 def sync_and_record(volume, recorder):
-    recorder.record({one: WalSync(volume, one).sync() for one in recorder.directories})
+    recorder.record({one: WalFollower(volume, one).sync() for one in recorder.directories})
 
 
 def refusal_of(action, *arguments, **options):
@@ -233,8 +233,8 @@ def file_size_limit(size):
 
 
 def fail_one_sync(volume, directory, call="fdatasync"):
-    """One EIO, for the oldest WAL. Returns the `WalSync` that met it."""
-    sync, failures = WalSync(volume, directory), [OSError(errno.EIO, os.strerror(errno.EIO))]
+    """One EIO, for the oldest WAL. Returns the `WalFollower` that met it."""
+    sync, failures = WalFollower(volume, directory), [OSError(errno.EIO, os.strerror(errno.EIO))]
     real = getattr(os, call)
 
     def failing_once(descriptor):

@@ -76,7 +76,7 @@ def test_a_killed_commit_has_happened_only_once_confirmed(volume, tmp_path, mome
     assert (read_state(volume).epoch, epoch_floor.read(volume)) == (epoch, lowest)
     assert harm.pass_gate(volume) == ()
     with Store.open(volume) as store:
-        store.fence_former_epochs()
+        store.raise_epoch_floor()
         assert epoch_floor.read(volume) == epoch
         assert store.commit(next_epoch).epoch == epoch + 1
 

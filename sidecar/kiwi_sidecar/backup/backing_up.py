@@ -15,7 +15,6 @@ from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar import paths
 from kiwi_sidecar.backup import locks, snapshot
 from kiwi_sidecar.backup.archive import FAULTS, Archive, Catalogue
-from kiwi_sidecar.backup.holding import Holder, scratch_directory
 from kiwi_sidecar.backup.pruning import prune
 from kiwi_sidecar.backup.sending import Sender
 from kiwi_sidecar.backup.storage import Objects
@@ -23,12 +22,13 @@ from kiwi_sidecar.backup.storage.local import LocalObjects
 from kiwi_sidecar.backup.storage.tasks import OnProgress, unreported
 from kiwi_sidecar.backup.stored import Entry, Index, StoredFile
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.files.pins import scratch_directory
 from kiwi_sidecar.volume.errors import some_of
 from kiwi_sidecar.volume.store import read_state
 
 
 @dataclass(frozen=True)
-class Terms:
+class BackupOptions:
     owner: str | None = None  # by default, this host and the volume's path
     retention: Retention = field(default_factory=Retention)
     rate_limit: int | None = None  # bytes read each second
@@ -36,23 +36,23 @@ class Terms:
 
 
 def back_up(
-    volume: Path, objects: Objects, terms: Terms, on_progress: OnProgress = unreported
+    volume: Path, objects: Objects, terms: BackupOptions, on_progress: OnProgress = unreported
 ) -> BackupResult:
     volume, started_at = volume.resolve(), datetime.now(UTC)
     archive = Archive(objects, str(read_state(volume).store_id))
     owner = terms.owner or f"{socket.gethostname()}:{volume}"
-    holder = Holder(volume, writes_to_its_disk=_shares_disk(volume, objects))
+    pinning = snapshot.guarded_pins(volume, writes_to_its_disk=_shares_disk(volume, objects))
     on_progress(Transfer(step="taking a snapshot"))
     catalogue = archive.catalogue()  # first, so that its number is above only older snapshots
     own = [one for one in catalogue.summaries if one.owner == owner]
-    with scratch_directory() as scratch, holder.watching():
-        taken = snapshot.take(volume, scratch, holder)
+    with scratch_directory() as scratch, pinning as pins:
+        taken = snapshot.take(volume, scratch, pins)
         failpoint("backup-snapshot-taken")
         with locks.for_backup(archive) as claim:
-            sender = Sender(archive, holder, {} if terms.resend else archive.piece_sizes())
+            sender = Sender(archive, pins, {} if terms.resend else archive.piece_sizes())
             earlier = {} if terms.resend else _earlier_tables(archive, catalogue, owner)
             files = sender.send_files(taken, earlier, terms.rate_limit, on_progress)
-            holder.release_all()
+            pins.release_all()
             index = Index(state=taken.state, files=tuple(files))
             stored_index = sender.send_content("index", index.model_dump_json().encode())
             summary = BackupSummary(

@@ -24,11 +24,11 @@ from kiwi_sidecar.backup import fetching, locks
 from kiwi_sidecar.backup.archive import FAULTS
 from kiwi_sidecar.backup.choosing import choose
 from kiwi_sidecar.backup.download import Download
-from kiwi_sidecar.backup.holding import floor_bytes
 from kiwi_sidecar.backup.storage import Objects
 from kiwi_sidecar.backup.storage.tasks import OnProgress, unreported
 from kiwi_sidecar.backup.stored import Index
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.files.pins import BACKUP_FLOOR
 from kiwi_sidecar.formats.manifest import read_manifest, with_database_id
 from kiwi_sidecar.maintenance.create import creating, install
 from kiwi_sidecar.volume import layout
@@ -38,7 +38,7 @@ from kiwi_sidecar.volume.store import read_state
 Reshard = Callable[[Path, ReshardRequest], None]
 
 
-class Wish(Frozen):
+class RestoreOptions(Frozen):
     """What is not given stays as the backup has it."""
 
     backup: str | None = None
@@ -54,14 +54,14 @@ class Wish(Frozen):
 
 class _Receipt(Frozen):
     url: str
-    wish: Wish
+    wish: RestoreOptions
     result: RestoreResult
 
 
 def restore(
     volume: Path,
     objects: Objects,
-    wish: Wish,
+    wish: RestoreOptions,
     reshard: Reshard,
     on_progress: OnProgress = unreported,
     *,
@@ -90,7 +90,7 @@ def restore(
     return result
 
 
-def _finished_before(download: Download, url: str, wish: Wish) -> RestoreResult | None:
+def _finished_before(download: Download, url: str, wish: RestoreOptions) -> RestoreResult | None:
     with suppress(FileNotFoundError, NotADirectoryError, ValidationError, Refusal):
         receipt = _Receipt.model_validate_json(download.receipt.read_bytes())
         is_that_store = read_state(download.volume).store_id == receipt.result.store_id
@@ -103,7 +103,7 @@ def _stage(
     download: Download,
     staging: Path,
     objects: Objects,
-    wish: Wish,
+    wish: RestoreOptions,
     reshard: Reshard,
     on_progress: OnProgress,
 ) -> tuple[StoreState, RestoreResult]:
@@ -140,7 +140,7 @@ def _require_space(download: Download, index: Index, target: Topology) -> None:
     source, size = index.state.topology, sum(file.size for file in index.files)
     # Within Redis routing a reshard copies only a part, and makes its own check.
     is_rewritten = target != source and Routing.KIWI in (source.routing, target.routing)
-    needed = size * (1 + is_rewritten) + floor_bytes(download.volume)
+    needed = size * (1 + is_rewritten) + BACKUP_FLOOR.bytes_on(download.volume)
     fetched = map(Path.lstat, paths.files_under(download.directory))
     files = {one.st_ino: one.st_blocks for one in fetched}
     room = shutil.disk_usage(download.volume).free + 512 * sum(files.values())

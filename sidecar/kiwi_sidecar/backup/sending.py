@@ -15,11 +15,12 @@ from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Refusal
 from kiwi_sidecar.backup import tables
 from kiwi_sidecar.backup.archive import Archive
-from kiwi_sidecar.backup.holding import Holder
-from kiwi_sidecar.backup.snapshot import HeldFile, Snapshot
+from kiwi_sidecar.backup.snapshot import Snapshot
 from kiwi_sidecar.backup.storage.tasks import OnProgress, as_finished
 from kiwi_sidecar.backup.stored import StoredFile, digest_of, spans_of
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.files.pins import Pins
+from kiwi_sidecar.files.snapshot import PinnedFile
 from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.volume import errors
 from kiwi_sidecar.volume.gate.wal_scan import WalScanner
@@ -28,14 +29,14 @@ from kiwi_sidecar.volume.gate.wal_scan import WalScanner
 @dataclass(frozen=True)
 class _Task:
     run: Callable[[], None]
-    files: tuple[HeldFile, ...]  # that must be held until it ends
+    files: tuple[PinnedFile, ...]  # that must be held until it ends
     size: int = 0
 
 
 class Sender:
-    def __init__(self, archive: Archive, holder: Holder, present: dict[str, int]) -> None:
+    def __init__(self, archive: Archive, pins: Pins, present: dict[str, int]) -> None:
         """`present` has the sizes of the pieces that need not be sent."""
-        self._archive, self._holder, self._present = archive, holder, present
+        self._archive, self._pins, self._present = archive, pins, present
         self._digests: dict[str, dict[int, str]] = defaultdict(dict)
         self._mutex = threading.Lock()
         self.sent_bytes = 0
@@ -56,12 +57,12 @@ class Sender:
             if known and all(self._present.get(one.digest) == one.size for one in known.pieces):
                 stored.append(known.model_copy(update={"path": file.path}))
                 if file.path not in snapshot.key_tables:
-                    self._holder.release(file.descriptor)
+                    self._pins.release(file.descriptor)
             else:
                 marks[file.path] = mark
                 new.append(file)
         self._run(list(self._plan(snapshot, new)), rate_limit, on_progress)
-        self._holder.require_intact()
+        self._pins.require_intact()
         for file in new:
             digests = tuple(digest for _, digest in sorted(self._digests[file.path].items()))
             stored.append(
@@ -74,7 +75,7 @@ class Sender:
         digests = tuple(self._store(content[offset : offset + size]) for offset, size in spans)
         return StoredFile(path=name, size=len(content), digests=digests)
 
-    def _plan(self, snapshot: Snapshot, files: list[HeldFile]) -> Iterator[_Task]:
+    def _plan(self, snapshot: Snapshot, files: list[PinnedFile]) -> Iterator[_Task]:
         """The engine deletes WALs soonest, and then the newest tables, so those go first."""
         wals = tuple(file for file in files if file.is_wal)
         counted = wals + tuple(snapshot.files[path] for path in snapshot.key_tables)
@@ -94,7 +95,7 @@ class Sender:
             users.subtract(task.files)
             for file in task.files:
                 if not users[file]:
-                    self._holder.release(file.descriptor)
+                    self._pins.release(file.descriptor)
             done += task.size
             on_progress(Transfer(step="sending", done_bytes=done, total_bytes=total))
 
@@ -107,12 +108,12 @@ class Sender:
         with suppress(RocksError, OSError):
             self.keys = count_keys(instances)
 
-    def _send_piece(self, snapshot: Snapshot, file: HeldFile, offset: int, size: int) -> None:
+    def _send_piece(self, snapshot: Snapshot, file: PinnedFile, offset: int, size: int) -> None:
         with errors.reading(snapshot.volume):
             content = os.pread(file.descriptor, size, offset)
             if len(content) != size:
                 raise OSError(f"{file.path} became shorter while it was read")
-        self._holder.require_intact()
+        self._pins.require_intact()
         digest = self._store(content)
         with self._mutex:
             self._digests[file.path][offset] = digest
@@ -137,7 +138,7 @@ def _paced(tasks: list[_Task], bytes_per_second: int) -> Iterator[_Task]:
         yield task
 
 
-def _verify_table(snapshot: Snapshot, file: HeldFile) -> None:
+def _verify_table(snapshot: Snapshot, file: PinnedFile) -> None:
     try:
         tables.verify(snapshot.view / file.path, file.size, snapshot.view)
     except RocksError as error:

@@ -12,34 +12,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kiwi_model.reasons import BackupReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.state import StoreState
 from kiwi_sidecar import paths
-from kiwi_sidecar.backup.holding import Holder
 from kiwi_sidecar.failpoints import failpoint
-from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.files.pins import BACKUP_FLOOR, DiskGuard, Pins
+from kiwi_sidecar.files.snapshot import PinnedFile, capture
 from kiwi_sidecar.formats.families import META
-from kiwi_sidecar.formats.files import end_of_records
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, RootManifest
 from kiwi_sidecar.volume import errors
 from kiwi_sidecar.volume.current import on_sound_store
 from kiwi_sidecar.volume.gate import database_check
 from kiwi_sidecar.volume.store import read_state
-
-
-@dataclass(frozen=True)
-class HeldFile:
-    path: str  # in the volume
-    descriptor: int
-    size: int
-
-    @property
-    def is_table(self) -> bool:
-        return self.path.endswith(".sst")
-
-    @property
-    def is_wal(self) -> bool:
-        return self.path.endswith(".log")
 
 
 @dataclass
@@ -48,23 +33,38 @@ class Snapshot:
     view: Path  # laid out like the volume, with symbolic links to the descriptors
     state: StoreState  # with no reshard
     durable_sequences: dict[str, int]  # by the path of each database
-    files: dict[str, HeldFile] = field(default_factory=dict)
+    files: dict[str, PinnedFile] = field(default_factory=dict)
     warnings: list[Finding] = field(default_factory=list)
     key_tables: set[str] = field(default_factory=set)  # those with a row for each key
 
-    @contextmanager
-    def blaming_the_volume(self) -> Iterator[None]:
+
+@contextmanager
+def guarded_pins(volume: Path, *, writes_to_its_disk: bool) -> Iterator[Pins]:
+    """They are all dropped if the disk runs low because of the backup."""
+
+    def refusal(deleted: int) -> Refusal | None:
+        if not (deleted or writes_to_its_disk):
+            return None
+        free, floor = shutil.disk_usage(volume).free, BACKUP_FLOOR.bytes_on(volume)
+        cause = f"{deleted >> 20:,} MiB in deleted files that the backup still held"
+        return Refusal(
+            BackupReason.VOLUME_FILLING,
+            expected=f"at least {floor >> 20:,} MiB left free for the engine",
+            found=f"{free >> 20:,} MiB, with {cause if deleted else 'the backup on the same disk'}",
+            next_step="Grow the volume, or back up while fewer writes arrive. A retry resumes.",
+        )
+
+    with Pins(DiskGuard(volume, BACKUP_FLOOR, refusal)) as pins:
         try:
-            yield
-        except Refusal as refusal:
-            parts = refusal.finding.model_dump().items()
-            view, volume = str(self.view), str(self.volume)
-            raise Refusal(**{name: text.replace(view, volume) for name, text in parts}) from None
+            yield pins
+        except Exception:
+            pins.require_intact()  # the cause of whatever a reader met
+            raise
 
 
-def take(volume: Path, view: Path, holder: Holder) -> Snapshot:
+def take(volume: Path, view: Path, pins: Pins) -> Snapshot:
     def attempt(state: StoreState) -> Snapshot:
-        holder.release_all()
+        pins.release_all()
         shutil.rmtree(view, ignore_errors=True)
         failpoint("backup-state-read")
         sequences = {record.path: record.durable_sequence for record in state.layout.instances}
@@ -72,14 +72,15 @@ def take(volume: Path, view: Path, holder: Holder) -> Snapshot:
         with errors.reading(volume):
             _add_quarantines(snapshot)
             for path in snapshot.durable_sequences:
-                _hold_database(snapshot, path, holder)
+                _add_database(snapshot, path, pins)
                 failpoint("backup-database-held")
             manifests = [
                 f"{one.path}/{InstanceManifest.FILE_NAME}" for one in state.layout.instances
             ]
             manifests += [f"{root}/{RootManifest.FILE_NAME}" for root in state.layout.data_roots]
             for path in manifests:
-                _add(snapshot, path, holder.hold(volume / path))
+                descriptor = pins.open(volume / path)
+                snapshot.files[path] = PinnedFile(path, descriptor, os.fstat(descriptor).st_size)
         if read_state(volume).epoch != state.epoch:
             raise errors.in_use(volume, "a reshard that switched")  # which is tried again
         return snapshot
@@ -106,32 +107,19 @@ def _add_quarantines(snapshot: Snapshot) -> None:
             snapshot.warnings.append(errors.quarantine_missing(f"no {path}").finding)
 
 
-def _hold_database(snapshot: Snapshot, path: str, holder: Holder) -> None:
-    view, held = snapshot.view / path, dict[str, int]()
-
-    def hold(source: Path, link: Path) -> None:
-        if link.name in held:  # by an attempt that a flush overtook
-            holder.release(held.pop(link.name))
-        held[link.name] = holder.hold(source)
-        link.symlink_to(f"/proc/self/fd/{held[link.name]}")
-
-    database = take_snapshot(snapshot.volume / path, view, place_table=hold, place_wal=hold)
-    for file in sorted(view.iterdir()):
-        descriptor = held.pop(file.name) if file.name in held else holder.hold(file)
-        size = end_of_records(file) if file.suffix == ".log" else None
-        _add(snapshot, f"{path}/{file.name}", descriptor, size)
-    for descriptor in held.values():
-        holder.release(descriptor)
+def _add_database(snapshot: Snapshot, path: str, pins: Pins) -> None:
+    view = snapshot.view / path
+    database, files = capture(snapshot.volume, path, snapshot.view, pins)
+    snapshot.files.update((file.path, file) for file in files)
     tables = database.families[META].tables.values()
     snapshot.key_tables.update(f"{path}/{table.file_name}" for table in tables)
     # The gate cannot judge an instance that never stands still, but a restore's gate will.
-    with snapshot.blaming_the_volume():
+    try:
         database_check.check_tables(view, database)
         if path not in snapshot.state.hidden + snapshot.state.superseded:
             sequence = snapshot.durable_sequences[path]
             database_check.check_wal_sequences(view, database, durable_sequence=sequence)
-
-
-def _add(snapshot: Snapshot, path: str, descriptor: int, size: int | None = None) -> None:
-    size = os.fstat(descriptor).st_size if size is None else size
-    snapshot.files[path] = HeldFile(path, descriptor, size)
+    except Refusal as refusal:  # it must name the volume's files, not the view's
+        parts = refusal.finding.model_dump().items()
+        swap = str(snapshot.view), str(snapshot.volume)
+        raise Refusal(**{name: text.replace(*swap) for name, text in parts}) from None

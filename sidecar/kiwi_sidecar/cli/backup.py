@@ -69,9 +69,9 @@ def command(
         _ask_sidecar(volume, progress_lines)
         return
 
-    from kiwi_sidecar.backup.backing_up import Terms, back_up
+    from kiwi_sidecar.backup.backing_up import BackupOptions, back_up
 
-    terms = Terms(owner, Retention(**rules), rate_limit, resend)
+    terms = BackupOptions(owner, Retention(**rules), rate_limit, resend)
     with transfers.progress("Backing up", as_lines=progress_lines) as on_progress:
         result = back_up(volume, connect(url, credentials, timeout), terms, on_progress)
     made = result.backup

@@ -48,9 +48,9 @@ def command(
 
     VOLUME counts as empty until all is there. Repeat the command to resume.
     """
-    from kiwi_sidecar.backup.restoring import Wish, restore
+    from kiwi_sidecar.backup.restoring import RestoreOptions, restore
 
-    wish = Wish(backup=backup, instances=to, routing=routing, former=former)
+    wish = RestoreOptions(backup=backup, instances=to, routing=routing, former=former)
     with transfers.progress("Restoring", as_lines=progress_lines) as on_progress:
         reshard = partial(reshard_stopped, on_progress=on_progress)
         objects = connect(url, credentials, timeout)

@@ -324,7 +324,7 @@ class Supervisor:
     def _clear_for_start(self, instances: Collection[int], charter: Charter) -> None:
         assert self.session
         self.space.reserve.make_room_to_start()
-        self.session.store.fence_former_epochs()
+        self.session.store.raise_epoch_floor()
         paths = [charter.volume / charter.state.layout.instances[one].path for one in instances]
         recovery.keep_wals(paths)
         protect_vectors(paths, charter.choices.settings, self.closing)

@@ -14,12 +14,13 @@ from pathlib import Path
 from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.failures import as_refusals
+from kiwi_sidecar.files.wal_follower import SyncFailed, WalFollower
 from kiwi_sidecar.processes import instruments
 from kiwi_sidecar.processes.group import Fleet
+from kiwi_sidecar.volume.failed_syncs import forget_past_failures
 from kiwi_sidecar.volume.records import Recorder
 from kiwi_sidecar.volume.store import Store
 from kiwi_sidecar.volume.wal_checksums import RunningChecksums
-from kiwi_sidecar.volume.wal_sync import SyncFailed, WalSync, forget_past_failures
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class Syncer:
         self.failure: Finding | None = None
         self._volume, self._fleet = volume, fleet
         self._synced_at = time.monotonic()  # when the last pass that synced everything began
-        self._followed: dict[Path, WalSync] = {}
+        self._followed: dict[Path, WalFollower] = {}
         self._checksums = RunningChecksums(volume)
         self._recorder: Recorder | None = None
         self._passing = threading.Lock()
@@ -78,7 +79,7 @@ class Syncer:
                 for index in range(terms.db_instance_num)
             }
             for directory in running.union(others) - self._followed.keys():
-                self._followed[directory] = WalSync(self._volume, directory)
+                self._followed[directory] = WalFollower(self._volume, directory)
             synced, failures = self._sync(began, running)
             # A switch has clients waiting, and its commit records all that matters.
             if synced and not self._fleet.is_held:

@@ -1,22 +1,19 @@
 """Opens a volume's rows for reading, whether or not an engine is serving it.
 
-RocksDB never sees the real directory. It opens a scratch one whose files are symbolic links to
-descriptors that we hold, so nothing it does can remove a file of the engine's, and nothing the
-engine removes is lost to us. That needs no write to the volume, and a kill leaves nothing pinned.
+RocksDB sees only a snapshot of pinned descriptors, so nothing the engine removes is lost to us.
 """
 
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Refusal
 from kiwi_model.state import StoreState
-from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.files.pins import Pins, scratch_directory
+from kiwi_sidecar.files.snapshot import capture
 from kiwi_sidecar.formats import RocksError
-from kiwi_sidecar.limits import allow_many_files
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.volume import errors, layout
@@ -57,19 +54,13 @@ def views(volume: Path, durable_sequences: Mapping[str, int]) -> Iterator[list[V
 
     Their WALs are verified, since RocksDB would silently leave out whatever follows any damage.
     """
-    allow_many_files()
-    with ExitStack() as held:
-        scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="kiwi-store-")))
-
-        def pin(source: Path, link: Path) -> None:
-            link.symlink_to(f"/proc/self/fd/{held.enter_context(source.open('rb', 0)).fileno()}")
-
+    with scratch_directory() as scratch, Pins() as pins:
         taken = {path: View(volume / path, scratch / path) for path in durable_sequences}
         with errors.reading(volume):
             for path, view in taken.items():
                 if path.startswith(layout.QUARANTINE):  # of which the gate only warns
                     database_check.check_quarantine(view.directory)
-                take_snapshot(view.directory, view.snapshot, place_table=pin, place_wal=pin)
+                capture(volume, path, scratch, pins)
             scanner = WalScanner(volume)
             for path, view in taken.items():
                 sequence = durable_sequences[path]

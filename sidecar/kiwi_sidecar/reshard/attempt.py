@@ -21,7 +21,6 @@ from kiwi_sidecar.limits import thread_count
 from kiwi_sidecar.reshard import messages, resources
 from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Postponed
-from kiwi_sidecar.reshard.holding import Holder
 from kiwi_sidecar.reshard.journal import Journal
 from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.reshard.switching import Switch
@@ -68,7 +67,7 @@ class Attempt:
             workspace.create(job.source, job.target, job.move)
         self._began = datetime.now(UTC)
         with (
-            Holder(workspace, job.source_paths) as self._holder,
+            resources.pins_for(workspace, job.source_paths) as self._pins,
             Worker(self._observe) as self._worker,
         ):
             if is_fresh:
@@ -202,7 +201,7 @@ class Attempt:
 
     def _check(self) -> None:
         self._journal.check()
-        self._holder.raise_any_error()
+        self._pins.require_intact()
         if obstacle := wait_to_copy(self._journal.reshard, datetime.now(UTC)):
             raise Postponed(f"it had to wait again for {obstacle.expected}")
         if (limit := self._journal.reshard.request.rate_limit_bytes) != self._rate_limit:

@@ -7,10 +7,6 @@ RETRY = "To try again, repeat the command, or remove `spec.reshard` and add it b
 UNCHANGED = "The store is as it was."
 
 
-class StartOver(Exception):
-    """The work so far cannot be trusted or continued, but a fresh copy may succeed."""
-
-
 class Postponed(Exception):
     """The approval has been withdrawn, or the switch window is now too far away."""
 

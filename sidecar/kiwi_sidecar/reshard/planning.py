@@ -11,10 +11,10 @@ from kiwi_model.reshard.request import ReshardRequest
 from kiwi_model.state import Plan, StoreState
 from kiwi_model.topology import plans
 from kiwi_model.topology.moves import Move
+from kiwi_sidecar.files.pins import RESHARD_FLOOR
 from kiwi_sidecar.formats.files import list_wals
 from kiwi_sidecar.formats.manifest import read_manifest
 from kiwi_sidecar.formats.properties import read_properties
-from kiwi_sidecar.reshard.resources import floor_bytes
 from kiwi_sidecar.reshard.workspace import reserve_bytes
 from kiwi_sidecar.volume.reserve import OPEN_INSTANCE_BYTES, WAL_ALLOCATION
 
@@ -74,7 +74,7 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
         copied_bytes=copied,
         disk_bytes_needed=int(copied * _GROWTH + overhead)
         + reserve_bytes(move)
-        + floor_bytes(volume),
+        + RESHARD_FLOOR.bytes_on(volume),
         memory_bytes_needed=_MOVER_BYTES
         + (len(move.sources) + len(move.targets)) * _MOVER_BYTES_PER_INSTANCE
         + max(indexes, *(size.unflushed for size in sizes.values()), 0),

@@ -14,11 +14,12 @@ from kiwi_model.reshard.progress import Progress
 from kiwi_model.reshard.request import ReshardRequest
 from kiwi_model.state import Phase, Result
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.files import StartOver
 from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.reshard import resources
 from kiwi_sidecar.reshard.attempt import Attempt
 from kiwi_sidecar.reshard.engine import Engine, EngineAway
-from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Postponed, StartOver
+from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Postponed
 from kiwi_sidecar.reshard.journal import Interrupted, Journal, Superseded
 from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.reshard.switching import Switch
@@ -160,7 +161,7 @@ class Resharder:
         journal.workspace.release_reserve()
         # A commit that failed may have reached the disk. Once that is ruled out, nothing refers to
         # the work, and removing it first makes room for the record.
-        self._store.fence_former_epochs()
+        self._store.raise_epoch_floor()
         journal.workspace.discard()
         journal.record(
             lambda state: transitions.end(state, Result.FAILED, datetime.now(UTC), cause),

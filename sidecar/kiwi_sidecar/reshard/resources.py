@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
@@ -10,27 +11,28 @@ import psutil
 from kiwi_model.reasons import ReshardReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.state import Plan
+from kiwi_sidecar.files.pins import RESHARD_FLOOR, DiskGuard, Pins
 from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED
 from kiwi_sidecar.reshard.workspace import Workspace
 
-_HIGHEST_FLOOR_BYTES = 2 << 30
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def floor_bytes(volume: Path) -> int:
-    """What a reshard always leaves free, for the engine's own flushes and compactions."""
-    return min(shutil.disk_usage(volume).total // 10, _HIGHEST_FLOOR_BYTES)
+def pins_for(workspace: Workspace, sources: Mapping[int, Path]) -> Pins:
+    guard = DiskGuard(workspace.volume, RESHARD_FLOOR, lambda _: out_of_space(workspace))
+    return Pins(guard, {source: workspace.held(number) for number, source in sources.items()})
 
 
 def require_floor(workspace: Workspace) -> None:
-    if shutil.disk_usage(workspace.volume).free < floor_bytes(workspace.volume):
+    if RESHARD_FLOOR.is_crossed(workspace.volume):
         raise out_of_space(workspace)
 
 
 def out_of_space(workspace: Workspace) -> Refusal:
+    floor = RESHARD_FLOOR.bytes_on(workspace.volume)
     return Refusal(
         ReshardReason.NOT_ENOUGH_SPACE,
-        expected=f"at least {_mebibytes(floor_bytes(workspace.volume))} left free for the engine",
+        expected=f"at least {_mebibytes(floor)} left free for the engine",
         found=(
             f"{_mebibytes(shutil.disk_usage(workspace.volume).free)}, with "
             f"{_mebibytes(workspace.pinned_bytes())} in deleted files that the reshard still held"

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from kiwi_model.refusal import Refusal
+from kiwi_sidecar.files import StartOver
 from kiwi_sidecar.limits import thread_count
 from kiwi_sidecar.reshard import messages
-from kiwi_sidecar.reshard.errors import StartOver
 
 _CHECK_SECONDS = 0.05
 _LONGEST_STANDSTILL_SECONDS = 900

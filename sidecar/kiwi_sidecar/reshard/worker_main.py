@@ -9,11 +9,11 @@ import traceback
 from multiprocessing.connection import Connection
 
 from kiwi_model.refusal import Refusal
+from kiwi_sidecar.files import StartOver
 from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.limits import allow_many_files
 from kiwi_sidecar.maintenance.precompile import compile_volume_loops
 from kiwi_sidecar.reshard import messages
-from kiwi_sidecar.reshard.errors import StartOver
 from kiwi_sidecar.reshard.mover.compiling import compile_loops
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.mover import Mover

@@ -17,7 +17,7 @@ from kiwi_sidecar.volume import layout
 def read(volume: Path) -> int | None:
     """None if it is damaged."""
     try:
-        content = (volume / layout.FENCE).read_bytes()
+        content = (volume / layout.EPOCH_FLOOR).read_bytes()
     except FileNotFoundError:
         return 0
     return int(content) if re.fullmatch(rb"\s*\d{1,18}\s*", content) else None
@@ -25,7 +25,7 @@ def read(volume: Path) -> int | None:
 
 def raise_to(volume: Path, epoch: int) -> None:
     if (read(volume) or 0) < epoch:
-        durable.replace_file(volume / layout.FENCE, f"{epoch}\n".encode())
+        durable.replace_file(volume / layout.EPOCH_FLOOR, f"{epoch}\n".encode())
     else:
         # An earlier call may have been killed between its rename and its sync.
         durable.sync(volume / layout.GENERATIONS)
@@ -40,7 +40,7 @@ def check(volume: Path, state: StoreState) -> None:
             VolumeReason.GENERATION_RETIRED,
             expected=f"metadata of epoch {lowest} or later, since that epoch may have taken writes"
             if lowest
-            else f"an epoch in {layout.FENCE}, to show that the metadata is the newest",
+            else f"an epoch in {layout.EPOCH_FLOOR}, to show that the metadata is the newest",
             found=f"metadata of epoch {state.epoch}" if lowest else "something else there",
             next_step="Put back the newest meta/. If going back was deliberate, confirm it with "
             "`kiwi-store accept VOLUME`.",

@@ -19,7 +19,7 @@ from kiwi_sidecar.paths import exists, is_directory
 
 META = "meta"
 GENERATIONS = "generations"
-FENCE = f"{GENERATIONS}/lowest-epoch"
+EPOCH_FLOOR = f"{GENERATIONS}/lowest-epoch"
 QUARANTINE = "quarantine"
 SET_ASIDE = "set-aside"
 WORK = "work"

@@ -102,7 +102,7 @@ class Store:
             return state
 
     def commit(self, change: Change) -> StoreState:
-        """Switches layouts. If it raises, `fence_former_epochs` settles that it did not."""
+        """Switches layouts. If it raises, `raise_epoch_floor` settles that it did not."""
         with self._mutex:
             state = change(self._state)
             with self._writing():
@@ -118,13 +118,13 @@ class Store:
             self._state = state
             failpoint("commit-confirmed")
             try:
-                self.fence_former_epochs()
+                self.raise_epoch_floor()
             except Refusal as refusal:  # no engine starts until a later call succeeds
                 logger.warning("%s", refusal)
             failpoint("commit-fenced")
             return state
 
-    def fence_former_epochs(self) -> None:
+    def raise_epoch_floor(self) -> None:
         """Call it before every engine start. Once it returns, a restart finds this same layout."""
         with self._mutex, self._writing():
             epoch_floor.raise_to(self.volume, self._state.epoch)

@@ -84,7 +84,7 @@ def _survey(volume: Path, state: StoreState) -> list[Loss]:
     with errors.reading(volume):
         identity_check.check_slot_map(state.layout)
         _check_none_is_served(volume)
-        with found.noting(layout.FENCE):
+        with found.noting(layout.EPOCH_FLOOR):
             epoch_floor.check(volume, state)
         is_outdated = bool(found.losses)
         if not is_outdated:
@@ -160,7 +160,7 @@ def _mend(mender: Mender, state: StoreState, losses: list[Loss]) -> StoreState:
         "superseded": _mend_quarantines(mender, state.superseded, reasons),
     }
     state = _spare_retired(mender, state.model_copy(update=changes))
-    return _supersede_other_generations(mender, state) if layout.FENCE in reasons else state
+    return _supersede_other_generations(mender, state) if layout.EPOCH_FLOOR in reasons else state
 
 
 def _mend_instance(mender: Mender, record: InstanceRecord, reason: Reason) -> InstanceRecord:

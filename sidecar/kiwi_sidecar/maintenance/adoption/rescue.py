@@ -55,7 +55,7 @@ def data_roots(volume: Path) -> list[str]:
             VolumeReason.SOURCE_AMBIGUOUS,
             expected=f"one directory EPOCH in {volume / layout.GENERATIONS}, or one EPOCH-NUMBER "
             "for each instance from 0 on",
-            found=errors.some_of(paths) or f"none up to the epoch in {layout.FENCE}",
+            found=errors.some_of(paths) or f"none up to the epoch in {layout.EPOCH_FLOOR}",
             next_step="Put back any that is missing, and move away those that were not being "
             "served. If one is gone for good, rename the last to take its number.",
         )

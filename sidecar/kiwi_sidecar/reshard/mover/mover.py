@@ -14,14 +14,14 @@ import numpy as np
 
 from kiwi_model.state import QUARANTINE_INCARNATION
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.files import StartOver
 from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.files.wal_follower import WalFollower
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
 from kiwi_sidecar.formats.manifest import read_manifest
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.native.kiwi.routes import Numbers, Routes, as_signed
-from kiwi_sidecar.reshard.errors import StartOver
-from kiwi_sidecar.reshard.holding import hold_wals
 from kiwi_sidecar.reshard.messages import Job, Sealed
 from kiwi_sidecar.reshard.mover import verification
 from kiwi_sidecar.reshard.mover.copying import copy_tables
@@ -65,12 +65,11 @@ class Mover:
         self._routes = _routes(job, self._blueprints)
         self._readers = {
             number: WalReader(
-                job.workspace.volume,
-                job.workspace.held(number),
+                WalFollower(job.workspace.volume, job.workspace.held(number), source),
                 read_manifest(job.workspace.snapshot(number)),
                 serving=job.serving,
             )
-            for number in self._sources
+            for number, source in self._sources.items()
         }
         self._pool = ThreadPoolExecutor(_THREADS)
         # No two sources own the same key. They only meet in a repair's sets of superseded keys.
@@ -176,7 +175,7 @@ class Mover:
         spent = [
             wal
             for one in self._readers.values()
-            for wal in one.spent_wals()
+            for wal in one.wals.spent()
             if wal.stat().st_nlink == 1
         ]
         if sum(wal.stat().st_size for wal in spent) > _SPENT_WAL_BYTES_KEPT:
@@ -225,8 +224,7 @@ class Mover:
 
     def _sync_sources(self) -> None:
         def sync(source: int) -> None:
-            hold_wals(self._sources[source], self._workspace.held(source))
-            self._readers[source].sync()
+            self._readers[source].wals.sync()
             failpoint("wals-synced")
 
         run_all(self._pool, sync, self._sources)

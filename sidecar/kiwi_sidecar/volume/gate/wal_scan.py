@@ -12,7 +12,7 @@ from kiwi_sidecar.formats import wals
 from kiwi_sidecar.formats.files import find_endless_header, list_wals
 from kiwi_sidecar.formats.manifest import DatabaseState, read_manifest
 from kiwi_sidecar.formats.whole_records import NOTHING, Prefix, size_of_whole_records
-from kiwi_sidecar.volume import errors, wal_sync
+from kiwi_sidecar.volume import errors, failed_syncs
 from kiwi_sidecar.volume.wal_checksums import read_checksums
 
 
@@ -35,7 +35,7 @@ class WalScanner:
         shown_as = self._volume / path
         directory = snapshot or shown_as
         found = list_wals(directory).values()
-        has_failed = any(wal_sync.has_failed(self._volume, wal) for wal in found)
+        has_failed = any(failed_syncs.has_failed(self._volume, wal) for wal in found)
         endless = scan_wals(
             directory,
             durable_sequence=None if has_failed else durable_sequence,

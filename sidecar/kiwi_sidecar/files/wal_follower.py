@@ -1,20 +1,21 @@
-"""Syncs WALs, which Kiwi never does. Every process that syncs one does it through here.
+"""Pins an instance's WALs, syncs them, and gives the byte ranges that are new.
 
-After a failed sync, Linux marks the pages as written and reports success from then on. So a failure
-stands until that WAL is gone, and a mark on the volume tells other and later processes of it. A
-mark names the inode too, so it holds for a hard link but not for a copy, which was written anew.
+Kiwi never syncs a WAL, and every process that does so does it through here. After a failed sync,
+Linux marks the pages as written and reports success from then on. So a failure stands until that
+WAL is gone, and `volume.failed_syncs` tells other processes of it.
 """
 
 import logging
 import os
 import time
 import weakref
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from kiwi_sidecar import durable
+from kiwi_sidecar.files import StartOver
 from kiwi_sidecar.formats.files import list_wals
-from kiwi_sidecar.volume import layout
+from kiwi_sidecar.volume import failed_syncs
 
 log = logging.getLogger(__name__)
 
@@ -25,23 +26,27 @@ class SyncFailed(OSError):
         self.failed_at = failed_at  # Unix seconds
 
 
-def has_failed(volume: Path, wal: Path) -> bool:
-    return (volume / layout.FAILED_SYNCS / _identity(wal, wal.stat())).exists()
+def pin_wals(source: Path, directory: Path) -> None:
+    """Hard-links the WALs into `directory`, because Kiwi deletes each one once it is flushed."""
+    for wal in list_wals(source).values():
+        link = directory / wal.name
+        with suppress(FileNotFoundError):  # flushed since; the sequence numbers will show any gap
+            with suppress(FileExistsError):
+                link.hardlink_to(wal)
+            if not link.samefile(wal):
+                raise StartOver(f"{link} is a copy of the WAL, and no longer a link to it")
 
 
-def forget_past_failures(volume: Path) -> None:
-    """Removes the marks of WALs that are gone, before their names and inodes can return."""
-    for identity in _marks(volume):
-        namesakes = volume.glob(f"{layout.GENERATIONS}/*/*/{identity.partition('-')[2]}")
-        if all(_identity(wal, wal.stat()) != identity for wal in namesakes):
-            (volume / layout.FAILED_SYNCS / identity).unlink(missing_ok=True)
+class WalFollower:
+    """For the WALs in one directory, from one thread at a time.
 
+    With a `source`, the directory holds pins, and each sync first pins the source's new WALs.
+    """
 
-class WalSync:
-    """For the WALs in one directory, from one thread at a time."""
-
-    def __init__(self, volume: Path, directory: Path) -> None:
-        self._volume, self._directory = volume, directory
+    def __init__(self, volume: Path, directory: Path, source: Path | None = None) -> None:
+        self.number = self.offset = 0  # the next WAL and byte to read; the reader moves them
+        self._volume, self._directory, self._source = volume, directory, source
+        self._readable: dict[Path, int] = {}
         self._synced: dict[str, int] = {}  # all three by identity
         self._failed_at: dict[str, float] = {}
         # An error is reported to each descriptor that was open then, but to a later one only if
@@ -54,20 +59,35 @@ class WalSync:
 
         Syncs all that it can before it raises `SyncFailed`.
         """
+        if self._source:
+            pin_wals(self._source, self._directory)
         present: dict[str, Path] = {}
         synced: dict[str, int] = {}
         # Listed before they are measured: a WAL is whole once it has a successor.
         for wal in list_wals(self._directory).values():
             with suppress(FileNotFoundError):  # flushed meanwhile
                 status = wal.stat()  # before the sync, so that nothing written during it is claimed
-                identity = _identity(wal, status)
+                identity = failed_syncs.identity_of(wal, status)
                 if status.st_size != self._synced.get(identity):
                     self._sync_file(wal, identity)
                 present[identity], synced[identity] = wal, status.st_size
         self._synced = synced
         _close_all_but(self._open, next(reversed(present), None))
         self._raise_any_failure(present)
-        return {present[identity]: size for identity, size in synced.items()}
+        self._readable = {present[identity]: size for identity, size in synced.items()}
+        return self._readable
+
+    def unread(self) -> Iterator[tuple[Path, int, bool]]:
+        """Each WAL to read from `offset`, the size that is synced, and whether it is the newest."""
+        for wal, size in self._readable.items():
+            if int(wal.stem) > self.number:
+                self.number, self.offset = int(wal.stem), 0
+            if int(wal.stem) == self.number:
+                yield wal, size, wal == next(reversed(self._readable))
+
+    def spent(self) -> list[Path]:
+        """The WALs that the reader has left behind."""
+        return [wal for number, wal in list_wals(self._directory).items() if number < self.number]
 
     def _sync_file(self, wal: Path, identity: str) -> None:
         if identity not in self._open:
@@ -85,29 +105,14 @@ class WalSync:
                 os.close(folder)
 
     def _raise_any_failure(self, present: dict[str, Path]) -> None:
-        marks = _marks(self._volume)
+        marks = failed_syncs.marks(self._volume)
         failed_at = self._failed_at | marks
         self._failed_at = {one: failed_at[one] for one in present if one in failed_at}
         for identity in self._failed_at.keys() - marks.keys():
             with suppress(OSError):  # the disk is failing; the next call tries again
-                durable.make_directory(self._volume / layout.FAILED_SYNCS)
-                (self._volume / layout.FAILED_SYNCS / identity).touch()
-                durable.sync(self._volume / layout.FAILED_SYNCS)
+                failed_syncs.mark(self._volume, identity)
         for identity, moment in self._failed_at.items():
             raise SyncFailed(present[identity], moment)
-
-
-def _identity(wal: Path, status: os.stat_result) -> str:
-    return f"{status.st_ino}-{wal.name}"
-
-
-def _marks(volume: Path) -> dict[str, float]:
-    marks = {}
-    with suppress(FileNotFoundError):
-        for mark in (volume / layout.FAILED_SYNCS).iterdir():
-            with suppress(FileNotFoundError):
-                marks[mark.name] = mark.stat().st_mtime
-    return marks
 
 
 def _close_all_but(descriptors: dict[str, int], kept: str | None) -> None:
