@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 
 class Finding(BaseModel):
@@ -33,3 +33,9 @@ class Refusal(Exception):
     @property
     def reason(self) -> str:
         return self.finding.reason
+
+
+def first_problem(error: ValidationError, whole: str = "the whole") -> str:
+    """For `found`. It leaves out the input, which may hold a secret."""
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc'])) or whole}: {problem['msg']}"

@@ -1,6 +1,5 @@
 """The one versioned value of a volume. Its JSON is a stored format: see `docs/architecture.md`."""
 
-from pathlib import PurePosixPath
 from typing import Annotated, Literal
 from uuid import UUID
 
@@ -38,6 +37,11 @@ class InstanceRecord(Frozen):
     # The instance is known to hold everything up to here, even after a power cut.
     durable_sequence: int
 
+    @property
+    def data_root(self) -> str:
+        """The `data-dir` of its engine process, relative to the volume."""
+        return self.path.rpartition("/")[0]
+
 
 class Layout(Frozen):
     """A placement, and the instances that hold its rows."""
@@ -47,8 +51,13 @@ class Layout(Frozen):
 
     @property
     def data_roots(self) -> tuple[str, ...]:
-        """The `data-dir` of each engine process, relative to the volume."""
-        return tuple(dict.fromkeys(str(PurePosixPath(one.path).parent) for one in self.instances))
+        return tuple(self.by_root())
+
+    def by_root(self) -> dict[str, list[InstanceRecord]]:
+        roots: dict[str, list[InstanceRecord]] = {}
+        for record in self.instances:
+            roots.setdefault(record.data_root, []).append(record)
+        return roots
 
 
 class Plan(Frozen):

@@ -14,8 +14,8 @@ import pytest
 
 from kiwi_model.backup.retention import Retention
 from kiwi_model.refusal import Refusal
+from kiwi_sidecar.backup.archive import archives
 from kiwi_sidecar.backup.backing_up import BackupOptions, back_up
-from kiwi_sidecar.backup.choosing import archives
 from kiwi_sidecar.backup.restoring import RestoreOptions, restore
 from kiwi_sidecar.backup.storage.connecting import connect
 from kiwi_sidecar.backup.storage.tasks import unreported

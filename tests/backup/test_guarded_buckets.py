@@ -90,7 +90,7 @@ def test_a_rule_that_expires_old_versions_ends_the_warning(
     objects = connect(f"s3://{versioned_name}/rules")
     objects.put("key", b"content")
     objects.delete("key")
-    assert (objects.hindrance_to_freeing() is None) == frees
+    assert (objects.space_warning() is None) == frees
 
 
 def test_rules_that_may_not_be_read_fail_no_backup(versioned_name, proxy, volume):

@@ -180,7 +180,7 @@ def test_a_pruning_that_slept_through_its_claim_stops(folder, volume, failpoints
     with held_at(
         failpoints, "prune-entries-flushed", lambda: folder.back_up(volume, last=1)
     ) as run:
-        before, later = folder.keys("pieces"), locks._now() + locks.TERM_SECONDS
+        before, later = folder.keys("pieces"), locks._now() + locks.EXPIRY_SECONDS
         monkeypatch.setattr(locks, "_now", lambda: later)
     assert run.result().warnings[0].reason == "BackupLocationBusy"
     assert folder.keys("pieces") == before
@@ -243,7 +243,7 @@ def test_a_backup_that_slept_through_a_pruning_is_not_listed(folder, volume, mon
         if "/backups/" in key:
             for unused in folder.keys("pieces") - folder.needs(first):
                 folder.remove(unused)
-            later = locks._now() + locks.TERM_SECONDS
+            later = locks._now() + locks.EXPIRY_SECONDS
             monkeypatch.setattr(locks, "_now", lambda: later)
         put(objects, key, content)
 

@@ -12,9 +12,8 @@ from kiwi_sandbox.readback import differences, read_server
 from kiwi_sidecar.formats import families
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
 from kiwi_sidecar.native.database import Mode
-from kiwi_sidecar.native.kiwi.creation import create_data_root
 from kiwi_sidecar.native.kiwi.entries import entries, parse_entries
-from kiwi_sidecar.native.kiwi.instance import open_instance
+from kiwi_sidecar.native.kiwi.instance import create_data_root, open_instance
 from tests.support.engines import real_kiwi, serve
 from tests.support.fixtures import read_expected
 

@@ -10,7 +10,7 @@ from kiwi_sidecar.formats.kiwi_manifests import (
     RootManifest,
     UnknownVersionError,
 )
-from kiwi_sidecar.native.kiwi.creation import create_data_root
+from kiwi_sidecar.native.kiwi.instance import create_data_root
 from tests.stand_in.wire import exchange
 from tests.support.engines import real_kiwi, serve
 

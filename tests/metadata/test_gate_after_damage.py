@@ -10,7 +10,7 @@ from kiwi_model.state import Layout
 from kiwi_model.topology.model import Topology
 from kiwi_model.topology.placement import Placement
 from kiwi_sidecar.maintenance import create
-from kiwi_sidecar.native.kiwi.creation import create_data_root
+from kiwi_sidecar.native.kiwi.instance import create_data_root
 from kiwi_sidecar.volume import gate, layout
 from kiwi_sidecar.volume.records import describe_instance
 from kiwi_sidecar.volume.store import Store, read_state

@@ -6,7 +6,7 @@ import pytest
 
 from kiwi_model.topology.model import Topology
 from kiwi_sidecar.formats import families
-from kiwi_sidecar.formats.properties import read_properties
+from kiwi_sidecar.formats.tables import read_properties
 from kiwi_sidecar.maintenance.create import init
 from kiwi_sidecar.native import call, checked
 from kiwi_sidecar.native.database import Mode

@@ -65,8 +65,8 @@ def varint(number):
 
 def age_vector_tables(instance, days):
     """Rewrites their times in the MANIFEST, where RocksDB reads them."""
-    times = {at for one in vector_tables(instance) for at in (one.created_at, one.oldest_data_at)}
-    pattern = b"|".join(re.escape(b"\5" + varint(at)) for at in times if at)  # after the length
+    times = range(int(time.time()) - 600, int(time.time()) + 1)  # since the test made them
+    pattern = b"|".join(re.escape(b"\5" + varint(at)) for at in times)  # after the length
     then = b"\5" + varint(int(time.time()) - days * 86400)
     manifest, content = instance / read_manifest(instance).file_name, bytearray()
     for record in reversed(list(records_backward(manifest))):

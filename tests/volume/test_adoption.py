@@ -13,7 +13,7 @@ from kiwi_sidecar.formats.files import list_wals
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
 from kiwi_sidecar.formats.manifest import read_manifest
 from kiwi_sidecar.maintenance.adoption import adopt
-from kiwi_sidecar.maintenance.deep_check import deep_check
+from kiwi_sidecar.maintenance.audit import deep_check
 from kiwi_sidecar.maintenance.dump import dump_quarantine
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.entries import parse_entries

@@ -11,9 +11,8 @@ from kiwi_sandbox.readback import differences, parse_lines, read_server
 from kiwi_sidecar.formats.manifest import read_manifest
 from kiwi_sidecar.maintenance.accept import accept
 from kiwi_sidecar.maintenance.adoption import adopt
-from kiwi_sidecar.maintenance.audit import audit
+from kiwi_sidecar.maintenance.audit import audit, deep_check
 from kiwi_sidecar.maintenance.create import init
-from kiwi_sidecar.maintenance.deep_check import deep_check
 from kiwi_sidecar.maintenance.dump import dump, dump_quarantine
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi.entries import parse_entries

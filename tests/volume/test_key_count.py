@@ -1,6 +1,6 @@
 """The estimate of an instance's keys, from its tables."""
 
-from kiwi_sidecar.formats.key_count import estimate_keys
+from kiwi_sidecar.formats.tables import estimate_keys
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
 from tests.support.volumes import data_dir, kiwi_store

@@ -11,9 +11,8 @@ from kiwi_model.topology.placement import pack
 from kiwi_sandbox.readback import differences, read_server
 from kiwi_sidecar.maintenance.accept import accept, survey
 from kiwi_sidecar.maintenance.adoption import adopt
-from kiwi_sidecar.maintenance.audit import audit
+from kiwi_sidecar.maintenance.audit import audit, deep_check
 from kiwi_sidecar.maintenance.create import init
-from kiwi_sidecar.maintenance.deep_check import deep_check
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.native.kiwi.rows import meta_key

@@ -10,8 +10,7 @@ from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
 from kiwi_sidecar.native import checked, string_array
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi import rows
-from kiwi_sidecar.native.kiwi.creation import create_data_root
-from kiwi_sidecar.native.kiwi.instance import open_instance
+from kiwi_sidecar.native.kiwi.instance import create_data_root, open_instance
 
 
 @dataclass

@@ -36,11 +36,11 @@ class BackupOptions:
 
 
 def back_up(
-    volume: Path, objects: Objects, terms: BackupOptions, on_progress: OnProgress = unreported
+    volume: Path, objects: Objects, options: BackupOptions, on_progress: OnProgress = unreported
 ) -> BackupResult:
     volume, started_at = volume.resolve(), datetime.now(UTC)
     archive = Archive(objects, str(read_state(volume).store_id))
-    owner = terms.owner or f"{socket.gethostname()}:{volume}"
+    owner = options.owner or f"{socket.gethostname()}:{volume}"
     pinning = snapshot.guarded_pins(volume, writes_to_its_disk=_shares_disk(volume, objects))
     on_progress(Transfer(step="taking a snapshot"))
     catalogue = archive.catalogue()  # first, so that its number is above only older snapshots
@@ -48,10 +48,10 @@ def back_up(
     with scratch_directory() as scratch, pinning as pins:
         taken = snapshot.take(volume, scratch, pins)
         failpoint("backup-snapshot-taken")
-        with locks.for_backup(archive) as claim:
-            sender = Sender(archive, pins, {} if terms.resend else archive.piece_sizes())
-            earlier = {} if terms.resend else _earlier_tables(archive, catalogue, owner)
-            files = sender.send_files(taken, earlier, terms.rate_limit, on_progress)
+        with locks.for_backup(archive) as lock:
+            sender = Sender(archive, pins, {} if options.resend else archive.piece_sizes())
+            earlier = {} if options.resend else _earlier_tables(archive, catalogue, owner)
+            files = sender.send_files(taken, earlier, options.rate_limit, on_progress)
             pins.release_all()
             index = Index(state=taken.state, files=tuple(files))
             stored_index = sender.send_content("index", index.model_dump_json().encode())
@@ -70,12 +70,12 @@ def back_up(
                 estimated_keys=sender.keys,
                 epoch_seen_at=epoch_seen_at(own, taken.state.epoch, datetime.now(UTC)),
             )
-            _commit(archive, claim, Entry(summary=summary, index=stored_index), index)
+            _commit(archive, lock, Entry(summary=summary, index=stored_index), index)
     on_progress(Transfer(step="pruning", done_bytes=1, total_bytes=1))
-    removed, obstacle = prune(archive, partial(_expired, summary, terms.retention), on_progress)
-    warnings = [*taken.warnings, obstacle, _of_other_owners(catalogue, owner, terms.retention)]
-    if not terms.retention.keeps_all:
-        warnings.append(objects.hindrance_to_freeing())
+    removed, obstacle = prune(archive, partial(_expired, summary, options.retention), on_progress)
+    warnings = [*taken.warnings, obstacle, _of_other_owners(catalogue, owner, options.retention)]
+    if not options.retention.keeps_all:
+        warnings.append(objects.space_warning())
     return BackupResult(
         backup=summary, removed=tuple(removed), warnings=tuple(filter(None, warnings))
     )
@@ -109,11 +109,11 @@ def _earlier_tables(archive: Archive, catalogue: Catalogue, owner: str) -> dict[
     return {}
 
 
-def _commit(archive: Archive, claim: locks.Claim, entry: Entry, index: Index) -> None:
+def _commit(archive: Archive, lock: locks.Lock, entry: Entry, index: Index) -> None:
     def require_whole() -> None:
-        """The claim may have lapsed while the server was away, and a pruning come and gone."""
-        claim.renew()
-        claim.await_pruning()
+        """The lock may have lapsed while the server was away, and a pruning come and gone."""
+        lock.renew()
+        lock.await_pruning()
         archive.require_pieces((entry.index, *index.files), archive.piece_sizes())
 
     key = f"{archive.entries_folder}/{entry.summary.id}"
@@ -122,7 +122,7 @@ def _commit(archive: Archive, claim: locks.Claim, entry: Entry, index: Index) ->
     require_whole()
     archive.objects.put(key, entry.encode())
     failpoint("backup-entry-stored")
-    if claim.has_lapsed:  # perhaps only since that check
+    if lock.has_lapsed:  # perhaps only since that check
         try:
             require_whole()
         except Refusal:

@@ -1,10 +1,10 @@
 """Keeps pruning apart from backups and restores, with no conditional request.
 
-Each stores a claim and then lists the others, so of any two at least one sees the other. Pruning
-gives way to any claim; the rest wait for a pruning that was there first. A claim is an empty object
+Each stores a lock and then lists the others, so of any two at least one sees the other. Pruning
+gives way to any lock; the rest wait for a pruning that was there first. A lock is an empty object
 that its holder stores again and again, each time under a new name, since a bucket may forbid
 overwrites. It ends when that stops, or at once if the holder was a process of this machine and is
-gone.
+gone. The stored format and the messages call a lock a claim.
 """
 
 import os
@@ -26,16 +26,16 @@ from kiwi_sidecar.backup.archive import Archive
 from kiwi_sidecar.backup.stored import digest_of
 from kiwi_sidecar.failpoints import failpoint
 
-TERM_SECONDS = 300
+EXPIRY_SECONDS = 300
 _RENEWAL_SECONDS = 20
-_FRESH_SECONDS = 100  # leaves the rest of the term for a request that is under way
-_PATIENCE_SECONDS = 1800
+_FRESH_SECONDS = 100  # leaves the rest of its life for a request that is under way
+_LONGEST_WAIT_SECONDS = 1800
 _POLL_SECONDS = 1
 _PRUNING = "prune"
 _NAME = re.compile(r"([a-z]+)-([0-9a-f]{16})-([0-9]{1,9})-[0-9a-f]{8}")
 
 
-class Claim:
+class Lock:
     def __init__(self, archive: Archive, purpose: str) -> None:
         self._archive = archive
         self._holder = f"{purpose}-{_machine()}-{os.getpid()}"
@@ -48,7 +48,7 @@ class Claim:
     @contextmanager
     def held(self) -> Iterator[None]:
         self.renew()
-        keeper = threading.Thread(target=self._keep, name="claim", daemon=True)
+        keeper = threading.Thread(target=self._keep, name="lock", daemon=True)
         keeper.start()
         is_reachable = True
         try:
@@ -62,12 +62,12 @@ class Claim:
                 keeper.join()
                 with suppress(Refusal):  # it ends by itself
                     self._withdraw(all_but=0)
-                    self._archive.objects.flush(self._archive.claims_folder)
+                    self._archive.objects.flush(self._archive.locks_folder)
 
     def renew(self) -> None:
         began, name = _now(), f"{self._holder}-{secrets.token_hex(4)}"
         self._names.add(name)
-        self._archive.objects.put(f"{self._archive.claims_folder}/{name}", b"")
+        self._archive.objects.put(f"{self._archive.locks_folder}/{name}", b"")
         self._stored.append(name)
         self._has_lapsed |= self.has_lapsed
         self._renewed_at = began
@@ -82,30 +82,30 @@ class Claim:
             raise _busy(self._archive, "that its own claim could not be renewed in time")
 
     def await_pruning(self) -> None:
-        deadline = _now() + _PATIENCE_SECONDS
-        while _PRUNING in self.rivals().values():
+        deadline = _now() + _LONGEST_WAIT_SECONDS
+        while _PRUNING in self.others().values():
             if _now() > deadline:
-                raise _busy(self._archive, f"a pruning that went on for {_PATIENCE_SECONDS} s")
+                raise _busy(self._archive, f"a pruning that went on for {_LONGEST_WAIT_SECONDS} s")
             time.sleep(_POLL_SECONDS)
 
-    def rivals(self) -> dict[str, str]:
-        """The purpose of each other claim, by name. Those that have ended are removed."""
-        objects, folder = self._archive.objects, self._archive.claims_folder
+    def others(self) -> dict[str, str]:
+        """The purpose of each other lock, by name. Those that have ended are removed."""
+        objects, folder = self._archive.objects, self._archive.locks_folder
         times = {one.name: one.modified_at for one in objects.listing(folder)}
         # No clock of ours is compared with the server's.
         now = max(times.pop(name, 0.0) for name in list(self._names))
-        rivals, ended = {}, []
+        others, ended = {}, []
         for name, modified_at in times.items():
             if match := _NAME.fullmatch(name):
                 is_dead = match[2] == _machine() and not psutil.pid_exists(int(match[3]))
-                if is_dead or now - modified_at > TERM_SECONDS:
+                if is_dead or now - modified_at > EXPIRY_SECONDS:
                     ended.append(name)
                 else:
-                    rivals[name] = match[1]
+                    others[name] = match[1]
         with suppress(Refusal):
             for name in ended:
                 objects.delete(f"{folder}/{name}")
-        return rivals
+        return others
 
     def _keep(self) -> None:
         while not self._leaving.wait(_RENEWAL_SECONDS):
@@ -116,28 +116,28 @@ class Claim:
 
     def _withdraw(self, *, all_but: int) -> None:
         while len(self._stored) > all_but:
-            self._archive.objects.delete(f"{self._archive.claims_folder}/{self._stored[0]}")
+            self._archive.objects.delete(f"{self._archive.locks_folder}/{self._stored[0]}")
             self._stored.popleft()
 
 
 @contextmanager
-def for_backup(archive: Archive) -> Iterator[Claim]:
-    claim = Claim(archive, "backup")
-    with claim.held():
+def for_backup(archive: Archive) -> Iterator[Lock]:
+    lock = Lock(archive, "backup")
+    with lock.held():
         failpoint("backup-claimed")
-        claim.await_pruning()
-        yield claim
+        lock.await_pruning()
+        yield lock
 
 
 @contextmanager
 def for_reading(archive: Archive) -> Iterator[None]:
     """Whoever may not write goes without. A pruning can then fail the reading, but not spoil it."""
-    claim, is_held = Claim(archive, "read"), False
+    lock, is_held = Lock(archive, "read"), False
     try:
-        with claim.held():
+        with lock.held():
             is_held = True
             failpoint("restore-claimed")
-            claim.await_pruning()
+            lock.await_pruning()
             yield
             return
     except Refusal:
@@ -147,13 +147,13 @@ def for_reading(archive: Archive) -> Iterator[None]:
 
 
 @contextmanager
-def for_pruning(archive: Archive) -> Iterator[Claim]:
-    claim = Claim(archive, _PRUNING)
-    with claim.held():
+def for_pruning(archive: Archive) -> Iterator[Lock]:
+    lock = Lock(archive, _PRUNING)
+    with lock.held():
         failpoint("prune-claimed")
-        if rivals := claim.rivals():
-            raise _busy(archive, f"the claim {min(rivals)}")
-        yield claim
+        if others := lock.others():
+            raise _busy(archive, f"the claim {min(others)}")
+        yield lock
 
 
 def _busy(archive: Archive, found: str) -> Refusal:
@@ -162,7 +162,7 @@ def _busy(archive: Archive, found: str) -> Refusal:
         expected=f"nothing else to be using {archive.url_of(archive.store_id)}",
         found=found,
         next_step="Try again when that has ended. The next backup prunes what this one left. "
-        f"A killed process's claim ends within {TERM_SECONDS // 60} minutes.",
+        f"A killed process's claim ends within {EXPIRY_SECONDS // 60} minutes.",
     )
 
 

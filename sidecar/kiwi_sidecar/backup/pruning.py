@@ -13,16 +13,16 @@ from kiwi_sidecar.failpoints import failpoint
 
 def prune(
     archive: Archive,
-    doomed: Callable[[Catalogue], Iterable[str]],
+    to_remove: Callable[[Catalogue], Iterable[str]],
     on_progress: OnProgress = unreported,
 ) -> tuple[list[str], Finding | None]:
     """Returns the IDs removed, and what stopped it, if anything did. A later call does the rest."""
     removed = []
     try:
-        with locks.for_pruning(archive) as claim:
+        with locks.for_pruning(archive) as lock:
             catalogue = archive.catalogue()
-            for backup_id in list(doomed(catalogue)):
-                claim.require_unbroken()
+            for backup_id in list(to_remove(catalogue)):
+                lock.require_unbroken()
                 archive.objects.delete(f"{archive.entries_folder}/{backup_id}")
                 catalogue.entries.pop(backup_id, None)
                 catalogue.unreadable.pop(backup_id, None)
@@ -31,13 +31,13 @@ def prune(
                 failpoint("prune-entry-removed")
             archive.objects.flush(archive.entries_folder)
             failpoint("prune-entries-flushed")
-            _sweep(archive, catalogue, claim)
+            _sweep(archive, catalogue, lock)
     except Refusal as refusal:
         return removed, refusal.finding
     return removed, None
 
 
-def _sweep(archive: Archive, catalogue: Catalogue, claim: locks.Claim) -> None:
+def _sweep(archive: Archive, catalogue: Catalogue, lock: locks.Lock) -> None:
     """Nothing goes while there is a backup whose needs are unknown."""
     for finding in catalogue.unreadable.values():
         raise Refusal.of(finding)
@@ -51,7 +51,7 @@ def _sweep(archive: Archive, catalogue: Catalogue, claim: locks.Claim) -> None:
             keys.append(f"{archive.entries_folder}/{one.name}")
 
     def remove(key: str) -> None:
-        claim.require_unbroken()
+        lock.require_unbroken()
         archive.objects.delete(key)
 
     for _ in as_finished(remove, keys):

@@ -1,7 +1,7 @@
 """Fills an empty volume from a backup, whole or not at all.
 
 Files are fetched, and resharded if need be, in `work/`. Only then is a store created of them, as
-`volume.create` does it. Nothing here opens them as Kiwi would.
+`maintenance.create` does it. Nothing here opens them as Kiwi would.
 """
 
 import shutil
@@ -21,8 +21,7 @@ from kiwi_model.topology.model import Frozen, Routing, Topology
 from kiwi_model.topology.plans import target_placement
 from kiwi_sidecar import durable, paths
 from kiwi_sidecar.backup import fetching, locks
-from kiwi_sidecar.backup.archive import FAULTS
-from kiwi_sidecar.backup.choosing import choose
+from kiwi_sidecar.backup.archive import FAULTS, choose
 from kiwi_sidecar.backup.download import Download
 from kiwi_sidecar.backup.storage import Objects
 from kiwi_sidecar.backup.storage.tasks import OnProgress, unreported
@@ -54,14 +53,14 @@ class RestoreOptions(Frozen):
 
 class _Receipt(Frozen):
     url: str
-    wish: RestoreOptions
+    wish: RestoreOptions  # its name on the volume
     result: RestoreResult
 
 
 def restore(
     volume: Path,
     objects: Objects,
-    wish: RestoreOptions,
+    options: RestoreOptions,
     reshard: Reshard,
     on_progress: OnProgress = unreported,
     *,
@@ -69,18 +68,18 @@ def restore(
 ) -> RestoreResult:
     """`keep_download` is for a caller that retries after any refusal, also of a damaged backup."""
     download, url = Download(volume.absolute()), str(objects.location)
-    if result := _finished_before(download, url, wish):
+    if result := _finished_before(download, url, options):
         with suppress(FileNotFoundError):
             (download.volume / layout.UNFINISHED).rmdir()
     else:
         with creating(download.volume) as staging:
             try:
-                state, result = _stage(download, staging, objects, wish, reshard, on_progress)
+                state, result = _stage(download, staging, objects, options, reshard, on_progress)
             except Refusal as refusal:
                 if refusal.reason in FAULTS and not keep_download:  # no retry would get further
                     download.discard()
                 raise
-            receipt = _Receipt(url=url, wish=wish, result=result)
+            receipt = _Receipt(url=url, wish=options, result=result)
             durable.replace_file(download.receipt, receipt.model_dump_json().encode())
             failpoint("restore-staged")
             on_progress(Transfer(step="syncing", done_bytes=1, total_bytes=1))
@@ -90,11 +89,11 @@ def restore(
     return result
 
 
-def _finished_before(download: Download, url: str, wish: RestoreOptions) -> RestoreResult | None:
+def _finished_before(download: Download, url: str, options: RestoreOptions) -> RestoreResult | None:
     with suppress(FileNotFoundError, NotADirectoryError, ValidationError, Refusal):
         receipt = _Receipt.model_validate_json(download.receipt.read_bytes())
         is_that_store = read_state(download.volume).store_id == receipt.result.store_id
-        if is_that_store and (receipt.url, receipt.wish) == (url, wish):
+        if is_that_store and (receipt.url, receipt.wish) == (url, options):
             return receipt.result
     return None
 
@@ -103,15 +102,15 @@ def _stage(
     download: Download,
     staging: Path,
     objects: Objects,
-    wish: RestoreOptions,
+    options: RestoreOptions,
     reshard: Reshard,
     on_progress: OnProgress,
 ) -> tuple[StoreState, RestoreResult]:
-    archive, backup_id = choose(objects, wish.backup)
+    archive, backup_id = choose(objects, options.backup)
     with locks.for_reading(archive):
         entry = archive.entry(backup_id)
         index = archive.index(entry)
-        request = wish.request_for(index.state.topology)
+        request = options.request_for(index.state.topology)
         target_placement(index.state, request)  # refuses now what the reshard would refuse
         archive.require_pieces(index.files, archive.piece_sizes())
         draft = download.drafts / f"{backup_id}-{request.target}".replace(" ", "-")
@@ -126,7 +125,7 @@ def _stage(
     else:
         state = _resharded(download, index, draft, request, reshard)
         _link(draft, staging, _data_files(draft, state))
-    former = tuple(dict.fromkeys(state.former_topologies + wish.former))
+    former = tuple(dict.fromkeys(state.former_topologies + options.former))
     state = state.model_copy(update={"former_topologies": former, "last_reshard": None})
     return state, RestoreResult(
         store_id=state.store_id,

@@ -13,7 +13,6 @@ from pathlib import Path
 from kiwi_model.backup.summary import Transfer
 from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Refusal
-from kiwi_sidecar.backup import tables
 from kiwi_sidecar.backup.archive import Archive
 from kiwi_sidecar.backup.snapshot import Snapshot
 from kiwi_sidecar.backup.storage.tasks import OnProgress, as_finished
@@ -22,6 +21,8 @@ from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.files.pins import Pins
 from kiwi_sidecar.files.snapshot import PinnedFile
 from kiwi_sidecar.formats import RocksError
+from kiwi_sidecar.formats.tables import mark_of
+from kiwi_sidecar.native.table import verify_table
 from kiwi_sidecar.volume import errors
 from kiwi_sidecar.volume.gate.wal_scan import WalScanner
 
@@ -52,7 +53,7 @@ class Sender:
         """`earlier` has tables that a backup has verified and stored, by their marks."""
         stored, marks, new = [], {}, []
         for file in snapshot.files.values():
-            mark = tables.mark_of(file.descriptor, file.size) if file.is_table else None
+            mark = mark_of(file.descriptor, file.size) if file.is_table else None
             known = earlier.get(mark) if mark else None
             if known and all(self._present.get(one.digest) == one.size for one in known.pieces):
                 stored.append(known.model_copy(update={"path": file.path}))
@@ -140,7 +141,7 @@ def _paced(tasks: list[_Task], bytes_per_second: int) -> Iterator[_Task]:
 
 def _verify_table(snapshot: Snapshot, file: PinnedFile) -> None:
     try:
-        tables.verify(snapshot.view / file.path, file.size, snapshot.view)
+        verify_table(snapshot.view / file.path, file.size, snapshot.view)
     except RocksError as error:
         raise Refusal(
             VolumeReason.TABLE_DAMAGED,

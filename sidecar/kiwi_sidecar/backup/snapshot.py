@@ -22,8 +22,7 @@ from kiwi_sidecar.files.snapshot import PinnedFile, capture
 from kiwi_sidecar.formats.families import META
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, RootManifest
 from kiwi_sidecar.volume import errors
-from kiwi_sidecar.volume.current import on_sound_store
-from kiwi_sidecar.volume.gate import database_check
+from kiwi_sidecar.volume.gate import database_check, on_sound_store
 from kiwi_sidecar.volume.store import read_state
 
 

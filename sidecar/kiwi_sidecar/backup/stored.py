@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt, ValidationError, model_validator
 
 from kiwi_model.backup.summary import BackupSummary
 from kiwi_model.reasons import BackupReason
-from kiwi_model.refusal import Refusal
+from kiwi_model.refusal import Refusal, first_problem
 from kiwi_model.state import StoreState
 from kiwi_model.topology.model import Frozen
 from kiwi_sidecar.backup.storage import errors
@@ -45,7 +45,7 @@ class StoredFile(Frozen):
     path: str
     size: NonNegativeInt
     digests: tuple[Digest, ...]
-    mark: Digest | None = None  # of a table: see `tables.mark_of`
+    mark: Digest | None = None  # of a table: see `formats.tables.mark_of`
 
     @model_validator(mode="after")
     def _is_covered(self) -> Self:
@@ -73,7 +73,7 @@ class Index(Frozen):
             problem = error.errors()[0]
             if problem["type"] == "string_pattern_mismatch" and problem["loc"][0] == "state":
                 raise _unsafe(shown_as, problem["input"]) from None
-            raise _unknown(shown_as, _describe(error)) from None
+            raise _unknown(shown_as, first_problem(error, "its content")) from None
         index._check_paths(shown_as)
         return index
 
@@ -110,23 +110,18 @@ class Entry(Frozen):
         try:
             return cls.model_validate_json(line)
         except ValidationError as error:
-            found = _describe(error)
+            found = first_problem(error, "its content")
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             if (version := json.loads(line)["format_version"]) != FORMAT_VERSION:
                 found = f"format {version!r:.20}"
         raise _unknown(url, found)
 
 
-def _describe(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    return f"{'.'.join(map(str, problem['loc'])) or 'its content'}: {problem['msg']}"[:200]
-
-
 def _unknown(shown_as: str, found: str) -> Refusal:
     return Refusal(
         BackupReason.FORMAT_UNKNOWN,
         expected=f"backup format {FORMAT_VERSION} in {shown_as}",
-        found=found,
+        found=found[:200],
         next_step="Use the newer release that wrote it.",
     )
 

@@ -5,10 +5,10 @@ import click
 from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Refusal
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.maintenance.accept import Loss, accept, survey
+from kiwi_sidecar.maintenance.accept import DataLoss, accept, survey
 
 
-def _describe(losses: list[Loss]) -> str:
+def _describe(losses: list[DataLoss]) -> str:
     return "\n".join(
         f"{loss.path}: {loss.reason}, found {loss.found}\n  Gives up: {loss.gives_up}"
         for loss in losses

@@ -5,7 +5,7 @@ import click
 from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.maintenance.audit import REPAIR_CAVEAT, Audit, audit
-from kiwi_sidecar.volume.current import on_sound_store
+from kiwi_sidecar.volume.gate import on_sound_store
 
 
 def describe_audit(report: Audit) -> str:

@@ -8,7 +8,7 @@ from kiwi_model.refusal import Refusal
 from kiwi_model.terminal import format_estimate
 from kiwi_sidecar import paths
 from kiwi_sidecar.backup import fetching
-from kiwi_sidecar.backup.choosing import archives, choose
+from kiwi_sidecar.backup.archive import archives, choose
 from kiwi_sidecar.backup.pruning import prune
 from kiwi_sidecar.backup.storage import Objects
 from kiwi_sidecar.backup.storage.connecting import connect
@@ -58,7 +58,7 @@ def _delete(objects: Objects, backup_id: str) -> None:
     removed, obstacle = prune(archive, lambda _: [backup_id])
     if obstacle and not removed:
         raise Refusal.of(obstacle)
-    warnings = list(filter(None, [obstacle, objects.hindrance_to_freeing()]))
+    warnings = list(filter(None, [obstacle, objects.space_warning()]))
     output.emit({"removed": removed, "warnings": warnings}, f"Removed backup {backup_id}.")
     output.show_warnings(warnings)
 

@@ -6,7 +6,7 @@ from kiwi_model.state import StoreState
 from kiwi_model.topology.model import Routing, Topology
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.volume import gate
-from kiwi_sidecar.volume.current import on_current_state
+from kiwi_sidecar.volume.store import on_current_state
 
 
 def describe_store(volume: Path, state: StoreState) -> dict[str, object]:
@@ -39,7 +39,7 @@ def command(volume: Path, instances: int, routing: Routing, deep: bool) -> None:
         document = describe_store(volume, state)
         text = f"{volume} is a sound store of {state.topology}."
         if deep:
-            from kiwi_sidecar.maintenance.deep_check import deep_check
+            from kiwi_sidecar.maintenance.audit import deep_check
 
             with output.progress_bar("Checking") as advance:
                 document["audit"] = report = deep_check(volume, state, advance)

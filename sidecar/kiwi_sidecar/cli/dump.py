@@ -8,7 +8,7 @@ import click
 from kiwi_sidecar.cli import options
 from kiwi_sidecar.maintenance.dump import dump
 from kiwi_sidecar.native.kiwi.entries import Text
-from kiwi_sidecar.volume.current import on_sound_store
+from kiwi_sidecar.volume.gate import on_sound_store
 
 
 def started(text: Text) -> Text:

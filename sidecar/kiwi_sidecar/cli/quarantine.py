@@ -8,7 +8,7 @@ from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.cli.dump import print_text, started
 from kiwi_sidecar.maintenance.dump import dump_quarantine
 from kiwi_sidecar.native.kiwi.entries import Text, parse_entries
-from kiwi_sidecar.volume.current import on_current_state
+from kiwi_sidecar.volume.store import on_current_state
 
 STATUSES = ("hidden", "superseded")
 

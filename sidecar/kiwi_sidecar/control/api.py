@@ -16,9 +16,9 @@ from pydantic import BaseModel, ValidationError
 
 from kiwi_model.protocol import BackupTicket, Declaration, Intent
 from kiwi_model.reasons import ServiceReason
-from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.refusal import Finding, Refusal, first_problem
 from kiwi_sidecar.control import control_socket
-from kiwi_sidecar.control.declarations import Declared, PodDeclarations, first_problem
+from kiwi_sidecar.control.declarations import Declared, PodDeclarations
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.failures import as_refusals
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from kiwi_model.protocol import Declaration, check_needs
 from kiwi_model.reasons import ServiceReason
-from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.refusal import Finding, Refusal, first_problem
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,3 @@ def _read(path: Path) -> Declaration:
             found=first_problem(error),
             next_step="Check that the operator runs: it writes this file.",
         ) from None
-
-
-def first_problem(error: ValidationError) -> str:
-    """Without the input, which may hold a secret."""
-    problem = error.errors()[0]
-    return f"{'.'.join(map(str, problem['loc'])) or 'the whole'}: {problem['msg']}"

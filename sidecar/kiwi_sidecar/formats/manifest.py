@@ -11,7 +11,6 @@ from kiwi_sidecar.formats.files import append_record, records_backward
 
 _IGNORABLE_TAG = 1 << 13
 _END_OF_TABLE_FIELDS = 1
-_TABLE_TIMES = {5: "oldest_data_at", 6: "created_at"}
 _ESSENTIAL_TABLE_FIELD = 1 << 6
 
 
@@ -56,8 +55,6 @@ class Table:
     level: int
     smallest_key: bytes
     largest_key: bytes
-    created_at: int = 0  # Unix seconds, or 0 if unknown
-    oldest_data_at: int = 0
 
     @property
     def file_name(self) -> str:
@@ -263,14 +260,11 @@ def _decode_table(fields: _Fields) -> Table:
     smallest, largest = fields.string()[:-8], fields.string()[:-8]  # less sequence and kind
     fields.number()  # the smallest and largest sequence
     fields.number()
-    times = {}
     while (tag := fields.number()) != _END_OF_TABLE_FIELDS:
         if tag & _ESSENTIAL_TABLE_FIELD:
             raise UnknownFormatError(f"table {number} has the unknown field {tag}")
-        value = fields.string()
-        if name := _TABLE_TIMES.get(tag):
-            times[name] = _Fields(value).number()
-    return Table(number, size, level, smallest, largest, **times)
+        fields.string()
+    return Table(number, size, level, smallest, largest)
 
 
 def _apply(edit: _Edit, state: DatabaseState) -> None:

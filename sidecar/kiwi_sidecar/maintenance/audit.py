@@ -1,4 +1,4 @@
-"""Finds keys that are stored where Kiwi will never look for them."""
+"""Reads a whole store for what the gate leaves out to be quick: misplaced keys and bad blocks."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from kiwi_model.reasons import VolumeReason
-from kiwi_model.refusal import Finding
+from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.state import StoreState
 from kiwi_model.topology.model import MAX_INSTANCES, Frozen, Routing
 from kiwi_sidecar.maintenance.census import Census, Numbers, take_census
 from kiwi_sidecar.maintenance.reading import databases, views
+from kiwi_sidecar.native import checked
 from kiwi_sidecar.native.kiwi.rows import TYPE_NAMES
 
 Advance = Callable[[float, str], None]
@@ -114,3 +115,16 @@ def _earlier_counts(strays: list[Numbers]) -> tuple[int, ...]:
         unexplained = slots % counts[-1] != places
         slots, places = slots[unexplained], places[unexplained]
     return () if len(slots) else tuple(sorted(counts))
+
+
+def deep_check(volume: Path, state: StoreState, advance: Advance = unreported) -> Audit:
+    """Verifies every block, then audits. For a volume that has passed the gate."""
+    with views(volume, databases(state, state.hidden + state.superseded)) as taken:
+        for index, view in enumerate(taken):
+            advance(index / len(taken) / 2, f"verifying {view.directory.relative_to(volume)}")
+            with view.open() as database:
+                checked("verify_checksum", database.handle)
+    report = audit(volume, state, lambda share, text: advance((1 + share) / 2, text))
+    if report.misplaced_keys:
+        raise Refusal.of(report.warnings[0])
+    return report

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from kiwi_sidecar.formats.key_count import estimate_keys
+from kiwi_sidecar.formats.tables import estimate_keys
 from kiwi_sidecar.native import call, functions, options
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.jit import bytes_at, per_row

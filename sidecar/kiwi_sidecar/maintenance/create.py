@@ -33,7 +33,7 @@ FIRST_EPOCH = 1
 
 def init(volume: Path, topology: Topology, former: tuple[Topology, ...] = ()) -> StoreState:
     """A store that is created with its reshard's target counts as having left `former`."""
-    from kiwi_sidecar.native.kiwi.creation import create_data_root
+    from kiwi_sidecar.native.kiwi.instance import create_data_root  # a restore needs no numba
 
     _refuse_inside_kiwi_data(volume.absolute())
     placement = Placement.generate(topology, slot_map_version=1)
@@ -74,7 +74,7 @@ def first_state(staging: Path, placement: Placement) -> StoreState:
 def creating(volume: Path) -> Iterator[Path]:
     """Gives a directory to lay out as a volume. What is not passed to `install` is removed."""
     try:
-        with _claim(volume):
+        with _lock_empty(volume):
             _clear(volume)
             try:
                 (volume / layout.UNFINISHED).mkdir(0o770)
@@ -117,7 +117,7 @@ def _clear(volume: Path) -> None:
 
 
 @contextmanager
-def _claim(volume: Path) -> Iterator[None]:
+def _lock_empty(volume: Path) -> Iterator[None]:
     """Locks an empty volume, and removes any directory that it made if that stays empty."""
     _require_empty(volume)
     made = [one for one in (volume, *volume.parents) if not exists(one)]

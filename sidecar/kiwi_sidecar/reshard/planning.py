@@ -14,7 +14,7 @@ from kiwi_model.topology.moves import Move
 from kiwi_sidecar.files.pins import RESHARD_FLOOR
 from kiwi_sidecar.formats.files import list_wals
 from kiwi_sidecar.formats.manifest import read_manifest
-from kiwi_sidecar.formats.properties import read_properties
+from kiwi_sidecar.formats.tables import read_properties
 from kiwi_sidecar.reshard.workspace import reserve_bytes
 from kiwi_sidecar.volume.reserve import OPEN_INSTANCE_BYTES, WAL_ALLOCATION
 

@@ -1,7 +1,7 @@
 """The lowest epoch that may be served.
 
 It is kept apart from the metadata. If that falls back to an older version, the generation it names
-may still be there, whole and out of date, and only the fence shows that it was retired.
+may still be there, whole and out of date, and only this floor shows that it was retired.
 """
 
 import re
@@ -33,7 +33,7 @@ def raise_to(volume: Path, epoch: int) -> None:
 
 def check(volume: Path, state: StoreState) -> None:
     lowest = read(volume)
-    if lowest == 0:  # with the fence gone, any generation that is there may have been served
+    if lowest == 0:  # with the file gone, any generation that is there may have been served
         lowest = max(map(layout.epoch_of, layout.generations(volume)), default=0)
     if lowest is None or state.epoch < lowest:
         raise Refusal(

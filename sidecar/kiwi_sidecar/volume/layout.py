@@ -3,7 +3,7 @@
 meta/                      the one versioned value
 generations/<epoch>/<i>    Kiwi's data directories, holding nothing of ours
 generations/<epoch>-<i>/0  the same under Redis routing, with the epoch that made each
-generations/lowest-epoch   the fence: no older epoch may be served
+generations/lowest-epoch   the epoch floor: no older epoch may be served
 quarantine/                rows that were stored in the wrong instance
 set-aside/                 damaged files that `accept` took out of use
 work/                      scratch space and reserves, which are safe to lose

@@ -11,13 +11,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError
 
 import kiwi_metadata
 from kiwi_model.reasons import VolumeReason, unknown_format
-from kiwi_model.refusal import Refusal
+from kiwi_model.refusal import Refusal, first_problem
 from kiwi_model.state import FORMAT_VERSION, StoreState
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.paths import is_directory
@@ -25,6 +25,7 @@ from kiwi_sidecar.volume import access, epoch_floor, errors, layout
 
 logger = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
 Change = Callable[[StoreState], StoreState]
 
 _MAX_STATE_BYTES = 4 << 20
@@ -34,6 +35,18 @@ def read_state(volume: Path) -> StoreState:
     """Changes nothing, and works beside a writer."""
     with _opening(volume), open_value(volume, read_only=True) as value:
         return _decode(volume, value.read())
+
+
+def on_current_state(volume: Path, action: Callable[[StoreState], Result]) -> Result:
+    """For a reader beside a sidecar: a refusal stands only if no reshard switched meanwhile."""
+    state = read_state(volume)
+    while True:
+        try:
+            return action(state)
+        except Refusal:
+            earlier, state = state, read_state(volume)
+            if state.epoch == earlier.epoch:
+                raise
 
 
 def open_value(volume: Path, **options: Any) -> kiwi_metadata.VersionedValue:
@@ -150,8 +163,7 @@ def _decode(volume: Path, content: bytes) -> StoreState:
     try:
         return StoreState.model_validate_json(content)
     except ValidationError as error:
-        problem = error.errors()[0]
-        found = f"{'.'.join(map(str, problem['loc'])) or 'its content'}: {problem['msg']}"
+        found = first_problem(error, "its content")
     with suppress(ValueError, LookupError, TypeError):
         if (version := json.loads(content)["format_version"]) != FORMAT_VERSION:
             raise unknown_format(f"volume format {version}, not {FORMAT_VERSION}")

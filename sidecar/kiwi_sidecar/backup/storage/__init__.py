@@ -38,5 +38,5 @@ class Objects(Protocol):
     def flush(self, folder: str) -> None:
         """Makes the puts and deletes in a folder survive a power cut."""
 
-    def hindrance_to_freeing(self) -> Finding | None:
+    def space_warning(self) -> Finding | None:
         """A warning, if the deletes so far have shown that they free no space."""

@@ -69,7 +69,7 @@ class LocalObjects:
         with self._refusing(), suppress(FileNotFoundError):
             durable.sync(self.root / folder)
 
-    def hindrance_to_freeing(self) -> Finding | None:
+    def space_warning(self) -> Finding | None:
         return None
 
     def _chunks(self, file: BinaryIO) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import boto3
+import tenacity
 from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
@@ -20,8 +21,7 @@ from kiwi_model.backup.credentials import Credentials
 from kiwi_model.backup.location import Location
 from kiwi_model.reasons import BackupReason
 from kiwi_model.refusal import Finding, Refusal
-from kiwi_sidecar.backup.storage import CHUNK_BYTES, Listed, Outcome, errors, retrying
-from kiwi_sidecar.backup.storage.retrying import SpoiledError, code_of, status_of
+from kiwi_sidecar.backup.storage import CHUNK_BYTES, Listed, Outcome, errors
 from kiwi_sidecar.backup.storage.tasks import THREADS
 
 _DENIALS = ("ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed")  # of status 400
@@ -31,6 +31,16 @@ _NO_IDENTITY = (
     exceptions.PartialCredentialsError,
     exceptions.CredentialRetrievalError,
     exceptions.ProfileNotFound,
+)
+
+_FEWEST_ATTEMPTS = 5
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_CODES = (
+    "BadDigest",
+    "ConditionalRequestConflict",
+    "IncompleteBody",
+    "OperationAborted",
+    "RequestTimeout",
 )
 
 
@@ -53,7 +63,7 @@ class S3Objects:
             s3=s3,
         )
         with self._refusing():
-            self._retrying = retrying.policy(timeout)
+            self._retrying = _retry_policy(timeout)
             self._client = boto3.Session().client(
                 "s3",
                 aws_access_key_id=credentials.access_key_id,
@@ -83,7 +93,7 @@ class S3Objects:
     def read(self, key: str, consume: Callable[[Iterator[bytes]], Outcome]) -> Outcome | None:
         with self._refusing():
             try:
-                return self._patiently(lambda: self._read(self._prefix + key, consume))
+                return self._with_retries(lambda: self._read(self._prefix + key, consume))
             except self._client.exceptions.NoSuchKey:
                 return None
 
@@ -93,7 +103,7 @@ class S3Objects:
             try:
                 self._write_as_allowed(self._prefix + key, content)
             except exceptions.ClientError as error:
-                if status_of(error) not in _OVERWRITE_REFUSALS:
+                if _status_of(error) not in _OVERWRITE_REFUSALS:
                     raise
                 is_there = self.read(key, lambda chunks: b"".join(chunks) == content)
                 if is_there is None:
@@ -104,7 +114,7 @@ class S3Objects:
 
     def delete(self, key: str) -> None:
         with self._refusing(), suppress(self._client.exceptions.NoSuchKey):
-            reply = self._patiently(
+            reply = self._with_retries(
                 self._client.delete_object, Bucket=self.location.bucket, Key=self._prefix + key
             )
             self._keeps_versions |= reply.get("DeleteMarker", False)
@@ -112,7 +122,7 @@ class S3Objects:
     def flush(self, folder: str) -> None:
         """S3 replies only once a change is durable."""
 
-    def hindrance_to_freeing(self) -> Finding | None:
+    def space_warning(self) -> Finding | None:
         """Old versions are the owner's defence against our deletes, so we never remove one."""
         if not self._keeps_versions:
             return None
@@ -135,9 +145,9 @@ class S3Objects:
         request = self._client.get_bucket_lifecycle_configuration
         with self._refusing():
             try:
-                return self._patiently(request, Bucket=self.location.bucket).get("Rules", [])
+                return self._with_retries(request, Bucket=self.location.bucket).get("Rules", [])
             except exceptions.ClientError as error:
-                if code_of(error) != "NoSuchLifecycleConfiguration":
+                if _code_of(error) != "NoSuchLifecycleConfiguration":
                     raise
         return []
 
@@ -153,11 +163,11 @@ class S3Objects:
             and self._prefix.startswith(scope.get("Prefix", ""))
         )
 
-    def _patiently(self, request: Callable[..., Outcome], *args: Any, **kwargs: Any) -> Outcome:
+    def _with_retries(self, request: Callable[..., Outcome], *args: Any, **kwargs: Any) -> Outcome:
         return self._retrying.copy()(request, *args, **kwargs)
 
     def _pages(self, prefix: str) -> Iterator[Any]:
-        request = partial(self._patiently, self._client.list_objects_v2)
+        request = partial(self._with_retries, self._client.list_objects_v2)
         return pages(request, Bucket=self.location.bucket, Prefix=prefix, Delimiter="/")
 
     def _write_as_allowed(self, key: str, content: bytes) -> None:
@@ -165,14 +175,14 @@ class S3Objects:
         It is not sent unasked, since some servers refuse it."""
         condition, only_if_new = self._condition, {"IfNoneMatch": "*"}
         try:
-            self._patiently(self._write, key, content, condition)
+            self._with_retries(self._write, key, content, condition)
         except exceptions.ClientError as denial:
-            if condition or status_of(denial) != 403:
+            if condition or _status_of(denial) != 403:
                 raise
             try:
-                self._patiently(self._write, key, content, only_if_new)
+                self._with_retries(self._write, key, content, only_if_new)
             except exceptions.ClientError as error:
-                raise (denial if status_of(error) in (400, 501) else error) from None
+                raise (denial if _status_of(error) in (400, 501) else error) from None
             self._condition = only_if_new
 
     def _write(self, key: str, content: bytes, condition: Any) -> None:
@@ -218,7 +228,7 @@ class S3Objects:
             raise errors.location_failed(str(self.location), _brief(error)) from None
 
     def _refusal_for(self, error: exceptions.ClientError) -> Refusal:
-        code, status = code_of(error), status_of(error)
+        code, status = _code_of(error), _status_of(error)
         if status in (401, 403) or code in _DENIALS:
             return self._denied(_brief(error))
         if code == "NoSuchBucket":
@@ -241,3 +251,44 @@ class S3Objects:
 
 def _brief(error: Exception) -> str:
     return textwrap.shorten(str(error), 400).rstrip(".")
+
+
+class SpoiledError(exceptions.BotoCoreError):
+    fmt = "The transfer was spoiled: {cause}"
+
+
+def _retry_policy(seconds: float) -> tenacity.Retrying:
+    """botocore's own retries end within a second, draw on one small allowance for all threads, and
+    do not cover a reply's body."""
+    stop: tenacity.stop.stop_base
+    if attempts := os.environ.get("AWS_MAX_ATTEMPTS"):
+        stop = tenacity.stop_after_attempt(int(attempts))
+    else:
+        stop = tenacity.stop_after_attempt(_FEWEST_ATTEMPTS)
+        stop &= tenacity.stop_after_delay(seconds)
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_is_transient),
+        stop=stop,
+        wait=tenacity.wait_exponential(0.1, max=4) + tenacity.wait_random(0, 0.1),
+        reraise=True,
+    )
+
+
+def _code_of(error: exceptions.ClientError) -> str | None:
+    return error.response.get("Error", {}).get("Code")
+
+
+def _status_of(error: exceptions.ClientError) -> int | None:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+
+
+def _is_transient(error: BaseException) -> bool:
+    if isinstance(error, exceptions.ClientError):
+        return _status_of(error) in _TRANSIENT_STATUSES or _code_of(error) in _TRANSIENT_CODES
+    on_the_way = (
+        exceptions.ConnectionError,
+        exceptions.HTTPClientError,
+        ResponseParserError,
+        SpoiledError,
+    )
+    return isinstance(error, on_the_way) and "CERTIFICATE_VERIFY_FAILED" not in str(error)

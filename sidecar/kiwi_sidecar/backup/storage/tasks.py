@@ -40,7 +40,7 @@ def as_finished(
 
 
 def _yield_to_engine() -> None:
-    """Linux keeps both priorities per thread, so claims and the disk are still watched on time."""
+    """Linux keeps both priorities per thread, so locks and the disk are still watched on time."""
     thread = threading.get_native_id()
     os.setpriority(os.PRIO_PROCESS, thread, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, thread)))
     psutil.Process(thread).ionice(psutil.IOPRIO_CLASS_BE, 7)

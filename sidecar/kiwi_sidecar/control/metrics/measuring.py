@@ -8,7 +8,7 @@ from kiwi_sidecar.control.metrics import sizes
 from kiwi_sidecar.control.metrics.usage import engine_usages
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.formats import RocksError
-from kiwi_sidecar.formats.key_count import estimate_keys
+from kiwi_sidecar.formats.tables import estimate_keys
 from kiwi_sidecar.router.control import Measurements
 
 _EVERY_SECONDS = 2

@@ -1,8 +1,8 @@
-"""Accepts a loss or a deliberate restore, so that a refused store may start again.
+"""Gives up lost data, or confirms a deliberate restore, so that a refused store may start again.
 
-Nothing is deleted: what goes out of use moves to `set-aside/`. Files are mended first and the
+Nothing is deleted: what goes out of use moves to `set-aside/`. Files are fixed first and the
 metadata is written last, so after a kill the command can be run again. Instances that are swapped
-or foreign are no loss, and stay refused.
+or foreign have lost no data, and stay refused.
 """
 
 import shutil
@@ -17,7 +17,7 @@ from kiwi_model.reshard import transitions
 from kiwi_model.state import InstanceRecord, Phase, StoreState
 from kiwi_model.topology.model import Frozen
 from kiwi_sidecar.formats.files import is_locked
-from kiwi_sidecar.maintenance.accept.mending import Mender
+from kiwi_sidecar.maintenance.accept.fixes import Fixer
 from kiwi_sidecar.paths import files_under, is_directory
 from kiwi_sidecar.volume import epoch_floor, errors, gate, layout, recovery
 from kiwi_sidecar.volume.access import refuse_root_as_guest
@@ -48,10 +48,10 @@ _GIVES_UP = {
     Reason.KIWI_MANIFEST_MISMATCH: _NO_DATA,
     Reason.QUARANTINE_MISSING: "The quarantined rows that were there. No repair can find them.",
 }
-_BEYOND_MENDING = (Reason.INSTANCE_MISSING, Reason.INSTANCE_DAMAGED)
+_BEYOND_FIXING = (Reason.INSTANCE_MISSING, Reason.INSTANCE_DAMAGED)
 
 
-class Loss(Frozen):
+class DataLoss(Frozen):
     reason: Reason
     path: str
     found: str
@@ -60,7 +60,7 @@ class Loss(Frozen):
 
 @dataclass
 class _Survey:
-    losses: list[Loss] = field(default_factory=list)
+    losses: list[DataLoss] = field(default_factory=list)
 
     @contextmanager
     def noting(self, path: str) -> Iterator[None]:
@@ -70,16 +70,16 @@ class _Survey:
             if refusal.reason not in _GIVES_UP:
                 raise
             reason, found = Reason(refusal.reason), refusal.finding.found
-            loss = Loss(reason=reason, path=path, found=found, gives_up=_GIVES_UP[reason])
+            loss = DataLoss(reason=reason, path=path, found=found, gives_up=_GIVES_UP[reason])
             self.losses.append(loss)
 
 
-def survey(volume: Path) -> list[Loss]:
+def survey(volume: Path) -> list[DataLoss]:
     """All that `accept` would give up. Changes nothing."""
     return _survey(volume, read_state(volume))
 
 
-def _survey(volume: Path, state: StoreState) -> list[Loss]:
+def _survey(volume: Path, state: StoreState) -> list[DataLoss]:
     found = _Survey()
     with errors.reading(volume):
         identity_check.check_slot_map(state.layout)
@@ -89,10 +89,10 @@ def _survey(volume: Path, state: StoreState) -> list[Loss]:
         is_outdated = bool(found.losses)
         if not is_outdated:
             identity_check.check_no_extra_roots(volume, state)
-        for root, records in identity_check.by_root(state.layout).items():
+        for root, records in state.layout.by_root().items():
             if is_outdated and not is_directory(volume / root):
                 raise errors.metadata_damaged(volume, f"that it names {root}, which is long gone")
-            identity_check.check_no_strangers(volume / root, len(records))
+            identity_check.check_only_declared_entries(volume / root, len(records))
             for record in records:
                 _survey_instance(volume, state, record, found)
             with found.noting(root):
@@ -128,14 +128,14 @@ def _survey_instance(
         WalScanner(volume).check(record.path, durable_sequence=durable, database=database)
 
 
-def accept(volume: Path) -> list[Loss]:
+def accept(volume: Path) -> list[DataLoss]:
     """Returns what was given up. The volume then passes the gate."""
     refuse_root_as_guest(volume)
     with Store.open(volume) as store:
         if losses := _survey(store.volume, store.state):
-            mended = _mend(Mender(store.volume), store.state, losses)
-            store.commit(lambda _: mended)
-            for root in mended.layout.data_roots:
+            fixed = _fix(Fixer(store.volume), store.state, losses)
+            store.commit(lambda _: fixed)
+            for root in fixed.layout.data_roots:
                 recovery.release_wals(store.volume / root)
         gate.check(
             store.volume, store.state, topologies=[store.state.topology], accept_former=False
@@ -143,68 +143,66 @@ def accept(volume: Path) -> list[Loss]:
         return losses
 
 
-def _mend(mender: Mender, state: StoreState, losses: list[Loss]) -> StoreState:
+def _fix(fixer: Fixer, state: StoreState, losses: list[DataLoss]) -> StoreState:
     reasons = {loss.path: loss.reason for loss in reversed(losses)}  # the first of each
     # A reshard's copy may hold writes whose numbers will now be used again, so it must start over.
-    shutil.rmtree(mender.volume / layout.RESHARD_WORK, ignore_errors=True)
+    shutil.rmtree(fixer.volume / layout.RESHARD_WORK, ignore_errors=True)
     instances = tuple(
-        _mend_instance(mender, record, reasons[record.path]) if record.path in reasons else record
+        _fix_instance(fixer, record, reasons[record.path]) if record.path in reasons else record
         for record in state.layout.instances
     )
-    for root, records in identity_check.by_root(state.layout).items():
+    for root, records in state.layout.by_root().items():
         if root in reasons or any(record.path in reasons for record in records):
-            mender.write_kiwi_manifests(root, records)
+            fixer.write_kiwi_manifests(root, records)
     changes = {
         "layout": state.layout.model_copy(update={"instances": instances}),
-        "hidden": _mend_quarantines(mender, state.hidden, reasons),
-        "superseded": _mend_quarantines(mender, state.superseded, reasons),
+        "hidden": _fix_quarantines(fixer, state.hidden, reasons),
+        "superseded": _fix_quarantines(fixer, state.superseded, reasons),
     }
-    state = _spare_retired(mender, state.model_copy(update=changes))
-    return _supersede_other_generations(mender, state) if layout.EPOCH_FLOOR in reasons else state
+    state = _set_retired_aside(fixer, state.model_copy(update=changes))
+    return _supersede_other_generations(fixer, state) if layout.EPOCH_FLOOR in reasons else state
 
 
-def _mend_instance(mender: Mender, record: InstanceRecord, reason: Reason) -> InstanceRecord:
-    if reason in _BEYOND_MENDING:
-        mender.replace_instance(record)
+def _fix_instance(fixer: Fixer, record: InstanceRecord, reason: Reason) -> InstanceRecord:
+    if reason in _BEYOND_FIXING:
+        fixer.replace_instance(record)
     else:
-        mender.mend_database(record.path)
-    reached = last_sequence(mender.volume / record.path)
+        fixer.fix_database(record.path)
+    reached = last_sequence(fixer.volume / record.path)
     return record.model_copy(update={"durable_sequence": reached})
 
 
-def _mend_quarantines(
-    mender: Mender, paths: tuple[str, ...], reasons: dict[str, Reason]
+def _fix_quarantines(
+    fixer: Fixer, paths: tuple[str, ...], reasons: dict[str, Reason]
 ) -> tuple[str, ...]:
     """Returns those that remain."""
     remaining = []
     for path in paths:
         if reasons.get(path) is Reason.QUARANTINE_MISSING:
-            mender.set_aside(path)
+            fixer.set_aside(path)
             continue
         if path in reasons:
-            mender.mend_database(path)
+            fixer.fix_database(path)
         remaining.append(path)
     return tuple(remaining)
 
 
-def _spare_retired(mender: Mender, state: StoreState) -> StoreState:
+def _set_retired_aside(fixer: Fixer, state: StoreState) -> StoreState:
     """A reshard that has switched would go on to delete what may be the last whole copy."""
     if not (state.reshard and (commit := state.reshard.commit)):
         return state
     retired = {*commit.retired.data_roots, *commit.retired_hidden, *commit.retired_superseded}
     for path in sorted(retired - {*state.layout.data_roots, *state.hidden, *state.superseded}):
-        mender.set_aside(path)
+        fixer.set_aside(path)
     return transitions.amend(state, phase=Phase.CLEANING)  # there is nothing to go back to
 
 
-def _supersede_other_generations(mender: Mender, state: StoreState) -> StoreState:
+def _supersede_other_generations(fixer: Fixer, state: StoreState) -> StoreState:
     """Gives the store an epoch above any that the volume has had."""
-    others = sorted(layout.generations(mender.volume) - set(state.layout.data_roots))
-    epoch = 1 + max(
-        state.epoch, epoch_floor.read(mender.volume) or 0, *map(layout.epoch_of, others)
-    )
-    # Where there was no fence, the directories were the only sign that the metadata is old.
-    epoch_floor.raise_to(mender.volume, epoch)
+    others = sorted(layout.generations(fixer.volume) - set(state.layout.data_roots))
+    epoch = 1 + max(state.epoch, epoch_floor.read(fixer.volume) or 0, *map(layout.epoch_of, others))
+    # Where there was no floor, the directories were the only sign that the metadata is old.
+    epoch_floor.raise_to(fixer.volume, epoch)
     for path in others:
-        mender.set_aside(path)
+        fixer.set_aside(path)
     return state.model_copy(update={"epoch": epoch, "reshard": None})

@@ -24,8 +24,7 @@ from kiwi_sidecar.files.snapshot import take_snapshot
 from kiwi_sidecar.formats import RocksError, families, log
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, RootManifest
 from kiwi_sidecar.formats.manifest import with_database_id
-from kiwi_sidecar.maintenance.adoption import slot_evidence
-from kiwi_sidecar.maintenance.adoption.legacy_count import likely_count
+from kiwi_sidecar.maintenance.adoption import evidence
 from kiwi_sidecar.maintenance.adoption.source import (
     COPY_AGAIN,
     Kind,
@@ -61,7 +60,7 @@ def adopt(
         if found.kind is not Kind.LEGACY and instances not in (None, whole.db_instance_num):
             raise _other_count(instances, str(whole))
         originals = dict(zip(first_paths(whole), found.instances, strict=True))
-        with creating(volume) as staging, _blaming(source, staging, originals):
+        with creating(volume) as staging, _as_source_damage(source, staging, originals):
             for index, (path, instance) in enumerate(originals.items()):
                 advance(index / len(originals) / 2, f"taking over instance {index}")
                 _take_over(instance.directory, staging / path, instance.endless_headers)
@@ -91,7 +90,7 @@ def _recognise(
     """A doubt about the count is a refusal, and a warning once the user has stated the count."""
     paths = first_paths(whole)
     if found.kind is Kind.LEGACY and stated != len(paths):
-        count = likely_count(staging, paths)
+        count = evidence.likely_count(staging, paths)
         if count != (stated or len(paths)):
             raise _other_count(stated, f"data last written with {count} of its {len(paths)}")
         return Placement.generate(Topology(db_instance_num=count), slot_map_version=1), ()
@@ -99,11 +98,11 @@ def _recognise(
     # An instance of a store with Redis routing looks like a whole Kiwi with one instance.
     if whole.routing is Routing.KIWI and (found.kind, len(paths)) != (Kind.CURRENT, 1):
         return placement, ()
-    keys = slot_evidence.count_keys(staging, paths)
+    keys = evidence.count_keys(staging, paths)
     if whole.routing is Routing.REDIS:
-        slot_evidence.refuse_retired(keys, [one.directory.parent for one in found.instances])
-        placement = Placement.of(whole, slot_evidence.slot_map_of(keys), slot_map_version=1)
-    doubt = slot_evidence.sign_of_missing_instances(keys)
+        evidence.refuse_retired(keys, [one.directory.parent for one in found.instances])
+        placement = Placement.of(whole, evidence.slot_map_of(keys), slot_map_version=1)
+    doubt = evidence.sign_of_missing_instances(keys)
     if doubt and not stated:
         raise Refusal.of(doubt)
     return placement, (doubt,) if doubt else ()
@@ -138,7 +137,9 @@ def _take_over(source: Path, directory: Path, endless_headers: Mapping[str, int]
 
 
 @contextmanager
-def _blaming(source: Path, staging: Path, originals: dict[str, SourceInstance]) -> Iterator[None]:
+def _as_source_damage(
+    source: Path, staging: Path, originals: dict[str, SourceInstance]
+) -> Iterator[None]:
     """Damage that RocksDB finds in the copy is the source's."""
     try:
         yield

@@ -12,7 +12,7 @@ import numpy as np
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.formats.families import FAMILIES
-from kiwi_sidecar.formats.properties import read_properties
+from kiwi_sidecar.formats.tables import read_properties
 from kiwi_sidecar.native import raise_error
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance

@@ -5,7 +5,7 @@ new generation has none. The checks go from the whole store to single files, so 
 the cause and not a symptom.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
@@ -21,6 +21,7 @@ from kiwi_sidecar.paths import is_directory
 from kiwi_sidecar.volume import epoch_floor, errors, layout
 from kiwi_sidecar.volume.gate import database_check, identity_check
 from kiwi_sidecar.volume.gate.wal_scan import WalScanner
+from kiwi_sidecar.volume.store import Result, on_current_state
 
 _ATTEMPTS_WHILE_SERVING = 5
 
@@ -45,13 +46,16 @@ def check(
         identity_check.check_slot_map(state.layout)
         epoch_floor.check(volume, state)
         _check_topology(state, topologies, accept_former=accept_former)
-        roots = _roots(state.layout, instances)
+        roots = state.layout.by_root()
+        if instances is not None:
+            wanted = {state.layout.instances[number].data_root for number in instances}
+            roots = {root: records for root, records in roots.items() if root in wanted}
         checked = [record for records in roots.values() for record in records]
         if not serving:
             _check_unlocked(volume, checked)
         identity_check.check_no_extra_roots(volume, state)
         for root, records in roots.items():
-            identity_check.check_no_strangers(volume / root, len(records))
+            identity_check.check_only_declared_entries(volume / root, len(records))
         for record in checked:
             identity_check.check_present(volume / record.path)
         scanner = WalScanner(volume)
@@ -67,12 +71,14 @@ def check(
         return _warnings(volume, state)
 
 
-def _roots(current: Layout, instances: Collection[int] | None) -> dict[str, list[InstanceRecord]]:
-    roots = identity_check.by_root(current)
-    if instances is None:
-        return roots
-    wanted = {current.instances[number].path.rpartition("/")[0] for number in instances}
-    return {root: records for root, records in roots.items() if root in wanted}
+def on_sound_store(volume: Path, action: Callable[[StoreState], Result]) -> Result:
+    """Passes the gate first, since the rows of a damaged store would give a wrong answer."""
+
+    def checked(state: StoreState) -> Result:
+        check(volume, state, topologies=[state.topology], accept_former=False, serving=True)
+        return action(state)
+
+    return on_current_state(volume, checked)
 
 
 def _check_unlocked(volume: Path, records: Collection[InstanceRecord]) -> None:

@@ -30,13 +30,6 @@ _REWRITE = (
 _ROOT_FILES = {RootManifest.FILE_NAME, f"{RootManifest.FILE_NAME}.tmp"}
 
 
-def by_root(layout: Layout) -> dict[str, list[InstanceRecord]]:
-    roots: dict[str, list[InstanceRecord]] = {}
-    for record in layout.instances:
-        roots.setdefault(record.path.rpartition("/")[0], []).append(record)
-    return roots
-
-
 def check_slot_map(layout: Layout) -> None:
     placement = layout.placement
     owners, count = placement.slot_map(), placement.manifest.db_instance_num
@@ -60,7 +53,7 @@ def check_no_extra_roots(volume: Path, state: StoreState) -> None:
     """Under Redis routing an undeclared instance is a data root, of an epoch that is in use."""
     if state.reshard:  # which retires some
         return
-    count, epochs = len(state.layout.instances), set(map(epoch_of, by_root(state.layout)))
+    count, epochs = len(state.layout.instances), set(map(epoch_of, state.layout.data_roots))
     roots = (root for root in generations(volume) if epoch_of(root) in epochs)
     _refuse_undeclared([volume / root for root in roots if (number_of(root) or 0) >= count], count)
 
@@ -78,15 +71,15 @@ def _refuse_undeclared(paths: list[Path], count: int) -> None:
         )
 
 
-def check_no_strangers(root: Path, count: int) -> None:
+def check_only_declared_entries(root: Path, count: int) -> None:
     declared = {str(index) for index in range(count)} | _ROOT_FILES
-    strangers = {entry.name for entry in root.iterdir()} - declared if is_directory(root) else set()
-    _refuse_undeclared([root / name for name in strangers if name.isdecimal()], count)
-    if strangers:
+    extra = {entry.name for entry in root.iterdir()} - declared if is_directory(root) else set()
+    _refuse_undeclared([root / name for name in extra if name.isdecimal()], count)
+    if extra:
         raise Refusal(
             VolumeReason.ENTRY_UNEXPECTED,
             expected=f"only instances and Kiwi's manifest in {root}, or Kiwi will not start",
-            found=some_of(strangers),
+            found=some_of(extra),
             next_step="Move it out of that directory.",
         )
 

@@ -1,6 +1,6 @@
-"""What the keys themselves show of a Redis slot map, for data that has come without one."""
+"""What the keys themselves show of a slot map or an instance count that was recorded nowhere."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,8 +9,8 @@ import numpy as np
 from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.topology.balancing import UNOWNED, rebalance
-from kiwi_model.topology.hashing import REDIS_SLOTS
-from kiwi_sidecar.maintenance.census import Numbers, take_census
+from kiwi_model.topology.hashing import KIWI_SLOTS, REDIS_SLOTS
+from kiwi_sidecar.maintenance.census import Census, Numbers, take_census
 from kiwi_sidecar.maintenance.reading import views
 from kiwi_sidecar.volume import errors, layout
 
@@ -23,12 +23,7 @@ _SHORTEST_TELLING_GAP = REDIS_SLOTS // 16
 
 def count_keys(volume: Path, paths: Sequence[str]) -> Numbers:
     """Live keys, by instance and Redis slot."""
-    keys = np.zeros((len(paths), REDIS_SLOTS), np.int64)
-    with views(volume, dict.fromkeys(paths, 0)) as taken:
-        for index, view in enumerate(taken):
-            with view.open() as database:
-                keys[index] = take_census(database, REDIS_SLOTS).keys.sum(axis=0)
-    return keys
+    return np.array([census.keys.sum(axis=0) for census in _censuses(volume, paths, REDIS_SLOTS)])
 
 
 def slot_map_of(keys: Numbers) -> bytes:
@@ -75,3 +70,25 @@ def sign_of_missing_instances(keys: Numbers) -> Finding | None:
         next_step="Adopt that store's whole volume. If this is all there is, say so with "
         f"`--instances {len(keys)}`; `kiwi-store audit VOLUME --repair` then clears the warning.",
     )
+
+
+def likely_count(volume: Path, paths: Sequence[str]) -> int:
+    """For a legacy Kiwi: the count that has gone longest without a write it would put elsewhere.
+
+    Its directories show the highest count that it ever had. After a cut in the count, the last
+    directories are left over, and serving them again would show old values and hide new ones.
+    """
+    last_exception = dict.fromkeys(range(len(paths), 0, -1), 0)
+    for index, census in enumerate(_censuses(volume, paths, KIWI_SLOTS)):
+        slots = np.flatnonzero(census.newest)
+        for count, latest in last_exception.items():
+            elsewhere = census.newest[slots[slots % count != index]]
+            last_exception[count] = max(latest, int(elsewhere.max(initial=0)))
+    return min(last_exception, key=lambda count: last_exception[count])
+
+
+def _censuses(volume: Path, paths: Sequence[str], slots: int) -> Iterator[Census]:
+    with views(volume, dict.fromkeys(paths, 0)) as taken:
+        for view in taken:
+            with view.open() as database:
+                yield take_census(database, slots)

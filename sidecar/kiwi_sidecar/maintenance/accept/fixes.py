@@ -21,7 +21,7 @@ from kiwi_sidecar.volume.gate import database_check
 from kiwi_sidecar.volume.records import last_sequence
 
 
-class Mender:
+class Fixer:
     """Paths are relative to the volume."""
 
     def __init__(self, volume: Path) -> None:
@@ -50,7 +50,7 @@ class Mender:
         empty.rename(directory)
         durable.sync(directory.parent)
 
-    def mend_database(self, path: str) -> None:
+    def fix_database(self, path: str) -> None:
         directory = self.volume / path
         database = read_manifest(directory)
         durable.make_directory(self._aside / path)
@@ -61,8 +61,8 @@ class Mender:
         unsound = database_check.unsound_tables(directory, database)
         for table in unsound:
             self.set_aside(f"{path}/{table.file_name}")
-        mended = without_tables(database, {table.number for table in unsound})
-        durable.replace_file(directory / database.file_name, mended)
+        fixed = without_tables(database, {table.number for table in unsound})
+        durable.replace_file(directory / database.file_name, fixed)
         _rewrite_wals(directory, dropped)
         open_instance(directory, Mode.ADD_FAMILIES).close()
         durable.sync_tree(directory)

@@ -1,6 +1,6 @@
-"""Finds the data of a store whose metadata is lost, by the names of its directories and the fence.
+"""Finds the data of a store whose metadata is lost, by its directories' names and the epoch floor.
 
-An epoch above the fence's was never served. One below it may have been retired by a reshard that
+An epoch above the floor was never served. One below it may have been retired by a reshard that
 had not yet cleaned up. What the names leave in doubt is refused.
 """
 
@@ -44,7 +44,7 @@ def require_lost_metadata(volume: Path) -> None:
 
 def data_roots(volume: Path) -> list[str]:
     """Those that were last served, in the order of their instances."""
-    paths = _up_to_fence(volume, layout.generations(volume))
+    paths = _up_to_floor(volume, layout.generations(volume))
     if paths and epoch_of(paths[-1]) == epoch_floor.read(volume):  # so what it replaced is retired
         is_kiwi = number_of(paths[-1]) is None
         newest = {number_of(one): one for one in paths if (number_of(one) is None) == is_kiwi}
@@ -65,9 +65,9 @@ def data_roots(volume: Path) -> list[str]:
 def quarantines(volume: Path) -> list[str]:
     """Oldest first."""
     found = (f"{layout.QUARANTINE}/{one.name}" for one in entries(volume / layout.QUARANTINE))
-    return _up_to_fence(volume, (one for one in found if re.fullmatch(r".*/\d+-[\w-]+", one)))
+    return _up_to_floor(volume, (one for one in found if re.fullmatch(r".*/\d+-[\w-]+", one)))
 
 
-def _up_to_fence(volume: Path, paths: Iterable[str]) -> list[str]:
+def _up_to_floor(volume: Path, paths: Iterable[str]) -> list[str]:
     highest = epoch_floor.read(volume)
     return sorted((one for one in paths if not highest or epoch_of(one) <= highest), key=epoch_of)
