@@ -23,12 +23,12 @@ from kiwi_sidecar.files.wal_follower import pin_wals
 from kiwi_sidecar.native import call, options
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
-from kiwi_sidecar.reshard.messages import Job
 from kiwi_sidecar.reshard.mover.compiling import compile_loops
 from kiwi_sidecar.reshard.mover.copying import table_formats
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.mover import Mover
 from kiwi_sidecar.reshard.resources import pins_for
+from kiwi_sidecar.reshard.worker import Job
 from kiwi_sidecar.reshard.workspace import Workspace
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import Server

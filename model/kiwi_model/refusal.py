@@ -30,6 +30,10 @@ class Refusal(Exception):
     def of(finding: Finding) -> "Refusal":
         return Refusal(**finding.model_dump())
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Lets a child process hand one to its parent."""
+        return Refusal.of, (self.finding,)
+
     @property
     def reason(self) -> str:
         return self.finding.reason

@@ -19,11 +19,11 @@ from kiwi_sidecar.backup.backing_up import BackupOptions, back_up
 from kiwi_sidecar.backup.restoring import RestoreOptions, restore
 from kiwi_sidecar.backup.storage.connecting import connect
 from kiwi_sidecar.backup.storage.tasks import unreported
-from kiwi_sidecar.cli.restore import reshard_stopped
 from kiwi_sidecar.formats.families import META
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.native.kiwi.instance import open_instance
+from kiwi_sidecar.reshard.offline import reshard_stopped
 from kiwi_sidecar.volume.store import read_state
 from tests.support.serving import wait_until
 from tests.support.volumes import KIWI_STORE

@@ -17,13 +17,13 @@ from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.native.table import TableWriter
-from kiwi_sidecar.reshard.messages import Job
 from kiwi_sidecar.reshard.mover import wal_loop
 from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.generation import Generation
 from kiwi_sidecar.reshard.mover.ledger import Ledger
 from kiwi_sidecar.reshard.mover.mover import Mover
 from kiwi_sidecar.reshard.resharder import Resharder
+from kiwi_sidecar.reshard.worker import Job
 from kiwi_sidecar.reshard.workspace import Workspace
 from kiwi_sidecar.volume.store import Store, read_state
 from tests.support.engines import Server

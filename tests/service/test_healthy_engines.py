@@ -70,7 +70,7 @@ def test_a_large_value_under_the_name_of_the_probe_blocks_no_start(volume):
 def kill_settling(service):
     for process in psutil.Process(service.sidecar_pid).children():
         with suppress(psutil.Error):
-            if "kiwi_sidecar.maintenance.due_compactions" in process.cmdline():
+            if {"kiwi_sidecar.jobs", "vectors"} <= set(process.cmdline()):
                 process.kill()
                 return True
     return False

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from kiwi_sidecar import jobs
 from kiwi_sidecar.formats.compaction_rules import CompactionRules
 from kiwi_sidecar.formats.families import VECTOR_DATA
 from kiwi_sidecar.formats.files import append_record, records_backward
@@ -16,7 +17,6 @@ from kiwi_sidecar.maintenance.due_compactions import may_be_due
 from kiwi_sidecar.native import call
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS
-from kiwi_sidecar.processes import child
 from kiwi_sidecar.processes.vector_guard import protect_vectors
 from kiwi_sidecar.volume.store import read_state
 from tests.service.pod import ask
@@ -170,6 +170,6 @@ def test_a_store_without_vector_sets_starts_no_child(routed, monkeypatch):
     with serve(instance.parent) as address:
         ask(address, "SET", "k", "v")
     calls = []
-    monkeypatch.setattr(child, "run_module", lambda *arguments, **_: calls.append(arguments))
+    monkeypatch.setattr(jobs, "run", lambda *arguments, **_: calls.append(arguments))
     settle(instance, {})
     assert calls == []

@@ -261,7 +261,7 @@ class Service:
         return self.process.wait(60)
 
     def kill_sidecar(self):
-        """A reshard's worker notices that, and ends by itself."""
+        """Linux then kills a reshard's worker too."""
         if self.process:
             self.process.kill()
             self.process.wait()

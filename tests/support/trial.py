@@ -91,7 +91,7 @@ class Trial(Service):
     def worker_pid(self):
         for child in psutil.Process(self.sidecar_pid).children():
             with contextlib.suppress(psutil.Error):
-                if any("worker_main" in argument for argument in child.cmdline()):
+                if {"kiwi_sidecar.jobs", "reshard"} <= set(child.cmdline()):
                     return child.pid
         return None
 

@@ -12,8 +12,7 @@ from kiwi_sidecar.maintenance.create import init
 @options.volume_argument
 @options.instances_option
 @options.routing_option
-@click.option("--former", hidden=True, multiple=True, type=Topology.model_validate_json)
-def command(volume: Path, instances: int, routing: Routing, former: tuple[Topology, ...]) -> None:
+def command(volume: Path, instances: int, routing: Routing) -> None:
     """Create an empty store in VOLUME, a new or empty directory."""
-    state = init(volume, Topology(db_instance_num=instances, routing=routing), former)
+    state = init(volume, Topology(db_instance_num=instances, routing=routing))
     output.emit(describe_store(volume, state), f"Created a store of {state.topology} in {volume}.")

@@ -45,7 +45,7 @@ progress_lines_option = click.option("--progress-lines", is_flag=True, hidden=Tr
 
 @contextmanager
 def advancing(title: str, *, as_lines: bool) -> Iterator[Callable[[float, str], None]]:
-    """Lines of JSON on standard error are for the sidecar and the kubectl plugin."""
+    """Lines of JSON on standard error are for the kubectl plugin."""
     if as_lines:
         yield lambda share, step: click.echo(json.dumps({"share": share, "step": step}), err=True)
     else:

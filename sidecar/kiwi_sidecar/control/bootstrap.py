@@ -1,4 +1,4 @@
-"""Fills a pod's empty volume. `kiwi-store` does it in a child, since it needs RocksDB."""
+"""Fills a pod's empty volume. A child process does the work, since it needs RocksDB."""
 
 import logging
 import os
@@ -6,17 +6,21 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
+from kiwi_model.backup import summary
 from kiwi_model.backup.credentials import RESTORE_KEY
 from kiwi_model.protocol import STORE_DIRECTORY, Declaration, RestoreSource, Transfer
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Refusal
+from kiwi_model.topology.model import Topology
+from kiwi_sidecar.control import jobs
 from kiwi_sidecar.control.backups.credentials import Keyring, Pending
 from kiwi_sidecar.control.declarations import Declared
 from kiwi_sidecar.control.settings import Site
+from kiwi_sidecar.jobs import Cancelled, Job
 from kiwi_sidecar.paths import entries, exists
-from kiwi_sidecar.processes import child
 
 _DEEPEST_DATA_DIRECTORY = 3
 
@@ -46,54 +50,52 @@ class Bootstrap:
             self.restore = former or Transfer(
                 started_at=datetime.now(UTC), waiting_for=pending.finding
             )
-        except child.Cancelled:
+        except Cancelled:
             log.info("Stopped filling the volume")
 
     def _create(self, declaration: Declaration) -> None:
         _refuse_unadopted_data(self._volume.parent)
         log.info("Creating a store of %s", declaration.reshard_topology or declaration.topology)
-        self._run(declaration, "init", _topology_options(declaration, "--instances"))
+        self._run(declaration, "init", partial(jobs.init, self._volume, *_topologies(declaration)))
 
     def _adopt(self, declaration: Declaration, path: str) -> None:
         source, count = _inside(self._volume.parent, path), declaration.topology.db_instance_num
         log.info("Adopting %s", source)
-        self._run(declaration, "adopt", [f"--from={source}", f"--instances={count}"])
+        self._run(declaration, "adopt", partial(jobs.adopt, self._volume, source, count))
 
     def _restore(self, declaration: Declaration, source: RestoreSource) -> None:
-        options = [f"--from={source.url}", *self._keyring.options_for(source)]
-        options += _topology_options(declaration, "--to")
-        options.append("--keep-download")  # or a damaged backup would be fetched anew at each retry
-        if source.backup_id is not None:
-            options.append(f"--backup={source.backup_id}")
+        credentials = self._keyring.file_for(source)
+        job = partial(jobs.restore, self._volume, *_topologies(declaration), source, credentials)
         started_at = datetime.now(UTC)
 
-        def advance(share: float, step: str) -> None:
-            self.restore = Transfer.at(started_at, share, step)
+        def show(progress: summary.Transfer) -> None:
+            self.restore = Transfer.at(started_at, progress.share, progress.step)
 
         log.info("Restoring from %s", source.url)
         self.restore = Transfer(started_at=started_at)
         try:
-            self._run(declaration, "restore", options, advance)
+            self._run(declaration, "restore", job, show)
         finally:
             self.restore = None
 
     def _run(
         self,
         declaration: Declaration,
-        command: str,
-        options: list[str],
-        advance: child.Advance | None = None,
+        name: str,
+        job: Job[summary.Transfer, None],
+        on_progress: jobs.OnProgress = lambda _: None,
     ) -> None:
         def is_cancelled() -> bool:
             now = self._read_declaration().declaration
             return self._closing.is_set() or _origin(now) != _origin(declaration)
 
-        child.run_command(
-            [command, str(self._volume), *options],
+        jobs.run(
+            name,
+            job,
+            on_progress,
             if_it_dies=ServiceReason.BOOTSTRAP_FAILED,
             is_cancelled=is_cancelled,
             environment=self._keyring.environment,
-            advance=advance,
         )
 
 
@@ -102,12 +104,10 @@ def _origin(declaration: Declaration) -> object:
     return declaration.model_dump(include=fields)
 
 
-def _topology_options(declaration: Declaration, count_option: str) -> list[str]:
+def _topologies(declaration: Declaration) -> tuple[Topology, tuple[Topology, ...]]:
+    """The one to make, and any that counts as left, so that `reshard` can be changed or removed."""
     topology = declaration.reshard_topology or declaration.topology
-    options = [f"{count_option}={topology.db_instance_num}", f"--routing={topology.routing}"]
-    if topology != declaration.topology:  # so that `reshard` can be changed or removed
-        options.append(f"--former={declaration.topology.model_dump_json()}")
-    return options
+    return topology, () if topology == declaration.topology else (declaration.topology,)
 
 
 def store_lost(declaration: Declaration) -> Refusal:

@@ -12,8 +12,8 @@ from kiwi_model.reasons import RouterReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.control.backups import Backups
 from kiwi_sidecar.failures import as_refusals
+from kiwi_sidecar.jobs import Cancelled
 from kiwi_sidecar.processes import rehearsal
-from kiwi_sidecar.processes.child import Cancelled
 from kiwi_sidecar.processes.engine import FIRST_DELAY_SECONDS, SupervisedEngine
 from kiwi_sidecar.processes.group import Fleet, in_parallel
 from kiwi_sidecar.processes.plan import Charter, Roots

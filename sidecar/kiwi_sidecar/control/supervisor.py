@@ -31,7 +31,7 @@ from kiwi_sidecar.control.space import SpaceKeeper
 from kiwi_sidecar.control.syncer import Syncer
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.failures import as_refusals
-from kiwi_sidecar.processes.child import Cancelled
+from kiwi_sidecar.jobs import Cancelled
 from kiwi_sidecar.processes.group import Fleet
 from kiwi_sidecar.processes.launcher import Launcher
 from kiwi_sidecar.processes.plan import Charter, Choices, Roots, roots_of

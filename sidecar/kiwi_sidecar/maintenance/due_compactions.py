@@ -1,13 +1,9 @@
 """Asks RocksDB whether a compaction of the vector family is due, and settles only if one may be.
 
 Asking needs none of Kiwi's comparators, whose loading would add half a second to a switch's pause.
-
-For stopped instances: `python -m kiwi_sidecar.maintenance.due_compactions RULES DIR...`
 """
 
-import json
 import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -46,16 +42,9 @@ def may_be_due(directory: Path, rules: CompactionRules) -> bool:
         return True
 
 
-def _main(rules: CompactionRules, directories: list[Path]) -> None:
+def settle_if_due(directories: list[Path], rules: CompactionRules) -> None:
+    """The instances must be stopped."""
     if due := [directory for directory in directories if may_be_due(directory, rules)]:
         from kiwi_sidecar.maintenance.settling import settle_stopped
 
         settle_stopped(due, rules)
-
-
-if __name__ == "__main__":
-    try:
-        _main(CompactionRules(**json.loads(sys.argv[1])), list(map(Path, sys.argv[2:])))
-    except RocksError as error:
-        print(error)
-        sys.exit(1)

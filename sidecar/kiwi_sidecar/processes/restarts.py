@@ -27,7 +27,7 @@ def keep_restarting(name: str) -> Callable[[], None]:
     The call returns in each of those, and gives it a heartbeat to call. A child that has called it
     once is killed when it has not done so for ten seconds.
     """
-    from kiwi_sidecar.processes.tether import end_with
+    from kiwi_sidecar.jobs import end_with
 
     parent = os.environ.pop(_PARENT, None)
     if parent is None:

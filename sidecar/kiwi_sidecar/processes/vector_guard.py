@@ -1,20 +1,20 @@
-"""Settles, in a child, the instances that may hold vector sets. `kiwi.settling` says why."""
+"""Settles, in a child, the instances that may hold vector sets. `maintenance.settling` says why."""
 
-import json
 import logging
 import threading
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Refusal
+from kiwi_sidecar import jobs
+from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.formats.compaction_rules import CompactionRules
 from kiwi_sidecar.formats.families import FAMILIES, VECTOR_DATA
 from kiwi_sidecar.formats.files import list_wals
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
 from kiwi_sidecar.formats.manifest import read_manifest
-from kiwi_sidecar.processes import child
 
 log = logging.getLogger(__name__)
 
@@ -26,28 +26,36 @@ def protect_vectors(
 ) -> None:
     """After the gate has passed them, and just before their engine starts.
 
-    Raises `child.Cancelled` at `closing`.
+    Raises `jobs.Cancelled` at `closing`.
     """
-    paths = [str(directory) for directory in directories if _may_hold_vectors(directory)]
+    paths = list(filter(_may_hold_vectors, directories))
     if not paths:
-        return
-    log.info("Settling the vector sets of %s", ", ".join(paths))
-    arguments = [json.dumps(asdict(CompactionRules.of(settings))), *paths]
+        return None
+    log.info("Settling the vector sets of %s", ", ".join(map(str, paths)))
+    job = partial(_settle, paths, CompactionRules.of(settings))
     for _ in range(_MOST_TRIES):
-        status, output = child.run_module(
-            "kiwi_sidecar.maintenance.due_compactions", arguments, is_cancelled=closing.is_set
-        )
-        if status >= 0:
+        try:
+            return jobs.run("vectors", job, is_cancelled=closing.is_set, raises=(RocksError,))
+        except RocksError as error:
+            found = str(error)
             break
-        log.warning("The compaction of the vector sets was ended by signal %d", -status)
-    if status:
-        printed = output.decode(errors="replace").strip()
-        raise Refusal(
-            ServiceReason.VECTORS_UNSETTLED,
-            expected="to compact the vector sets first, since Kiwi can lose members if it does",
-            found=printed or f"that this ended with status {status}",
-            next_step="Check the free space and the sidecar's memory limit. It is tried again.",
-        )
+        except jobs.Died as death:
+            found = f"that this ended with status {death.status}"
+            if death.status >= 0:
+                break
+            log.warning("The compaction of the vector sets was ended by signal %d", -death.status)
+    raise Refusal(
+        ServiceReason.VECTORS_UNSETTLED,
+        expected="to compact the vector sets first, since Kiwi can lose members if it does",
+        found=found,
+        next_step="Check the free space and the sidecar's memory limit. It is tried again.",
+    )
+
+
+def _settle(directories: list[Path], rules: CompactionRules, _: Callable[[None], None]) -> None:
+    from kiwi_sidecar.maintenance.due_compactions import settle_if_due
+
+    settle_if_due(directories, rules)
 
 
 def _may_hold_vectors(directory: Path) -> bool:

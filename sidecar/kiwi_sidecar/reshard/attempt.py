@@ -3,12 +3,11 @@
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from kiwi_model.reasons import ReshardReason
 from kiwi_model.refusal import Finding, Refusal
@@ -17,15 +16,16 @@ from kiwi_model.reshard.waits import wait_to_copy, wait_to_switch
 from kiwi_model.state import Phase
 from kiwi_model.topology.moves import Move
 from kiwi_sidecar.files.snapshot import take_snapshot
+from kiwi_sidecar.jobs import Result
 from kiwi_sidecar.limits import thread_count
-from kiwi_sidecar.reshard import messages, resources
+from kiwi_sidecar.reshard import resources
 from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Postponed
 from kiwi_sidecar.reshard.journal import Journal
 from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.reshard.switching import Switch
 from kiwi_sidecar.reshard.tracking import Step, Tracker
-from kiwi_sidecar.reshard.worker import Worker
+from kiwi_sidecar.reshard.worker import Copied, Job, Reading, Steps, Worker
 
 _REHEARSALS_AT_ONCE = 4
 _WAIT_SECONDS = 0.2
@@ -45,7 +45,7 @@ class Attempt:
         move = Move.between(
             state.layout.placement, reshard.target, repair=request.repair, compact=request.compact
         )
-        self._job = messages.Job(
+        self._job = Job(
             workspace=self._workspace,
             source=state.layout,
             target=reshard.target,
@@ -68,7 +68,7 @@ class Attempt:
         self._began = datetime.now(UTC)
         with (
             resources.pins_for(workspace, job.source_paths) as self._pins,
-            Worker(self._observe) as self._worker,
+            Worker(job, self._observe) as self._worker,
         ):
             if is_fresh:
                 for number, source in job.source_paths.items():
@@ -106,31 +106,30 @@ class Attempt:
         reshard = self._journal.reshard
         self._journal.enter(Phase.COPYING, attempts=reshard.attempts + 1)
         self._tracker.begin(Step.COPYING, self._copied_share())
-        self._worker.send(self._job)
-        self._call("copy")
+        self._call(Steps.copy)
 
     def _catch_up(self) -> None:
         self._journal.enter(
             Phase.CATCHING_UP, copied_shares=(1.0,) * len(self._job.source.instances)
         )
         self._tracker.begin(Step.CATCHING_UP)
-        self._tracker.lag(self._call("catch_up"))
+        self._tracker.lag(self._call(Steps.catch_up))
         self._tracker.begin(Step.VERIFYING)
-        types = self._call("reach_cut")
+        types = self._call(Steps.reach_cut)
         is_repair = self._journal.reshard.request.repair
         if is_repair:  # it adds rows, so it must come after the comparison and before the rehearsal
-            self._call("verify")
+            self._call(Steps.verify)
             self._tracker.begin(Step.REPAIRING)
-            self._call("repair")
-            self._call("flush")
+            self._call(Steps.repair)
+            self._call(Steps.flush)
         with self._rehearsing(types):
             if not is_repair:
-                self._call("verify")
+                self._call(Steps.verify)
         while True:
             self._await_switch()
             if self._engine:
                 self._close_the_lag()
-                self._call("flush")
+                self._call(Steps.flush)
                 self._close_the_lag()
             if self._obstacle_to_switch() is None:
                 return
@@ -141,7 +140,7 @@ class Attempt:
         if (engine := self._engine) is None:
             yield
             return
-        self._call("clone")
+        self._call(Steps.clone)
         job, owner_of = self._job, self._job.target.owner_lookup()
         roots = defaultdict(list)
         for number, path in self._workspace.next_instances(job.target, job.move).items():
@@ -165,8 +164,8 @@ class Attempt:
     def _await_switch(self) -> None:
         while obstacle := self._obstacle_to_switch():
             self._tracker.wait_for(obstacle)
-            self._tracker.lag(self._call("catch_up"))
-            self._call("release_spent_wals")
+            self._tracker.lag(self._call(Steps.catch_up))
+            self._call(Steps.release_spent_wals)
             self._journal.leaving.wait(_WAIT_SECONDS)
         self._tracker.wait_for(None)
 
@@ -180,7 +179,7 @@ class Attempt:
         best, setbacks = float("inf"), 0
         while setbacks < _ROUNDS_WITHOUT_GAIN:
             started = time.monotonic()
-            size = self._call("catch_up")
+            size = self._call(Steps.catch_up)
             seconds = time.monotonic() - started
             self._tracker.lag(size)
             setbacks += seconds > 0.9 * best
@@ -195,7 +194,7 @@ class Attempt:
             next_step=f"{UNCHANGED} Pick a quieter time, or give the sidecar more CPU. {RETRY}",
         )
 
-    def _call(self, step: str) -> Any:
+    def _call(self, step: Callable[[Steps], Result]) -> Result:
         self._check()
         return self._worker.call(step, self._check)
 
@@ -206,10 +205,10 @@ class Attempt:
             raise Postponed(f"it had to wait again for {obstacle.expected}")
         if (limit := self._journal.reshard.request.rate_limit_bytes) != self._rate_limit:
             self._rate_limit = limit
-            self._worker.send(messages.RateLimit(limit))
+            self._worker.limit_rate(limit)
 
-    def _observe(self, message: messages.Reading | messages.Copied) -> None:
-        if isinstance(message, messages.Reading):
+    def _observe(self, message: Reading | Copied) -> None:
+        if isinstance(message, Reading):
             self._tracker.read(message.rows, message.size)
         else:
             sent = dict(zip(self._job.move.senders, message.shares, strict=True))

@@ -13,9 +13,8 @@ from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.formats.files import hold_lock
 from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.journal import Journal
-from kiwi_sidecar.reshard.messages import Job, Sealed
 from kiwi_sidecar.reshard.resources import require_floor
-from kiwi_sidecar.reshard.worker import Worker
+from kiwi_sidecar.reshard.worker import Job, Steps, Worker
 from kiwi_sidecar.volume.records import describe_instance, last_sequence
 
 SEAL_DEADLINE_SECONDS = 20
@@ -35,7 +34,7 @@ class Switch:
         with self._engine_stopped(job.move.sources):
             with _locks_held(job.source_paths.values()):
                 # An abort need not be watched for: the commit would find it.
-                sealed: Sealed = worker.call("seal", lambda: None, seconds=SEAL_DEADLINE_SECONDS)
+                sealed = worker.call(Steps.seal, lambda: None, seconds=SEAL_DEADLINE_SECONDS)
                 built = {
                     number: describe_instance(self._volume, str(path.relative_to(self._volume)))
                     for number, path in paths.items()

@@ -1,21 +1,83 @@
-"""The control process's handle on a worker, which keeps RocksDB and numba out of this process."""
+"""The child process that moves a reshard's rows: what it is asked, and what it answers."""
 
 import errno
-import multiprocessing
 import os
-import subprocess
-import sys
 import time
-from collections.abc import Callable
-from typing import Any, Self
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from operator import methodcaller
+from pathlib import Path
+from typing import Protocol, Self
 
 from kiwi_model.refusal import Refusal
+from kiwi_model.state import Layout
+from kiwi_model.topology.moves import Move
+from kiwi_model.topology.placement import Placement
+from kiwi_sidecar import jobs
 from kiwi_sidecar.files import StartOver
-from kiwi_sidecar.limits import thread_count
-from kiwi_sidecar.reshard import messages
+from kiwi_sidecar.formats import RocksError
+from kiwi_sidecar.reshard.resources import is_out_of_space
+from kiwi_sidecar.reshard.workspace import Workspace
 
-_CHECK_SECONDS = 0.05
 _LONGEST_STANDSTILL_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Job:
+    workspace: Workspace
+    source: Layout
+    target: Placement
+    move: Move
+    hidden: tuple[str, ...]
+    serving: bool  # an engine may be writing to the source
+    threads: int
+
+    @property
+    def source_paths(self) -> dict[int, Path]:
+        instances, volume = self.source.instances, self.workspace.volume
+        return {number: volume / instances[number].path for number in self.move.sources}
+
+
+@dataclass(frozen=True)
+class Sealed:
+    hidden: tuple[str, ...]
+    superseded: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Totals since the worker started."""
+
+    rows: int
+    size: int
+    activity: int  # rises for as long as it gets anywhere
+
+
+@dataclass(frozen=True)
+class Copied:
+    shares: tuple[float, ...]  # of each sender
+
+
+OnProgress = Callable[[Reading | Copied], None]
+
+
+class Steps(Protocol):
+    """What a worker can be asked. `mover.mover.Mover` does it, and describes each step."""
+
+    def copy(self) -> None: ...
+    def catch_up(self) -> int: ...
+    def reach_cut(self) -> dict[bytes, str]: ...
+    def verify(self) -> None: ...
+    def repair(self) -> None: ...
+    def flush(self) -> None: ...
+    def clone(self) -> None: ...
+    def release_spent_wals(self) -> None: ...
+    def seal(self) -> Sealed: ...
+    def limit_rate(self, bytes_per_second: int | None) -> None: ...
+    def report_reading(self) -> None: ...
 
 
 class WorkerLost(Exception):
@@ -23,65 +85,89 @@ class WorkerLost(Exception):
 
 
 class Worker:
-    def __init__(self, observe: Callable[[messages.Reading | messages.Copied], None]) -> None:
-        self._observe = observe
-        self._connection, theirs = multiprocessing.Pipe()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-Pm", f"{__package__}.worker_main", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                # With a heap for each of its many threads, freed memory would pile up.
-                env=os.environ | {"MALLOC_ARENA_MAX": str(thread_count())},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                process_group=0,  # Ctrl-C is for the control process to act on
-            )
+    def __init__(self, job: Job, on_progress: OnProgress) -> None:
+        """It loads its code at once, but reads the sources' snapshots only in the first step."""
+        self._on_progress = on_progress
+        self._reading: Reading | None = None
+        self._advanced_at = time.monotonic()
+        self._child = jobs.Child(
+            "reshard",
+            partial(_start, job),
+            self._observe,
+            raises=(Refusal, StartOver, OSError),
+            # With a heap for each of its many threads, freed memory would pile up.
+            environment=os.environ | {"MALLOC_ARENA_MAX": str(job.threads)},
+        )
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._connection.close()
+    def __exit__(self, *error: object) -> None:
+        self._child.__exit__(*error)
 
-    def send(self, message: object) -> None:
-        try:
-            self._connection.send(message)
-        except ConnectionError:
-            raise self._lost() from None
+    def limit_rate(self, bytes_per_second: int | None) -> None:
+        self._child.notify(methodcaller(Steps.limit_rate.__name__, bytes_per_second))
 
-    def call(self, step: str, check: Callable[[], None], *, seconds: float | None = None) -> Any:
-        """Runs a method of `Mover`. `check` is called while it runs, and may raise.
+    def call(
+        self,
+        step: Callable[[Steps], jobs.Result],
+        check: Callable[[], None],
+        *,
+        seconds: float | None = None,
+    ) -> jobs.Result:
+        """Runs a method of `Steps`. `check` is called while it runs, and may raise.
 
         It has `seconds` in all, or else as long as it keeps getting somewhere.
         """
-        patience = seconds or _LONGEST_STANDSTILL_SECONDS
-        deadline, reading = time.monotonic() + patience, None
-        self.send(step)
-        while time.monotonic() < deadline:
+        name, limit = step.__name__, seconds or _LONGEST_STANDSTILL_SECONDS
+        began = self._advanced_at = time.monotonic()
+
+        def check_deadline() -> None:
+            if time.monotonic() - (began if seconds else self._advanced_at) > limit:
+                raise WorkerLost(f"the worker stood in the step {name!r} for {limit:g} s")
             check()
-            if not self._connection.poll(_CHECK_SECONDS):
-                continue
-            match message := self._receive():
-                case messages.Done(result):
-                    return result
-                case messages.Refused(finding):
-                    raise Refusal.of(finding)
-                case messages.Failed(cause, is_out_of_space):
-                    raise OSError(errno.ENOSPC, cause) if is_out_of_space else StartOver(cause)
-                case messages.Reading() if message != reading and seconds is None:
-                    deadline, reading = time.monotonic() + patience, message
-            self._observe(message)
-        raise WorkerLost(f"the worker stood in the step {step!r} for {patience:g} s")
 
-    def _receive(self) -> Any:
+        # By name, since `step` itself is the protocol's empty method.
+        method: Callable[[Steps], jobs.Result] = methodcaller(name)
         try:
-            return self._connection.recv()
-        except (EOFError, ConnectionError):
-            raise self._lost() from None
+            return self._child.call(partial(_take_step, method), check_deadline)
+        except jobs.Died as death:
+            code = abs(death.status)
+            how = "was killed by signal" if death.status < 0 else "exited with status"
+            raise WorkerLost(f"the worker {how} {code}") from None
 
-    def _lost(self) -> WorkerLost:
-        status = self._process.wait()
-        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        return WorkerLost(f"the worker {how}")
+    def _observe(self, progress: Reading | Copied) -> None:
+        if isinstance(progress, Reading) and progress != self._reading:
+            self._reading, self._advanced_at = progress, time.monotonic()
+        self._on_progress(progress)
+
+
+# The rest runs in the child.
+
+
+def _start(job: Job, on_progress: OnProgress) -> Steps:
+    from kiwi_sidecar.reshard.mover.mover import start_mover
+
+    with _starting_over():
+        return start_mover(job, on_progress)
+
+
+def _take_step(step: Callable[[Steps], jobs.Result], mover: Steps) -> jobs.Result:
+    with _starting_over():
+        result = step(mover)
+    mover.report_reading()
+    return result
+
+
+@contextmanager
+def _starting_over() -> Iterator[None]:
+    """After any error but a refusal or a full disk, the work so far is not trusted."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except Exception as error:
+        if not isinstance(error, StartOver | RocksError | OSError):
+            traceback.print_exc()
+        cause = str(error)
+        raise OSError(errno.ENOSPC, cause) if is_out_of_space(error) else StartOver(cause) from None

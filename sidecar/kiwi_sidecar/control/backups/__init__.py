@@ -10,10 +10,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from uuid import UUID
 
+from kiwi_model.backup import summary
 from kiwi_model.backup.credentials import BACKUP_KEY
-from kiwi_model.backup.summary import REMOVED_STEP, BackupResult
 from kiwi_model.protocol import (
     BackupReport,
     BackupSettings,
@@ -24,13 +25,14 @@ from kiwi_model.protocol import (
 )
 from kiwi_model.reasons import BackupReason, ServiceReason
 from kiwi_model.refusal import Finding, Refusal
+from kiwi_sidecar.control import jobs
 from kiwi_sidecar.control.backups.credentials import Keyring, Pending
 from kiwi_sidecar.control.backups.history import History
 from kiwi_sidecar.control.declarations import Declared
 from kiwi_sidecar.control.reports import NOT_READY, Verdict
 from kiwi_sidecar.control.settings import Site
 from kiwi_sidecar.failures import as_refusals
-from kiwi_sidecar.processes import child
+from kiwi_sidecar.jobs import Cancelled
 from kiwi_sidecar.processes.group import Fleet
 
 log = logging.getLogger(__name__)
@@ -202,36 +204,38 @@ class Backups:
         except Pending as pending:
             if history.report.running is None:
                 history.show(Transfer(started_at=started_at, waiting_for=pending.finding))
-        except child.Cancelled:
+        except Cancelled:
             history.note_running(None)
         except Refusal as refusal:
             history.note_failure(started_at, refusal.finding)
 
     def _make(self, history: History, started_at: datetime) -> BackupSuccess:
         settings = history.settings
-        options = [*_options(settings), *self._keyring.options_for(settings)]
+        job = partial(jobs.back_up, self._volume, settings, self._keyring.file_for(settings))
 
         def is_cancelled() -> bool:
             now = self._settings()
-            # With a former retention, it might prune what has since been declared worth keeping.
-            return self._closing.is_set() or now is None or _terms(now) != _terms(settings)
+            # Under the old retention it could prune backups that the new one keeps.
+            return (
+                self._closing.is_set() or now is None or _job_inputs(now) != _job_inputs(settings)
+            )
 
-        def advance(share: float, step: str) -> None:
-            if step.startswith(REMOVED_STEP):
-                history.note_removal(step.removeprefix(REMOVED_STEP))
+        def show(progress: summary.Transfer) -> None:
+            if progress.step.startswith(summary.REMOVED_STEP):
+                history.note_removal(progress.step.removeprefix(summary.REMOVED_STEP))
             else:
-                history.show(Transfer.at(started_at, share, step))
+                history.show(Transfer.at(started_at, progress.share, progress.step))
 
         log.info("Starting a backup")
         history.note_running(Transfer(started_at=started_at))
-        printed = child.run_command(
-            ["backup", str(self._volume), *options],
+        result = jobs.run(
+            "backup",
+            job,
+            show,
             if_it_dies=BackupReason.INTERRUPTED,
             is_cancelled=is_cancelled,
             environment=self._keyring.environment,
-            advance=advance,
         )
-        result = BackupResult.model_validate_json(printed)
         log.info("Made the backup %s", result.backup.id)
         for warning in result.warnings:
             if warning not in self._made_warnings:
@@ -247,11 +251,5 @@ class Backups:
         )
 
 
-def _terms(settings: BackupSettings) -> object:
-    return _options(settings), settings.credentials_revision
-
-
-def _options(settings: BackupSettings) -> list[str]:
-    rules = {f"--keep-{rule}": count for rule, count in settings.retention}
-    values = {"--to": settings.url, "--owner": settings.owner, **rules}
-    return [f"{name}={value}" for name, value in values.items() if value is not None]
+def _job_inputs(settings: BackupSettings) -> object:
+    return settings.url, settings.owner, settings.retention, settings.credentials_revision

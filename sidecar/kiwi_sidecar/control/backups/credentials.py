@@ -50,14 +50,10 @@ class Keyring:
         others = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
         return others | _NO_OTHER_SOURCE
 
-    def options_for(self, remote: Remote) -> list[str]:
-        path = self.file_for(remote)
-        return [f"--credentials={path}"] if path else []
-
     def file_for(self, remote: Remote) -> Path | None:
         """Raises `Pending` while the mount may still catch up, or another `Refusal`.
 
-        That includes a URL with a password in it, which thus reaches no command line.
+        That includes a URL with a password in it, which thus reaches no child.
         """
         if Location.parse(remote.url).scheme != "s3" or self.token_file is None:
             return None

@@ -5,7 +5,6 @@ import random
 import shutil
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -19,11 +18,12 @@ from kiwi_sidecar.files.snapshot import take_snapshot
 from kiwi_sidecar.files.wal_follower import WalFollower
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
 from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.limits import allow_many_files
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.native.kiwi.routes import Numbers, Routes, as_signed
-from kiwi_sidecar.reshard.messages import Job, Sealed
 from kiwi_sidecar.reshard.mover import verification
+from kiwi_sidecar.reshard.mover.compiling import compile_loops
 from kiwi_sidecar.reshard.mover.copying import copy_tables
 from kiwi_sidecar.reshard.mover.crew import Crew, run_all
 from kiwi_sidecar.reshard.mover.generation import Generation
@@ -31,9 +31,11 @@ from kiwi_sidecar.reshard.mover.readback import confirm_applied
 from kiwi_sidecar.reshard.mover.repair import Repair
 from kiwi_sidecar.reshard.mover.verification import Instance
 from kiwi_sidecar.reshard.mover.wal_reader import NO_CUT, WalReader
+from kiwi_sidecar.reshard.worker import Copied, Job, OnProgress, Reading, Sealed
 from kiwi_sidecar.reshard.workspace import Blueprint
 from kiwi_sidecar.volume.records import last_sequence
 
+_REPORT_SECONDS = 0.2
 _REHEARSED_KEYS = 24
 _THREADS = 32  # for syncs, which only wait
 _MOST_REPLAYS_AT_ONCE = 4  # each holds several copies of its latest writes
@@ -54,23 +56,27 @@ def _routes(job: Job, blueprints: dict[int, Blueprint]) -> Routes:
     )
 
 
+def start_mover(job: Job, on_progress: OnProgress) -> "Mover":
+    allow_many_files()
+    compile_loops()
+    mover = Mover(job, Crew(job.threads, yields=job.serving), on_progress)
+
+    def keep_reporting() -> None:
+        while True:
+            time.sleep(_REPORT_SECONDS)
+            mover.report_reading()
+
+    threading.Thread(target=keep_reporting, daemon=True).start()
+    return mover
+
+
 class Mover:
-    def __init__(
-        self, job: Job, crew: Crew, report_shares: Callable[[tuple[float, ...]], None]
-    ) -> None:
+    def __init__(self, job: Job, crew: Crew, on_progress: OnProgress) -> None:
         self._job, self._workspace, self._crew = job, job.workspace, crew
-        self._report_shares = report_shares
+        self._on_progress = on_progress
         self._sources = job.source_paths
         self._blueprints = job.workspace.blueprints(job.target, job.move)
         self._routes = _routes(job, self._blueprints)
-        self._readers = {
-            number: WalReader(
-                WalFollower(job.workspace.volume, job.workspace.held(number), source),
-                read_manifest(job.workspace.snapshot(number)),
-                serving=job.serving,
-            )
-            for number, source in self._sources.items()
-        }
         self._pool = ThreadPoolExecutor(_THREADS)
         # No two sources own the same key. They only meet in a repair's sets of superseded keys.
         self._replayers = ThreadPoolExecutor(min(crew.threads, _MOST_REPLAYS_AT_ONCE))
@@ -78,8 +84,23 @@ class Mover:
         self._is_verified = False
         self._repair: Repair | None = None
 
+    def limit_rate(self, bytes_per_second: int | None) -> None:
+        self._crew.limit_rate(bytes_per_second)
+
+    def report_reading(self) -> None:
+        crew = self._crew
+        self._on_progress(Reading(crew.rows_read, crew.bytes_read, crew.activity))
+
     def copy(self) -> None:
-        workspace, move, routes = self._workspace, self._job.move, self._routes
+        job, workspace, move, routes = self._job, self._workspace, self._job.move, self._routes
+        self._readers = {
+            number: WalReader(
+                WalFollower(workspace.volume, workspace.held(number), source),
+                read_manifest(workspace.snapshot(number)),
+                serving=job.serving,
+            )
+            for number, source in self._sources.items()
+        }
         with ThreadPoolExecutor(1) as beside:  # creating databases only waits for the disk
             generation = beside.submit(
                 Generation,
@@ -196,6 +217,9 @@ class Mover:
             for sets in (self._generation.hidden, self._generation.superseded)
         )
         return Sealed(hidden=hidden, superseded=superseded)
+
+    def _report_shares(self, shares: tuple[float, ...]) -> None:
+        self._on_progress(Copied(shares))
 
     def _tally_files(self, instances: list[Instance]) -> Numbers:
         """Opens them anew, as Kiwi will, so that nothing is taken from our own memory."""
