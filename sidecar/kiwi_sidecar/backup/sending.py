@@ -24,7 +24,7 @@ from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.formats.tables import mark_of
 from kiwi_sidecar.native.table import verify_table
 from kiwi_sidecar.volume import errors
-from kiwi_sidecar.volume.gate.wal_scan import WalScanner
+from kiwi_sidecar.volume.gate.wal_scan import check_snapshots
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Sender:
     def _verify_and_count(self, snapshot: Snapshot) -> None:
         from kiwi_sidecar.maintenance.counting import count_keys
 
-        _verify_wals(snapshot)
+        check_snapshots(snapshot.volume, snapshot.view, snapshot.durable_sequences)
         instances = [snapshot.view / one.path for one in snapshot.state.layout.instances]
         # A new table is verified apart, and one that has rotted since it was stored does no harm.
         with suppress(RocksError, OSError):
@@ -150,10 +150,3 @@ def _verify_table(snapshot: Snapshot, file: PinnedFile) -> None:
             next_step="Earlier backups are kept. Restore one, or move that file off the volume "
             "and run `kiwi-store accept VOLUME`.",
         ) from None
-
-
-def _verify_wals(snapshot: Snapshot) -> None:
-    """Recovery would silently drop whatever follows a damaged record."""
-    scanner = WalScanner(snapshot.volume)
-    for path, sequence in snapshot.durable_sequences.items():
-        scanner.check(path, durable_sequence=sequence, snapshot=snapshot.view / path)

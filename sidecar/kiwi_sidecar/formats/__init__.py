@@ -1,6 +1,7 @@
 """Reads RocksDB's and Kiwi's files in plain Python, without opening a database.
 
-All of it is safe beside a running engine. Whatever needs rows goes to `native`.
+Every reader is safe beside a running engine. `volume.gate` and `files` build on them, and whatever
+needs rows goes to `native`.
 """
 
 

@@ -6,6 +6,7 @@ Kiwi serialises what it parsed and demands the same bytes, so the order of field
 import hashlib
 import json
 import secrets
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 from uuid import UUID, uuid4
@@ -147,3 +148,16 @@ class InstanceManifest(_Signed):
             root_manifest_digest=root.digest,
             storage_incarnation=1 + secrets.randbelow(2**64 - 1),
         )
+
+
+def write_manifests(root: Path, kept: Sequence[Mapping[str, Any]]) -> list[InstanceManifest]:
+    """New ones for a data root, except for the fields that each instance keeps.
+
+    Durable on return. The root's comes last, so Kiwi refuses an unfinished directory.
+    """
+    top, written = RootManifest.new(len(kept)), []
+    for index, fields in enumerate(kept):
+        written.append(InstanceManifest.new(top, index).model_copy(update=fields))
+        written[-1].write(root / str(index))
+    top.write(root)
+    return written

@@ -10,9 +10,10 @@ from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.state import StoreState
 from kiwi_model.topology.model import MAX_INSTANCES, Frozen, Routing
-from kiwi_sidecar.maintenance.census import Census, Numbers, take_census
+from kiwi_sidecar.maintenance.census import Census, take_census
 from kiwi_sidecar.maintenance.reading import databases, views
 from kiwi_sidecar.native import checked
+from kiwi_sidecar.native.kiwi.routes import Numbers
 from kiwi_sidecar.native.kiwi.rows import TYPE_NAMES
 
 Advance = Callable[[float, str], None]

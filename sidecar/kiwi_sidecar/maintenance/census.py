@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kiwi_model.reasons import unknown_format
 from kiwi_model.topology.hashing import KIWI_SLOTS
@@ -18,8 +17,7 @@ from kiwi_sidecar.native.database import Database
 from kiwi_sidecar.native.jit import Bytes, bytes_at, per_row, shared
 from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.native.kiwi.ranges import KeyRange, key_ranges
-
-Numbers = NDArray[np.int64]
+from kiwi_sidecar.native.kiwi.routes import Numbers
 
 
 @dataclass(frozen=True)

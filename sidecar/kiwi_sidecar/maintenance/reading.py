@@ -18,7 +18,7 @@ from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.volume import errors, layout
 from kiwi_sidecar.volume.gate import database_check
-from kiwi_sidecar.volume.gate.wal_scan import WalScanner
+from kiwi_sidecar.volume.gate.wal_scan import check_snapshots
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,12 @@ def databases(state: StoreState, quarantines: tuple[str, ...] = ()) -> dict[str,
 
 @contextmanager
 def views(volume: Path, durable_sequences: Mapping[str, int]) -> Iterator[list[View]]:
-    """All are taken at the start, so a reshard that ends meanwhile takes nothing away.
-
-    Their WALs are verified, since RocksDB would silently leave out whatever follows any damage.
-    """
+    """All are taken at the start, so a reshard that ends meanwhile takes nothing away."""
     with scratch_directory() as scratch, Pins() as pins:
-        taken = {path: View(volume / path, scratch / path) for path in durable_sequences}
         with errors.reading(volume):
-            for path, view in taken.items():
+            for path in durable_sequences:
                 if path.startswith(layout.QUARANTINE):  # of which the gate only warns
-                    database_check.check_quarantine(view.directory)
+                    database_check.check_quarantine(volume / path)
                 capture(volume, path, scratch, pins)
-            scanner = WalScanner(volume)
-            for path, view in taken.items():
-                sequence = durable_sequences[path]
-                scanner.check(path, durable_sequence=sequence, snapshot=view.snapshot)
-        yield list(taken.values())
+            check_snapshots(volume, scratch, durable_sequences)
+        yield [View(volume / path, scratch / path) for path in durable_sequences]

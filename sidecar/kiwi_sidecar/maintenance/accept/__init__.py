@@ -8,7 +8,6 @@ or foreign have lost no data, and stay refused.
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from kiwi_model.reasons import VolumeReason as Reason
@@ -58,20 +57,15 @@ class DataLoss(Frozen):
     gives_up: str
 
 
-@dataclass
-class _Survey:
-    losses: list[DataLoss] = field(default_factory=list)
-
-    @contextmanager
-    def noting(self, path: str) -> Iterator[None]:
-        try:
-            yield
-        except Refusal as refusal:
-            if refusal.reason not in _GIVES_UP:
-                raise
-            reason, found = Reason(refusal.reason), refusal.finding.found
-            loss = DataLoss(reason=reason, path=path, found=found, gives_up=_GIVES_UP[reason])
-            self.losses.append(loss)
+@contextmanager
+def _noting(losses: list[DataLoss], path: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.reason not in _GIVES_UP:
+            raise
+        reason, found = Reason(refusal.reason), refusal.finding.found
+        losses.append(DataLoss(reason=reason, path=path, found=found, gives_up=_GIVES_UP[reason]))
 
 
 def survey(volume: Path) -> list[DataLoss]:
@@ -80,13 +74,13 @@ def survey(volume: Path) -> list[DataLoss]:
 
 
 def _survey(volume: Path, state: StoreState) -> list[DataLoss]:
-    found = _Survey()
+    losses: list[DataLoss] = []
     with errors.reading(volume):
         identity_check.check_slot_map(state.layout)
         _check_none_is_served(volume)
-        with found.noting(layout.EPOCH_FLOOR):
+        with _noting(losses, layout.EPOCH_FLOOR):
             epoch_floor.check(volume, state)
-        is_outdated = bool(found.losses)
+        is_outdated = bool(losses)
         if not is_outdated:
             identity_check.check_no_extra_roots(volume, state)
         for root, records in state.layout.by_root().items():
@@ -94,13 +88,13 @@ def _survey(volume: Path, state: StoreState) -> list[DataLoss]:
                 raise errors.metadata_damaged(volume, f"that it names {root}, which is long gone")
             identity_check.check_only_declared_entries(volume / root, len(records))
             for record in records:
-                _survey_instance(volume, state, record, found)
-            with found.noting(root):
+                _survey_instance(volume, state, record, losses)
+            with _noting(losses, root):
                 identity_check.check_kiwi_manifests(volume, root, records)
         for path in state.hidden + state.superseded:
-            with found.noting(path):
+            with _noting(losses, path):
                 database_check.check_quarantine(volume / path)
-    return found.losses
+    return losses
 
 
 def _check_none_is_served(volume: Path) -> None:
@@ -112,18 +106,18 @@ def _check_none_is_served(volume: Path) -> None:
 
 
 def _survey_instance(
-    volume: Path, state: StoreState, record: InstanceRecord, found: _Survey
+    volume: Path, state: StoreState, record: InstanceRecord, losses: list[DataLoss]
 ) -> None:
     directory, durable = volume / record.path, record.durable_sequence
-    with found.noting(record.path):
+    with _noting(losses, record.path):
         identity_check.check_present(directory)
         database = database_check.read_database(directory)
         identity_check.check_database_id(volume, state.layout, record, database.database_id)
-        with found.noting(record.path):
+        with _noting(losses, record.path):
             database_check.check_families(directory, database)
-        with found.noting(record.path):
+        with _noting(losses, record.path):
             database_check.check_tables(directory, database)
-        with found.noting(record.path):
+        with _noting(losses, record.path):
             database_check.check_wal_sequences(directory, database, durable_sequence=durable)
         WalScanner(volume).check(record.path, durable_sequence=durable, database=database)
 

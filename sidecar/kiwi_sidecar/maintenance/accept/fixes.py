@@ -9,7 +9,11 @@ from kiwi_model.state import InstanceRecord
 from kiwi_sidecar import durable
 from kiwi_sidecar.formats import families, wals
 from kiwi_sidecar.formats.files import append_record, list_wals, records_backward
-from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, ManifestError, RootManifest
+from kiwi_sidecar.formats.kiwi_manifests import (
+    InstanceManifest,
+    ManifestError,
+    write_manifests,
+)
 from kiwi_sidecar.formats.manifest import read_manifest, with_database_id, without_tables
 from kiwi_sidecar.maintenance.reading import views
 from kiwi_sidecar.native.database import Mode
@@ -68,13 +72,10 @@ class Fixer:
         durable.sync_tree(directory)
 
     def write_kiwi_manifests(self, root: str, records: list[InstanceRecord]) -> None:
-        root_manifest = RootManifest.new(len(records))
-        for index, record in enumerate(records):
-            own = record.model_dump(include={"instance_uuid", "storage_incarnation"})
-            own["next_generation"] = self._next_generation(record)
-            manifest = InstanceManifest.new(root_manifest, index).model_copy(update=own)
-            manifest.write(self.volume / record.path)
-        root_manifest.write(self.volume / root)
+        kept = [one.model_dump(include={"instance_uuid", "storage_incarnation"}) for one in records]
+        for fields, record in zip(kept, records, strict=True):
+            fields["next_generation"] = self._next_generation(record)
+        write_manifests(self.volume / root, kept)
 
     def _next_generation(self, record: InstanceRecord) -> int:
         """Above every vector row's, or a new vector set could inherit a deleted one's members."""

@@ -22,7 +22,7 @@ from kiwi_model.topology.placement import Placement
 from kiwi_sidecar import durable
 from kiwi_sidecar.files.snapshot import take_snapshot
 from kiwi_sidecar.formats import RocksError, families, log
-from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, RootManifest
+from kiwi_sidecar.formats.kiwi_manifests import write_manifests
 from kiwi_sidecar.formats.manifest import with_database_id
 from kiwi_sidecar.maintenance.adoption import evidence
 from kiwi_sidecar.maintenance.adoption.source import (
@@ -166,7 +166,8 @@ def _as_source_damage(
 def _convert(staging: Path, found: Source, placement: Placement) -> StoreState:
     kept = list(zip(first_paths(placement.topology), found.instances, strict=False))
     for root, members in groupby(kept, lambda member: (staging / member[0]).parent):
-        _write_manifests(root, [instance for _, instance in members])
+        own = [instance.vectors for _, instance in members]
+        write_manifests(root, [one.model_dump(exclude={"version"}) if one else {} for one in own])
     hidden, superseded = [], list[str]()
     for index in range(len(kept), len(found.instances)):  # left over from a higher legacy count
         hidden.append(f"{_ADOPTED}-{index}")
@@ -181,14 +182,6 @@ def _convert(staging: Path, found: Source, placement: Placement) -> StoreState:
         (superseded if is_superseded else hidden).append(path)
     quarantines = {"hidden": tuple(hidden), "superseded": tuple(superseded)}
     return first_state(staging, placement).model_copy(update=quarantines)
-
-
-def _write_manifests(root: Path, instances: list[SourceInstance]) -> None:
-    manifest = RootManifest.new(len(instances))
-    for index, instance in enumerate(instances):
-        kept = instance.vectors.model_dump(exclude={"version"}) if instance.vectors else {}
-        InstanceManifest.new(manifest, index).model_copy(update=kept).write(root / str(index))
-    manifest.write(root)
 
 
 def _quarantine_vectors(directory: Path, incarnation: int) -> None:

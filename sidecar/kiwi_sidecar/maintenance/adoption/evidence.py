@@ -10,8 +10,9 @@ from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.topology.balancing import UNOWNED, rebalance
 from kiwi_model.topology.hashing import KIWI_SLOTS, REDIS_SLOTS
-from kiwi_sidecar.maintenance.census import Census, Numbers, take_census
+from kiwi_sidecar.maintenance.census import Census, take_census
 from kiwi_sidecar.maintenance.reading import views
+from kiwi_sidecar.native.kiwi.routes import Numbers
 from kiwi_sidecar.volume import errors, layout
 
 _NO_ACCIDENT = 1e-9

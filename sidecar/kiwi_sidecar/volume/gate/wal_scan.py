@@ -47,6 +47,13 @@ class WalScanner:
             raise errors.wal_garbled(shown_as / name, position)
 
 
+def check_snapshots(volume: Path, view: Path, durable_sequences: Mapping[str, int]) -> None:
+    """`view` is laid out like the volume. RocksDB would silently drop what follows any damage."""
+    scanner = WalScanner(volume)
+    for path, sequence in durable_sequences.items():
+        scanner.check(path, durable_sequence=sequence, snapshot=view / path)
+
+
 def scan_wals(
     directory: Path,
     *,
