@@ -58,7 +58,7 @@ def test_a_rate_limit_spreads_the_reading(folder, volume, monkeypatch):
 
 def test_help_loads_nothing_heavy():
     program = (
-        "import sys; from kiwi_sidecar.cli import backup, backups, restore;"
+        "import sys; from kiwi_sidecar.cli import backup;"
         "print(*sys.modules.keys() & {'boto3', 'numba', 'kiwi_sidecar.native'})"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""

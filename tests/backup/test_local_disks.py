@@ -87,7 +87,7 @@ def test_nor_for_an_instance_with_no_files(folder, volume, target, break_disk, f
 
 def test_no_backup_code_asks_in_a_way_that_hides_errors():
     package = Path(kiwi_sidecar.__file__).parent
-    patterns = ("backup*/*.py", "*/backup*.py", "cli/restore.py")
+    patterns = ("backup*/*.py", "*/backup*.py")
     hiding = re.compile(r"\.(exists|is_dir|is_file|is_symlink)\(\)|\.rglob\(|os\.(walk|path\.)")
     sources = [path for pattern in patterns for path in package.glob(pattern)]
     assert sources

@@ -192,7 +192,7 @@ def test_credentials_that_never_arrive_are_a_failure_in_the_end(tmp_path, monkey
     remote = Remote(url="s3://bucket", credentials_revision="0")
     with pytest.raises(credentials.Pending):
         keyring.file_for(remote)
-    monkeypatch.setattr(credentials, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(credentials, "MOUNT_WAIT_SECONDS", 0)
     with pytest.raises(Refusal, match="CredentialsMissing"):
         keyring.file_for(remote)
 

@@ -10,7 +10,7 @@ from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_model.topology.model import Topology
 from kiwi_sidecar.cli import audit, reshard
-from kiwi_sidecar.cli.client.reshards import driver_for
+from kiwi_sidecar.cli.client.reshards import reshard_client
 from kiwi_sidecar.volume.store import read_state
 from tests.support.serving import serving
 from tests.support.volumes import adopted, kiwi_store
@@ -44,10 +44,10 @@ def test_a_late_command_leaves_the_next_reshard_alone(online, volume):
     seen = read_state(volume)
     with serving(volume, 3) if online else nullcontext():
         kiwi_store("reshard", volume, "--to", 2)
-        with driver_for(volume) as driver:
-            driver.submit(move_to(4, rate_limit_bytes=1000), seen.epoch + 1)
+        with reshard_client(volume) as client:
+            client.submit(move_to(4, rate_limit_bytes=1000), seen.epoch + 1)
             with pytest.raises(Refusal, match="EpochMoved"):
-                driver.abort(seen.epoch)
+                client.abort(seen.epoch)
         with pytest.raises(Refusal, match="EpochMoved"):
             reshard.run_reshard(volume, seen, move_to(5))
         assert read_state(volume).reshard.request.target.db_instance_num == 4
@@ -58,5 +58,5 @@ def test_a_command_whose_own_reshard_has_switched_reports_its_end(volume, monkey
     seen = read_state(volume)
     kiwi_store("reshard", volume, "--to", 2)
     monkeypatch.setattr(reshard, "read_state", Mock(side_effect=[seen, read_state(volume)]))
-    result = CliRunner().invoke(reshard.command, [str(volume), "--to", "2"])
+    result = CliRunner().invoke(reshard.reshard_command, [str(volume), "--to", "2"])
     assert result.output.startswith("The store now has 2 instances")

@@ -1,7 +1,8 @@
-"""`kiwi-store`. Each subcommand is the `command` of the module that has its name.
+"""`kiwi-store`. A command parses its options, calls the package that does the work, and prints.
 
-A module is imported only when its command is called. That keeps short commands quick, and lets
-those that need RocksDB load it before anything else loads a `libstdc++`.
+A module is imported only when one of its commands is called, which keeps short commands quick.
+Results go through `output`. A command that a running sidecar has to carry out goes through
+`client`. A `Refusal` from any depth is printed here, and gives the exit status 3.
 """
 
 import importlib
@@ -29,6 +30,14 @@ COMMANDS = {
     "dump": "Print every live key.",
 }
 HIDDEN_COMMANDS = ("sidecar", "router", "precompile")
+# These are `NAME_command` in a shared module. Any other is `command` in the module of its name.
+_SHARED_MODULES = {
+    **dict.fromkeys(("init", "adopt"), "create"),
+    **dict.fromkeys(("check", "accept"), "check"),
+    **dict.fromkeys(("reshard", "compact"), "reshard"),
+    **dict.fromkeys(("backup", "backups", "restore"), "backup"),
+    **dict.fromkeys(("dump", "quarantine"), "dump"),
+}
 
 
 class Commands(click.Group):
@@ -38,8 +47,10 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.commands and cmd_name in (*COMMANDS, *HIDDEN_COMMANDS):
             prepare_for_imports()
-            module = importlib.import_module(f"{__name__}.{cmd_name}")
-            self.add_command(output.with_json_option(module.command), cmd_name)
+            shared = _SHARED_MODULES.get(cmd_name)
+            module = importlib.import_module(f"{__name__}.{shared or cmd_name}")
+            command = getattr(module, f"{cmd_name}_command" if shared else "command")
+            self.add_command(output.with_json_option(command), cmd_name)
         return self.commands.get(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -64,10 +64,15 @@ def describe(heading: str, finding: "Finding") -> str:
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[..., None]]:
-    """Gives `advance(share, text="")`, with a share from 0 to 1. Draws only on a terminal."""
-    if not sys.stderr.isatty():
+def progress_bar(title: str, *, as_lines: bool = False) -> Iterator[Callable[..., None]]:
+    """Gives `advance(share, text="")`, with a share from 0 to 1. Draws only on a terminal.
+
+    With `as_lines` it prints a line of JSON for each call instead.
+    """
+    if as_lines:
+        yield lambda share, text: click.echo(json.dumps({"share": share, "step": text}), err=True)
+    elif sys.stderr.isatty():
+        with terminal.bar(title) as draw:
+            yield lambda share, text="": draw(title, share, text)
+    else:
         yield lambda share, text="": None
-        return
-    with terminal.bar(title) as draw:
-        yield lambda share, text="": draw(title, share, text)

@@ -1,3 +1,5 @@
+"""`reshard`, and `compact`, which is a reshard that moves nothing."""
+
 import shlex
 import time
 from pathlib import Path
@@ -5,7 +7,7 @@ from pathlib import Path
 import click
 
 from kiwi_model.protocol import Report, report_of
-from kiwi_model.reasons import ServiceReason
+from kiwi_model.reasons import ServiceReason, TopologyReason
 from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.progress import Progress
 from kiwi_model.reshard.request import Origin, ReshardRequest, SlotRange
@@ -14,7 +16,9 @@ from kiwi_model.terminal import move_option
 from kiwi_model.topology.model import Routing, Topology
 from kiwi_model.topology.plans import target_placement
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.cli.client.reshards import Driver, driver_for
+from kiwi_sidecar.cli.client.reshards import ReshardClient, reshard_client
+from kiwi_sidecar.control.metrics.sizes import measure
+from kiwi_sidecar.reshard.errors import require_arrival
 from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.volume.store import read_state
 
@@ -30,7 +34,7 @@ _POLL_SECONDS = 0.025
 @click.option("--rate-limit", type=options.ByteSize(), help="Bytes to read a second, like 50Mi.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
 @click.option("--abort", is_flag=True, help="Drop a reshard that has not switched yet.")
-def command(
+def reshard_command(
     volume: Path,
     to: int | None,
     routing: Routing | None,
@@ -59,12 +63,12 @@ def command(
 def run_reshard(
     volume: Path, before: StoreState, request: ReshardRequest, *, resuming: bool = False
 ) -> None:
-    """Prints the result of `see_through`."""
-    report, outcome = see_through(volume, before, request, resuming=resuming)
+    """Runs a reshard to its end, and prints the result."""
+    report, outcome = _run_to_end(volume, before, request, resuming=resuming)
     _show_result(before, read_state(volume), report, outcome)
 
 
-def see_through(
+def _run_to_end(
     volume: Path, before: StoreState, request: ReshardRequest, *, resuming: bool = False
 ) -> tuple[Report, Outcome | None]:
     """Waits for the end. Raises `Refusal` unless the target is reached.
@@ -73,12 +77,12 @@ def see_through(
     """
     is_online = False
     try:
-        with driver_for(volume) as driver:
-            is_online = driver.is_online
-            running = driver.report().reshard
+        with reshard_client(volume) as client:
+            is_online = client.is_online
+            running = client.report().reshard
             if not resuming or (running and _is_same_move(running.request, request)):
-                _submit(driver, request, before.epoch)
-            report = _await_end(driver, request)
+                _submit(client, request, before.epoch)
+            report = _await_end(client, request)
     except KeyboardInterrupt:
         again = f"kiwi-store reshard {shlex.quote(str(volume))}"
         fate = "goes on in the sidecar" if is_online else "is paused"
@@ -90,18 +94,18 @@ def see_through(
     outcome, earlier = report.last_reshard, before.last_reshard
     if outcome and earlier and outcome.started_at == earlier.started_at:
         outcome = None
-    _require_arrival(read_state(volume), request, outcome)
+    require_arrival(read_state(volume), request, outcome)
     return report, outcome
 
 
-def _submit(driver: Driver, request: ReshardRequest, epoch: int) -> None:
+def _submit(client: ReshardClient, request: ReshardRequest, epoch: int) -> None:
     try:
-        driver.submit(request, epoch)
+        client.submit(request, epoch)
     except Refusal as refusal:
         if refusal.reason != ServiceReason.EPOCH_MOVED:
             raise
         # The switch may have been that of this very reshard.
-        report = driver.report()
+        report = client.report()
         latest = report.reshard or report.last_reshard
         if not (latest and _is_same_move(latest.request, request)):
             raise
@@ -135,10 +139,10 @@ def _is_same_move(one: ReshardRequest, other: ReshardRequest) -> bool:
     return one.goal == other.goal
 
 
-def _await_end(driver: Driver, request: ReshardRequest) -> Report:
+def _await_end(client: ReshardClient, request: ReshardRequest) -> Report:
     waited_for = None
     with output.progress_bar(f"To {request.target}") as advance:
-        while (report := driver.report()).reshard:
+        while (report := client.report()).reshard:
             if not _is_same_move(report.reshard.request, request):
                 break  # ours has ended, and somebody has begun another
             progress = report.reshard.progress
@@ -157,20 +161,6 @@ def _describe_progress(progress: Progress) -> str:
     if progress.seconds_left:
         parts.append(f"{progress.seconds_left:.0f} s left")
     return ", ".join(filter(None, parts))
-
-
-def _require_arrival(after: StoreState, request: ReshardRequest, outcome: Outcome | None) -> None:
-    has_arrived = target_placement(after, request) == after.layout.placement
-    has_stopped = outcome is not None and outcome.result is not Result.FINISHED
-    if not has_arrived or (request.rewrites_in_place and has_stopped):
-        if outcome and outcome.cause:
-            raise Refusal.of(outcome.cause)
-        raise Refusal(
-            ServiceReason.RESHARD_ABORTED,
-            expected=f"the reshard to {request.target} to finish",
-            found=f"that it was aborted, so no slot has moved and the store has {after.topology}",
-            next_step="Repeat the command to start it again.",
-        )
 
 
 def _show_result(
@@ -197,10 +187,10 @@ def _nothing_to_move(state: StoreState) -> str:
 def _abort(volume: Path) -> None:
     state = read_state(volume)
     was_running = state.reshard is not None
-    with driver_for(volume) as driver:
+    with reshard_client(volume) as client:
         if was_running:
-            driver.abort(state.epoch)
-        report = driver.report()
+            client.abort(state.epoch)
+        report = client.report()
     text = "Aborted the reshard." if was_running else "No reshard is in progress."
     outcome = report.last_reshard if was_running else None
     _emit(report, outcome, f"{text} The store has {report.topology}.")
@@ -242,3 +232,43 @@ def _show_plan(volume: Path, state: StoreState, request: ReshardRequest) -> None
         "Digest": plan.digest,
     }
     output.emit(plan, "\n".join([output.table(rows), *plan.behaviour_changes]))
+
+
+@click.command()
+@options.volume_argument
+@click.option("--instance", type=click.IntRange(min=0), help="Only this one, under Redis routing.")
+@click.option("--rate-limit", type=options.ByteSize(), help="Bytes to read a second, like 50Mi.")
+def compact_command(volume: Path, instance: int | None, rate_limit: int | None) -> None:
+    """Rewrite the instances of the store in VOLUME without the rows that were deleted or moved.
+
+    It is a reshard that moves nothing, so a store goes on serving. Under Redis routing it takes one
+    instance at a time.
+    """
+    state = read_state(volume)
+    topology, before = state.topology, sum(measure(volume, state.layout))
+    if instance is not None and topology.routing is Routing.KIWI:
+        raise click.UsageError("--instance needs Redis routing. Kiwi's instances share an engine.")
+    for number in range(len(state.layout.data_roots)) if instance is None else [instance]:
+        request = ReshardRequest(
+            target=topology, origin=Origin.COMMAND, compact=number, rate_limit_bytes=rate_limit
+        )
+        _refuse_to_displace(state, topology)
+        _run_to_end(volume, state, request)
+        state = read_state(volume)
+    after = sum(measure(volume, state.layout))
+    output.emit(
+        {"disk_bytes_before": before, "disk_bytes": after, "epoch": state.epoch},
+        f"Compacted {output.format_bytes(before)} to {output.format_bytes(after)}.",
+    )
+
+
+def _refuse_to_displace(state: StoreState, topology: Topology) -> None:
+    """A request for the former topology would replace somebody's reshard, or take it back."""
+    running = state.reshard.request if state.reshard else None
+    if state.topology != topology or (running and running.compact is None):
+        raise Refusal(
+            TopologyReason.RESHARD_IN_PROGRESS,
+            expected="no other reshard during a compaction",
+            found=f"one to {running.target if running else state.topology}",
+            next_step="Repeat this command once that has ended.",
+        )

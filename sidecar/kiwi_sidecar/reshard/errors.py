@@ -1,7 +1,10 @@
-"""The ways in which an attempt at a reshard fails."""
+"""The ways in which a reshard fails."""
 
-from kiwi_model.reasons import ReshardReason
+from kiwi_model.reasons import ReshardReason, ServiceReason
 from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import ReshardRequest
+from kiwi_model.state import Outcome, Result, StoreState
+from kiwi_model.topology.plans import target_placement
 
 RETRY = "To try again, repeat the command, or remove `spec.reshard` and add it back."
 UNCHANGED = "The store is as it was."
@@ -27,3 +30,17 @@ def mismatch(expected: str, found: str) -> Refusal:
         found=found,
         next_step=f"{UNCHANGED} Check the disk and the clock, and report this. {RETRY}",
     )
+
+
+def require_arrival(after: StoreState, request: ReshardRequest, outcome: Outcome | None) -> None:
+    has_arrived = target_placement(after, request) == after.layout.placement
+    has_stopped = outcome is not None and outcome.result is not Result.FINISHED
+    if not has_arrived or (request.rewrites_in_place and has_stopped):
+        if outcome and outcome.cause:
+            raise Refusal.of(outcome.cause)
+        raise Refusal(
+            ServiceReason.RESHARD_ABORTED,
+            expected=f"the reshard to {request.target} to finish",
+            found=f"that it was aborted, so no slot has moved and the store has {after.topology}",
+            next_step="Repeat the command to start it again.",
+        )

@@ -68,5 +68,5 @@ class ControlClient:
         if response.status == http.HTTPStatus.OK:
             return reply.read(content)
         if response.status == http.HTTPStatus.CONFLICT:
-            raise Refusal(**Finding.model_validate_json(content).model_dump())
+            raise Refusal.of(Finding.model_validate_json(content))
         raise SidecarSilent

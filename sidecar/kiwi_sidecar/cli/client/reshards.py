@@ -10,10 +10,9 @@ from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import ReshardRequest
 from kiwi_sidecar.cli.client import ControlClient, SidecarAway
-from kiwi_sidecar.cli.client.retry import PATIENCE_SECONDS, patiently
+from kiwi_sidecar.cli.client.retry import RESTART_SECONDS, retrying
 from kiwi_sidecar.control import control_socket
 from kiwi_sidecar.control.epochs import require_epoch
-from kiwi_sidecar.volume.access import refuse_root_as_guest
 from kiwi_sidecar.volume.store import Store
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ _RETRIED = (
 )
 
 
-class Driver(Protocol):
+class ReshardClient(Protocol):
     is_online: bool
 
     def report(self) -> Report: ...
@@ -38,8 +37,8 @@ class Driver(Protocol):
 
 
 @contextmanager
-def driver_for(volume: Path) -> Iterator[Driver]:
-    if stream := control_socket.connect(volume, PATIENCE_SECONDS):
+def reshard_client(volume: Path) -> Iterator[ReshardClient]:
+    if stream := control_socket.connect(volume, RESTART_SECONDS):
         stream.close()
         try:
             yield _Online(ControlClient(volume))
@@ -47,19 +46,14 @@ def driver_for(volume: Path) -> Iterator[Driver]:
             raise Refusal(
                 ServiceReason.SIDECAR_GONE,
                 expected=f"an answer from the sidecar of {volume}",
-                found=f"none in {PATIENCE_SECONDS} s",
+                found=f"none in {RESTART_SECONDS} s",
                 next_step="Start it again, and it resumes any reshard. Then repeat this command.",
             ) from None
         return
-    # Slow to import, and a sidecar has its own.
-    from kiwi_sidecar.reshard.resharder import Resharder
-    from kiwi_sidecar.volume import gate
+    from kiwi_sidecar.reshard.offline import open_stopped  # slow to import
 
-    refuse_root_as_guest(volume)
-    with Store.open(volume) as store:
-        gate.check(volume, store.state, topologies=[store.state.topology], accept_former=False)
-        with Resharder(store, None) as resharder:
-            yield _Offline(store, resharder)
+    with open_stopped(volume) as (store, resharder):
+        yield _Offline(store, resharder)
 
 
 class _Online:
@@ -68,7 +62,7 @@ class _Online:
     def __init__(self, client: ControlClient) -> None:
         self._client = client
 
-    @patiently
+    @retrying
     def report(self) -> Report:
         report = self._client.report()
         # A reshard outlives a process that fails, but not a volume that the gate refuses.
@@ -78,12 +72,12 @@ class _Online:
             raise SidecarAway
         return report
 
-    @patiently
+    @retrying
     def submit(self, request: ReshardRequest, epoch: int) -> None:
         self.report()  # raises the gate's refusal
         self._client.intend(Intent(epoch=epoch, request=request))
 
-    @patiently
+    @retrying
     def abort(self, epoch: int) -> None:
         self._client.abort(epoch)
 

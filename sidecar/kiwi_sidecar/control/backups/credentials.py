@@ -15,7 +15,7 @@ from kiwi_model.protocol import Remote, revision_of
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Refusal
 
-PATIENCE_SECONDS = 300
+MOUNT_WAIT_SECONDS = 300
 
 _NO_OTHER_SOURCE = {
     "AWS_CONFIG_FILE": os.devnull,
@@ -77,12 +77,12 @@ class Keyring:
         now = time.monotonic()
         if self._awaited is None or self._awaited[0] != revision:
             self._awaited = (revision, now)
-        if now - self._awaited[1] < PATIENCE_SECONDS:
+        if now - self._awaited[1] < MOUNT_WAIT_SECONDS:
             raise Pending
         raise Refusal(
             ServiceReason.CREDENTIALS_MISSING,
             expected=_MOUNTED,
-            found=f"other ones, or none, for {PATIENCE_SECONDS // 60} minutes",
+            found=f"other ones, or none, for {MOUNT_WAIT_SECONDS // 60} minutes",
             next_step="Check that the operator runs, and that the kubelet can read the store's "
             "token Secret.",
         )
