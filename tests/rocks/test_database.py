@@ -12,7 +12,7 @@ from kiwi_sidecar.native.kiwi.instance import open_instance
 
 LEAVES_AN_ITERATOR_OPEN = """
 import pathlib, sys
-from kiwi_sidecar.kiwi.instance import Mode, open_instance
+from kiwi_sidecar.native.kiwi.instance import Mode, open_instance
 with open_instance(pathlib.Path(sys.argv[1]), Mode.CREATE) as database:
     database.write([(0, b"a", b"1"), (0, b"b", b"2")])
     database.flush()

@@ -9,7 +9,7 @@ from kiwi_model.protocol import BackupSettings, Declaration
 from kiwi_sidecar.control import backups
 from kiwi_sidecar.control.backups import history
 from kiwi_sidecar.control.declarations import Declared
-from kiwi_sidecar.control.settings import Site
+from kiwi_sidecar.processes.plan import StoreOptions
 from kiwi_sidecar.volume.store import read_state
 
 
@@ -22,8 +22,8 @@ class Keeper:
         self.start()
 
     def start(self):
-        site = Site(self.volume, "127.0.0.1", 1, lambda: None)
-        self.backups = backups.Backups(site, self._declared, self._standing, threading.Event())
+        site = StoreOptions(self.volume, "127.0.0.1", 1, lambda: None)
+        self.backups = backups.Backups(site, self._declared, self._condition, threading.Event())
 
     def look(self, times=1):
         """Returns how many backups there then are."""
@@ -35,8 +35,8 @@ class Keeper:
         settings = BackupSettings(url=f"local://{self.folder}", owner=self.owner)
         return Declared(Declaration(topology=self.state.topology, backup=settings))
 
-    def _standing(self):
-        return backups.Standing(self.state.store_id, None, self.is_running, is_in_flux=False)
+    def _condition(self):
+        return backups.StoreCondition(self.state.store_id, None, self.is_running, is_in_flux=False)
 
 
 @pytest.fixture

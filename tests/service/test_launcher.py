@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from kiwi_model.launcher import launcher_script
-from kiwi_sidecar.processes.launcher import Launcher, Terms
+from kiwi_sidecar.processes.launcher import EngineConfig, Launcher
 from tests.service.pod import start_launcher, write_program
 from tests.support.serving import RunDirectory, wait_until
 
@@ -38,7 +38,7 @@ def terms(**changes):
         "password": "hunter2",
         "settings": {},
     }
-    return Terms(**values | changes)
+    return EngineConfig(**values | changes)
 
 
 class Bench:
@@ -132,8 +132,9 @@ def test_a_revoked_order_is_void(bench):
 def test_an_order_dies_with_the_sidecar_that_wrote_it(bench):
     bench.process.send_signal(signal.SIGSTOP)
     program = (
-        "import pathlib, sys; from kiwi_sidecar.service.orders import Launcher, Terms; "
-        "Launcher(pathlib.Path(sys.argv[1])).order(sys.argv[2], Terms.model_validate_json(input()))"
+        "import pathlib, sys; from kiwi_sidecar.processes.launcher import Launcher, EngineConfig; "
+        "Launcher(pathlib.Path(sys.argv[1]))"
+        ".order(sys.argv[2], EngineConfig.model_validate_json(input()))"
     )
     command = [sys.executable, "-c", program, bench.launcher.run_dir, bench.token]
     subprocess.run(command, input=terms().model_dump_json(), text=True, check=True)

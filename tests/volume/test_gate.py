@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import pytest
 
+from kiwi_model.protocol import Declaration
 from kiwi_model.topology.hashing import kiwi_slot
 from kiwi_model.topology.model import Routing, Topology
 from kiwi_model.topology.placement import pack, slot_map_checksum
@@ -23,6 +24,7 @@ from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.native.kiwi.rows import meta_key
 from kiwi_sidecar.native.options import configured
 from kiwi_sidecar.native.table import TableWriter
+from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.records import Recorder, describe_instance, last_sequence
 from kiwi_sidecar.volume.store import Store, read_state
 from tests.support.engines import Server, serve
@@ -387,3 +389,13 @@ def test_accept_leaves_a_later_generation_that_is_being_served(volume):
     harm.restore_older_metadata(volume)
     with serve(volume / "generations/2"):
         assert refusal_of(accept, volume).reason == "VolumeInUse"
+
+
+def test_a_permit_starts_each_engine_once_and_only_the_gate_makes_one(volume):
+    state = read_state(volume)
+    permit = gate.admit(volume, state, Declaration(topology=state.topology), [0])
+    permit.spend(data_dir(volume))
+    with pytest.raises(KeyError):
+        permit.spend(data_dir(volume))
+    with pytest.raises(AssertionError):
+        gate.Permit(object(), permit.directories, ())

@@ -3,12 +3,23 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from kiwi_model.reasons import TopologyReason
+from kiwi_model.reasons import ServiceReason, TopologyReason
 from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_model.reshard.transitions import amend, end
 from kiwi_model.state import Phase, Plan, Reshard, Result, StoreState
 from kiwi_model.topology.plans import target_placement
+
+
+def require_epoch(state: StoreState, seen: int) -> None:
+    """Each command that changes a store names the epoch that it saw."""
+    if state.epoch != seen:
+        raise Refusal(
+            ServiceReason.EPOCH_MOVED,
+            expected=f"epoch {seen}, at which the request was made",
+            found=f"epoch {state.epoch}",
+            next_step="Look at the store again, and repeat the request if it still holds.",
+        )
 
 
 def submit(

@@ -17,7 +17,7 @@ from kiwi_model.topology.model import Routing, Topology
 from kiwi_model.topology.plans import target_placement
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.cli.client.reshards import ReshardClient, reshard_client
-from kiwi_sidecar.control.metrics.sizes import measure
+from kiwi_sidecar.control.sizes import measure
 from kiwi_sidecar.reshard.errors import require_arrival
 from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.volume.store import read_state

@@ -8,7 +8,7 @@ from kiwi_model.reshard.slots import SlotRecord, slot_records
 from kiwi_model.state import Outcome
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.cli.client import ControlClient, SidecarAway
-from kiwi_sidecar.control.metrics.sizes import measure
+from kiwi_sidecar.control.sizes import measure
 from kiwi_sidecar.volume.store import read_state
 
 _RANGES_ON_A_LINE = 6

@@ -19,6 +19,7 @@ from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding, Refusal, first_problem
 from kiwi_sidecar.control import control_socket
 from kiwi_sidecar.control.declarations import Declared, PodDeclarations
+from kiwi_sidecar.control.reports import report_on
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.failures import as_refusals
 
@@ -62,7 +63,7 @@ async def serve_operator(
         give_up_at = time.monotonic() + _JUDGEMENT_SECONDS
         while supervisor.verdict.declared != declared and time.monotonic() < give_up_at:
             await asyncio.sleep(0.01)
-        return _reply(supervisor.report())
+        return _reply(report_on(supervisor))
 
     application = _application(supervisor, _authentication(token_file))
     application.router.add_put("/v1/declaration", declare)
@@ -77,17 +78,17 @@ async def serve_port(application: web.Application, address: str, port: int) -> N
 
 def _application(supervisor: Supervisor, *guards: Middleware) -> web.Application:
     async def report(_: web.Request) -> web.Response:
-        return _reply(supervisor.report())
+        return _reply(report_on(supervisor))
 
     async def intend(request: web.Request) -> web.Response:
         await asyncio.to_thread(supervisor.intend, Intent.model_validate_json(await request.read()))
-        return _reply(supervisor.report())
+        return _reply(report_on(supervisor))
 
     async def abort(request: web.Request) -> web.Response:
         body = await request.read()
         epoch = Intent.model_validate_json(body).epoch if body else None
         await asyncio.to_thread(supervisor.abort, epoch)
-        return _reply(supervisor.report())
+        return _reply(report_on(supervisor))
 
     async def back_up(request: web.Request) -> web.Response:
         body = await request.read()

@@ -18,9 +18,9 @@ from kiwi_model.topology.model import Topology
 from kiwi_sidecar.control import jobs
 from kiwi_sidecar.control.backups.credentials import Keyring, Pending
 from kiwi_sidecar.control.declarations import Declared
-from kiwi_sidecar.control.settings import Site
 from kiwi_sidecar.jobs import Cancelled, Job
 from kiwi_sidecar.paths import entries, exists
+from kiwi_sidecar.processes.plan import StoreOptions
 
 _DEEPEST_DATA_DIRECTORY = 3
 
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 class Bootstrap:
     def __init__(
-        self, site: Site, read_declaration: Callable[[], Declared], closing: threading.Event
+        self, site: StoreOptions, read_declaration: Callable[[], Declared], closing: threading.Event
     ) -> None:
         """The site's volume is a directory at the root of the claim."""
         self.restore: Transfer | None = None  # for any thread

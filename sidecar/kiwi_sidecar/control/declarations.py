@@ -1,4 +1,4 @@
-"""Where a supervisor learns what its store should be."""
+"""Where a supervisor learns what its store should be, and what it concluded about that."""
 
 import threading
 from contextlib import suppress
@@ -10,6 +10,14 @@ from pydantic import ValidationError
 from kiwi_model.protocol import Declaration, check_needs
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding, Refusal, first_problem
+from kiwi_model.state import StoreState
+
+NOT_READY = Finding(
+    reason=ServiceReason.NOT_READY,
+    expected="a store that has passed the gate",
+    found="one that is still being created or checked",
+    next_step="Try again in a moment.",
+)
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,20 @@ class Declared:
     declaration: Declaration
     was_sent: bool = False  # over the API, so that it is known not to be stale
     passed_over: Finding | None = None  # why a later one is not followed
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Replaced whole, so that a report never mixes two checks."""
+
+    declared: Declared | None = None
+    state: StoreState | None = None
+    refusal: Finding | None = None
+    warnings: tuple[Finding, ...] = ()
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.declared is not None and self.declared.declaration.stopped
 
 
 class PodDeclarations:

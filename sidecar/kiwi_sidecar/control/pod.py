@@ -13,9 +13,9 @@ from kiwi_model.refusal import Refusal
 from kiwi_model.settings import parse_password
 from kiwi_sidecar.control import api, control_socket, metrics, process
 from kiwi_sidecar.control.declarations import PodDeclarations
-from kiwi_sidecar.control.settings import Site
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.processes.launcher import Launcher
+from kiwi_sidecar.processes.plan import StoreOptions
 from kiwi_sidecar.processes.router import SupervisedRouter
 
 
@@ -36,7 +36,9 @@ def serve_pod(
     volume = claim / STORE_DIRECTORY
     declarations = PodDeclarations(declaration, run_dir)
     supervisor = Supervisor(
-        Site(volume, address, port, lambda: parse_password(password_file.read_bytes()), token_file),
+        StoreOptions(
+            volume, address, port, lambda: parse_password(password_file.read_bytes()), token_file
+        ),
         Launcher(run_dir),
         SupervisedRouter(
             control_socket.pod_router_name(run_dir),
@@ -48,10 +50,10 @@ def serve_pod(
     )
 
     def supervise() -> None:
-        supervisor.fleet.take_over()
+        supervisor.processes.take_over()
         while not supervisor.closing.is_set():
             supervisor.step()
-        supervisor.end_session()
+        supervisor.close_store()
 
     async def serve_commands() -> None:
         # Whoever else has the socket also has the volume, which the gate reports.

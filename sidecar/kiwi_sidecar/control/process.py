@@ -12,7 +12,7 @@ from kiwi_sidecar.control.supervisor import Supervisor
 
 Server = Callable[[], Coroutine[None, None, None]]
 
-_MOST_THREADS = 9  # four for good; asyncio's default can be as few as five
+_MOST_THREADS = 10  # five are taken for good, and asyncio's default can be as few as that
 
 
 def start_logging() -> None:
@@ -32,7 +32,8 @@ def serve(supervisor: Supervisor, supervise: Callable[[], None], servers: Iterab
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
             loop.add_signal_handler(signal.SIGHUP, supervisor.close)
         measure = partial(keep_measuring, supervisor)
-        loops = (supervise, supervisor.backups.run, supervisor.space.run, measure)
+        probe = supervisor.processes.keep_probing
+        loops = (supervise, probe, supervisor.backups.run, supervisor.space.run, measure)
         threads = [asyncio.create_task(asyncio.to_thread(one)) for one in loops]
         tasks = [*threads, *(asyncio.create_task(server()) for server in servers)]
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -17,9 +17,9 @@ from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding
 from kiwi_model.state import StoreState
 from kiwi_sidecar.formats.info_log import WriteWatch
-from kiwi_sidecar.processes.group import Fleet
 from kiwi_sidecar.processes.launcher import Launch
 from kiwi_sidecar.processes.plan import roots_of
+from kiwi_sidecar.processes.serving import ServingProcesses
 from kiwi_sidecar.volume.errors import some_of
 from kiwi_sidecar.volume.reserve import Needs, Reserve
 
@@ -33,14 +33,14 @@ class SpaceKeeper:
     def __init__(
         self,
         volume: Path,
-        fleet: Fleet,
+        processes: ServingProcesses,
         read_state: Callable[[], StoreState | None],
         closing: threading.Event,
     ) -> None:
         self.reserve = Reserve(volume)
         self.is_full = False  # these two are for any thread
         self.warnings: tuple[Finding, ...] = ()
-        self._volume, self._fleet, self._read_state = volume, fleet, read_state
+        self._volume, self._processes, self._read_state = volume, processes, read_state
         self._closing = closing
         self._watches: dict[tuple[Launch, int], WriteWatch] = {}
 
@@ -50,7 +50,7 @@ class SpaceKeeper:
                 self._look()
 
     def _look(self) -> None:
-        state, running = self._read_state(), self._fleet.running
+        state, running = self._read_state(), self._processes.running
         if state is None or not running:
             self.warnings = ()
             return
@@ -74,7 +74,7 @@ class SpaceKeeper:
         for warning in set(warnings) - set(self.warnings):
             log.warning("%s", warning)
         self.warnings = tuple(warnings)
-        if self._fleet.engines_serve and not lacks_space:
+        if self._processes.engines_serve and not lacks_space:
             # A reshard was planned with the space that was free, and gives up before that is gone.
             size = 0 if state.reshard else needs.reserve_bytes(capacity)
             reserve.grow_towards(size, leaving=2 * margin, is_full=self.is_full)
@@ -86,8 +86,8 @@ class SpaceKeeper:
         """By instance. Until an engine has answered, the log may be that of its predecessor."""
         watches, failures = {}, {}
         for root, numbers in roots_of(self._volume, state.layout).items():
-            engine = self._fleet.engines.get(root)
-            if engine and (launch := engine.launch) and engine.pulse:
+            engine = self._processes.engines.get(root)
+            if engine and (launch := engine.launch) and engine.probe:
                 for number in numbers:
                     directory = self._volume / state.layout.instances[number].path
                     watch = self._watches.get((launch, number)) or WriteWatch(directory)

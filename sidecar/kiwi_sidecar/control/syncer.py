@@ -16,7 +16,7 @@ from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.failures import as_refusals
 from kiwi_sidecar.files.wal_follower import SyncFailed, WalFollower
 from kiwi_sidecar.processes import instruments
-from kiwi_sidecar.processes.group import Fleet
+from kiwi_sidecar.processes.serving import ServingProcesses
 from kiwi_sidecar.volume.failed_syncs import forget_past_failures
 from kiwi_sidecar.volume.records import Recorder
 from kiwi_sidecar.volume.store import Store
@@ -29,9 +29,9 @@ _CHECKSUM_SECONDS = 0.25  # in one pass, so that a backlog delays no sync
 
 
 class Syncer:
-    def __init__(self, volume: Path, fleet: Fleet) -> None:
+    def __init__(self, volume: Path, processes: ServingProcesses) -> None:
         self.failure: Finding | None = None
-        self._volume, self._fleet = volume, fleet
+        self._volume, self._processes = volume, processes
         self._synced_at = time.monotonic()  # when the last pass that synced everything began
         self._followed: dict[Path, WalFollower] = {}
         self._checksums = RunningChecksums(volume)
@@ -45,7 +45,7 @@ class Syncer:
     @property
     def age_seconds(self) -> float | None:
         """Of the oldest write that a power cut could take. None if there can be none."""
-        is_at_stake = self._followed or self._fleet.running
+        is_at_stake = self._followed or self._processes.running
         return time.monotonic() - self._synced_at if is_at_stake else None
 
     @contextmanager
@@ -75,14 +75,14 @@ class Syncer:
             began = time.monotonic()
             running = {
                 root / str(index)
-                for root, terms in self._fleet.running.items()
-                for index in range(terms.db_instance_num)
+                for root, config in self._processes.running.items()
+                for index in range(config.db_instance_num)
             }
             for directory in running.union(others) - self._followed.keys():
                 self._followed[directory] = WalFollower(self._volume, directory)
             synced, failures = self._sync(began, running)
             # A switch has clients waiting, and its commit records all that matters.
-            if synced and not self._fleet.is_held:
+            if synced and not self._processes.is_switching:
                 failures += self._record(synced)
                 self._extend_checksums(synced, save_at_once=is_final or not running)
             failure = next(iter(failures), None)
@@ -131,7 +131,7 @@ class Syncer:
         leave_at = time.monotonic() + _CHECKSUM_SECONDS
         self._checksums.extend(
             {wal: size for sizes in synced.values() for wal, size in sizes.items()},
-            lambda: time.monotonic() < leave_at and not self._fleet.is_held,
+            lambda: time.monotonic() < leave_at and not self._processes.is_switching,
         )
         self._checksums.save(at_once=save_at_once)
 

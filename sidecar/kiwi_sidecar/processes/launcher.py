@@ -40,7 +40,7 @@ class Endpoint(Frozen):
         return f"{self.address}:{self.port}"
 
 
-class Terms(Endpoint):
+class EngineConfig(Endpoint):
     """All that an engine process is started with."""
 
     store_id: UUID | None  # None for a rehearsal
@@ -55,7 +55,7 @@ class Terms(Endpoint):
     def endpoint(self) -> Endpoint:
         return Endpoint(address=self.address, port=self.port, password=self.password)
 
-    def config(self) -> str:
+    def render(self) -> str:
         return render_config(
             **self.endpoint.model_dump(),
             data_dir=self.data_dir,
@@ -93,16 +93,16 @@ class Launcher:
         token, pid = (self.run_dir / "starts").read_text().split()[-2:]
         return token, int(pid)
 
-    def order(self, token: str, terms: Terms) -> "Launch":
-        config = terms.config()
+    def order(self, token: str, config: EngineConfig) -> "Launch":
+        text = config.render()
         draft = self.run_dir / f"spent-{secrets.token_hex(8)}"
         directory = self.run_dir / draft.name.replace("spent", f"launch-{token}")
-        launch = Launch(self, directory, terms)
+        launch = Launch(self, directory, config)
         with writing_in(self.run_dir):
             try:
                 draft.mkdir(mode=0o700)  # the config holds the password
-                (draft / "kiwi.conf").write_text(config, encoding="utf-8")
-                (draft / "terms.json").write_text(terms.model_dump_json(), encoding="utf-8")
+                (draft / "kiwi.conf").write_text(text, encoding="utf-8")
+                (draft / "terms.json").write_text(config.model_dump_json(), encoding="utf-8")
                 os.mkfifo(draft / "alive")
                 os.mkfifo(draft / "author")
                 draft.rename(directory)
@@ -119,10 +119,10 @@ class Launcher:
         living = []
         for directory in sorted(self.run_dir.glob("launch-*")):
             try:
-                terms = Terms.model_validate_json((directory / "terms.json").read_bytes())
+                config = EngineConfig.model_validate_json((directory / "terms.json").read_bytes())
             except (FileNotFoundError, ValidationError):
                 continue  # if its engine lives, the gate finds the instances locked
-            launch = Launch(self, directory, terms)
+            launch = Launch(self, directory, config)
             if launch.revoke() or launch.is_over():
                 launch.discard()
             else:
@@ -163,10 +163,10 @@ class Launcher:
 class Launch:
     """One order, and the engine process that it may become."""
 
-    def __init__(self, launcher: Launcher, directory: Path, terms: Terms) -> None:
-        self.terms = terms
+    def __init__(self, launcher: Launcher, directory: Path, config: EngineConfig) -> None:
+        self.config = config
         self.ordered_at = time.monotonic()
-        self.poll_seconds = _POLL_SECONDS * max(1, terms.engine_count / _ENGINES_FOR_EACH_POLL)
+        self.poll_seconds = _POLL_SECONDS * max(1, config.engine_count / _ENGINES_FOR_EACH_POLL)
         self._launcher = launcher
         self._directory = directory
         _, self._token, self._name = directory.name.split("-")

@@ -1,22 +1,42 @@
-"""How a store is to be served: which engines, on what terms, and behind which table."""
+"""How a store is to be served: which engines, with what settings, and behind which table.
+
+A bad change of settings never costs a store its engine: `choose` keeps the former ones.
+"""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
+from kiwi_model.command_names import check_disabled
+from kiwi_model.protocol import Declaration
+from kiwi_model.reasons import ServiceReason
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.settings import check_settings
 from kiwi_model.state import Layout, Phase, StoreState
 from kiwi_model.topology.hashing import REDIS_SLOTS
 from kiwi_model.topology.model import Routing
+from kiwi_sidecar.failures import as_refusals
 from kiwi_sidecar.processes import probe
-from kiwi_sidecar.processes.launcher import Endpoint, Terms
+from kiwi_sidecar.processes.launcher import Endpoint, EngineConfig
 from kiwi_sidecar.router.control import Engine, Table
 
 _LOOPBACK = "127.0.0.1"
 _ONE_ENGINE = bytes(REDIS_SLOTS)  # under Kiwi routing, Kiwi itself finds a key's instance
 
 Roots = Mapping[Path, tuple[int, ...]]  # each engine's data directory, and the instances in it
+
+Choice = TypeVar("Choice")
+
+_RESTART_PENDING = Finding(
+    reason=ServiceReason.RESTART_PENDING,
+    expected="the engine to have the declared settings",
+    found="the former ones, since a reshard is in progress",
+    next_step="It restarts with the new ones when the reshard ends.",
+)
+Rejected = tuple[Mapping[str, str], Finding]  # settings that failed a start, and how
 
 
 def roots_of(volume: Path, layout: Layout) -> Roots:
@@ -39,58 +59,58 @@ def private_endpoint() -> Endpoint:
     )
 
 
-class Entrance(Endpoint):
+class ClientEndpoint(Endpoint):
     """What the router offers to clients. A change of it restarts no engine."""
 
     disabled_commands: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Choices:
+class UserSettings:
     """What the user decides."""
 
-    entrance: Entrance
+    endpoint: ClientEndpoint
     settings: dict[str, str]
 
 
 @dataclass(frozen=True)
-class Charter:
+class ServingPlan:
     volume: Path
     state: StoreState
-    choices: Choices
+    chosen: UserSettings
 
     @property
     def roots(self) -> Roots:
         return roots_of(self.volume, self.state.layout)
 
-    def terms_for(self, root: Path) -> Terms:
+    def config_for(self, root: Path) -> EngineConfig:
         instances = self.state.layout.instances
-        return Terms(
+        return EngineConfig(
             **private_endpoint().model_dump(),
             store_id=self.state.store_id,
             data_dir=root,
             db_instance_num=len(self.roots[root]),
-            settings=self.choices.settings,
+            settings=self.chosen.settings,
             is_routed=True,
             engine_count=len(self.roots),
             durable_sequences=tuple(instances[one].durable_sequence for one in self.roots[root]),
         )
 
-    def includes(self, terms: Terms) -> bool:
-        is_ours = terms.store_id == self.state.store_id and terms.data_dir in self.roots
-        return is_ours and terms.is_routed
+    def includes(self, config: EngineConfig) -> bool:
+        is_ours = config.store_id == self.state.store_id and config.data_dir in self.roots
+        return is_ours and config.is_routed
 
-    def is_met_by(self, terms: Terms) -> bool:
-        """A share that a reshard has outdated is no reason for a restart."""
-        return self.includes(terms) and terms.settings == self.choices.settings
+    def is_met_by(self, config: EngineConfig) -> bool:
+        """Its share of the memory may be out of date after a reshard, which needs no restart."""
+        return self.includes(config) and config.settings == self.chosen.settings
 
-    def table(self, answered: Mapping[Path, Terms]) -> Table:
+    def table(self, answered: Mapping[Path, EngineConfig]) -> Table:
         """A switch can be undone only while none of its engines has taken a write, so none of them
         is given before all have answered."""
         on_trial = self._on_trial()
         withheld = on_trial if on_trial - answered.keys() else set()
         given = (None if root in withheld else answered.get(root) for root in self.roots)
-        placement, entrance = self.state.layout.placement, self.choices.entrance
+        placement, endpoint = self.state.layout.placement, self.chosen.endpoint
         return Table(
             epoch=self.state.epoch,
             slot_map=placement.slot_map() if placement.routing is Routing.REDIS else _ONE_ENGINE,
@@ -98,8 +118,8 @@ class Charter:
                 Engine(port=one.port, password=one.password) if one and one.password else None
                 for one in given
             ),
-            password=entrance.password,
-            disabled_commands=entrance.disabled_commands,
+            password=endpoint.password,
+            disabled_commands=endpoint.disabled_commands,
         )
 
     def _on_trial(self) -> set[Path]:
@@ -107,3 +127,70 @@ class Charter:
         if reshard and reshard.commit and reshard.phase is Phase.SWITCHING:
             return self.roots.keys() - roots_of(self.volume, reshard.commit.retired).keys()
         return set()
+
+
+@dataclass(frozen=True)
+class StoreOptions:
+    """What stays the same for a supervisor's whole life."""
+
+    volume: Path
+    address: str
+    port: int
+    read_password: Callable[[], str | None]
+    token_file: Path | None = None  # in a pod, where the credentials are beside it
+
+
+def choose(
+    options: StoreOptions,
+    state: StoreState,
+    declaration: Declaration,
+    former: UserSettings | None,
+    rejected: Rejected | None,
+) -> tuple[UserSettings, list[Finding]]:
+    """Refuses a bad value only if the store has not served with a good one."""
+    warnings = []
+
+    def new_or_former(
+        new: Callable[[], Choice], of_former: Callable[[UserSettings], Choice]
+    ) -> Choice:
+        try:
+            with as_refusals():
+                return new()
+        except Refusal as refusal:
+            if former is None:
+                raise
+            warnings.append(refusal.finding)
+            return of_former(former)
+
+    settings = new_or_former(
+        lambda: _usable(declaration.config, rejected), lambda one: one.settings
+    )
+    if state.reshard and former and settings != former.settings:
+        settings = former.settings
+        warnings.append(_RESTART_PENDING)
+    endpoint = ClientEndpoint(
+        address=options.address,
+        port=options.port,
+        password=new_or_former(options.read_password, lambda one: one.endpoint.password),
+        disabled_commands=new_or_former(
+            lambda: _disabled(declaration), lambda one: one.endpoint.disabled_commands
+        ),
+    )
+    return UserSettings(endpoint, settings), warnings
+
+
+def _disabled(declaration: Declaration) -> tuple[str, ...]:
+    check_disabled(declaration.disabled_commands)
+    return declaration.disabled_commands
+
+
+def _usable(declared: Mapping[str, str], rejected: Rejected | None) -> dict[str, str]:
+    check_settings(declared)
+    if rejected and rejected[0] == declared:
+        raise Refusal(
+            ServiceReason.SETTINGS_REJECTED,
+            expected="an engine that starts with the declared settings",
+            found=rejected[1].found,
+            next_step="Correct the settings. Until then the engine keeps the former ones.",
+        )
+    return dict(declared)

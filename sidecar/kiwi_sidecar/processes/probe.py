@@ -72,7 +72,7 @@ def read_once(endpoint: Endpoint) -> None:
         raise WrongAnswer(f"answers TYPE with {str(reply)!r}")
 
 
-class Pulse:
+class Probe:
     """A read every second."""
 
     def __init__(self, endpoint: Endpoint) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Refusal
 from kiwi_sidecar.processes import probe
-from kiwi_sidecar.processes.group import in_parallel
-from kiwi_sidecar.processes.launcher import Launch, Terms
+from kiwi_sidecar.processes.engine import EngineFailure, Starter, death_of
+from kiwi_sidecar.processes.launcher import EngineConfig, Launch
 from kiwi_sidecar.processes.plan import private_endpoint
-from kiwi_sidecar.processes.startup import EngineFailure, Starter, death_of
+from kiwi_sidecar.processes.serving import in_parallel
 from kiwi_sidecar.reshard.engine import EngineAway
 
 _REPLY_SECONDS = 30
@@ -33,14 +33,14 @@ def rehearse(
     settings: Mapping[str, str],
     types: Mapping[bytes, str],
 ) -> None:
-    terms = Terms(
+    config = EngineConfig(
         **private_endpoint().model_dump(),
         store_id=None,
         data_dir=data_dir,
         db_instance_num=db_instance_num,
         settings={**settings, **_FRUGAL},
     )
-    launch = starter.launcher.order(starter.await_launcher(), terms)
+    launch = starter.launcher.order(starter.await_launcher(), config)
     try:
         starter.await_serving(launch)
         _check_types(launch, types)
@@ -62,7 +62,7 @@ def _check_types(launch: Launch, types: Mapping[bytes, str]) -> None:
     """Names no key: keys are the user's data, and a refusal reaches Events."""
 
     def check(key: bytes) -> None:
-        with probe.logged_in(launch.terms, _REPLY_SECONDS) as connection:
+        with probe.logged_in(launch.config, _REPLY_SECONDS) as connection:
             reply = connection.call(b"TYPE", key)
         if reply != types[key].encode():
             found = reply.decode(errors="replace") if isinstance(reply, bytes) else reply

@@ -17,7 +17,7 @@ from kiwi_model.reasons import RouterReason, ServiceReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.failures import as_refusals
 from kiwi_sidecar.processes import probe
-from kiwi_sidecar.processes.plan import Entrance
+from kiwi_sidecar.processes.plan import ClientEndpoint
 from kiwi_sidecar.router.control import (
     CommandStatistics,
     Measurements,
@@ -34,7 +34,7 @@ _EXPECTED_SECONDS = 2  # a restart takes less, and clients are waiting for it
 
 
 class SupervisedRouter:
-    """`measure`, `statistics` and the properties are for any thread. All else needs the turn."""
+    """`measure`, `statistics` and the properties are for any thread. All else is for the loop."""
 
     def __init__(self, name: str, run_dir: Path, *, start_timeout_seconds: float) -> None:
         self.failure: Refusal | None = None
@@ -46,9 +46,9 @@ class SupervisedRouter:
         self._start_timeout_seconds = start_timeout_seconds
         # A router does not give its password back, and the next sidecar may find no valid one.
         self._record = run_dir / "entrance.json"
-        self.entrance: Entrance | None = None
+        self.endpoint: ClientEndpoint | None = None
         with suppress(FileNotFoundError, ValidationError):
-            self.entrance = Entrance.model_validate_json(self._record.read_bytes())
+            self.endpoint = ClientEndpoint.model_validate_json(self._record.read_bytes())
         self._table: Table | None = None  # known to be in force
         self.measurements: Measurements | None = None
         self._awaited_since: float | None = None
@@ -56,6 +56,11 @@ class SupervisedRouter:
     @property
     def is_up(self) -> bool:
         return self.status is not None
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether `stop` has anything to do."""
+        return bool(self.has_opened or self.failure or self._awaited_since)
 
     @property
     def is_starting(self) -> bool:
@@ -93,23 +98,23 @@ class SupervisedRouter:
         except Refusal as refusal:
             self._note_no_answer(refusal)
 
-    def prepare(self, entrance: Entrance) -> None:
+    def prepare(self, endpoint: ClientEndpoint) -> None:
         """Says that a router is needed. It leaves the port alone until it is given a table."""
         if self.is_up:
             return
-        now, patience = time.monotonic(), min(self._start_timeout_seconds, _LONGEST_ABSENCE_SECONDS)
+        now, limit = time.monotonic(), min(self._start_timeout_seconds, _LONGEST_ABSENCE_SECONDS)
         self._awaited_since = self._awaited_since or now
-        if now - self._awaited_since > patience:
+        if now - self._awaited_since > limit:
             advice = "Read the log of the pod's container `router`, and check its memory limit."
-            self._fail(router_failed(f"none within {patience:g} s", advice))
+            self._fail(router_failed(f"none within {limit:g} s", advice))
 
-    def route(self, entrance: Entrance, table: Table) -> None:
+    def route(self, endpoint: ClientEndpoint, table: Table) -> None:
         """Also ends every hold."""
         if self.status is None:
             return
         if table != self._table or self.status.held:
             with self._keeping_failure():
-                self._route(entrance, table)
+                self._route(endpoint, table)
         self.failure = None
 
     def hold(self, engines: Collection[int]) -> None:
@@ -157,23 +162,23 @@ class SupervisedRouter:
                 next_step="Check the router's CPU, and the number of clients.",
             )
 
-    def _route(self, entrance: Entrance, table: Table) -> None:
+    def _route(self, endpoint: ClientEndpoint, table: Table) -> None:
         is_opening, self._table = not self.is_listening, None
         if is_opening:
-            probe.check_port_is_free(entrance)
+            probe.check_port_is_free(endpoint)
             if self.measurements:
                 self._control.measure(self.measurements)
-        if entrance != self.entrance:
+        if endpoint != self.endpoint:
             draft = self._record.with_suffix(".tmp")
             draft.touch(mode=0o600)
-            draft.write_text(entrance.model_dump_json(), encoding="utf-8")
+            draft.write_text(endpoint.model_dump_json(), encoding="utf-8")
             draft.replace(self._record)
-            self.entrance = entrance
+            self.endpoint = endpoint
         self._note(self._control.route(table, release=True))
         self._table = table
         self.has_new_table.set()
         if is_opening:
-            log.info("The router listens on %s", entrance.place)
+            log.info("The router listens on %s", endpoint.place)
 
     @contextmanager
     def _keeping_failure(self) -> Iterator[None]:

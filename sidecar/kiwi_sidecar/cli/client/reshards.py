@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Protocol
 from kiwi_model.protocol import Intent, Report, report_of
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.intents import require_epoch
 from kiwi_model.reshard.request import ReshardRequest
 from kiwi_sidecar.cli.client import ControlClient, SidecarAway
 from kiwi_sidecar.cli.client.retry import RESTART_SECONDS, retrying
 from kiwi_sidecar.control import control_socket
-from kiwi_sidecar.control.epochs import require_epoch
 from kiwi_sidecar.volume.store import Store
 
 if TYPE_CHECKING:

@@ -28,12 +28,10 @@ from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.control import jobs
 from kiwi_sidecar.control.backups.credentials import Keyring, Pending
 from kiwi_sidecar.control.backups.history import History
-from kiwi_sidecar.control.declarations import Declared
-from kiwi_sidecar.control.reports import NOT_READY, Verdict
-from kiwi_sidecar.control.settings import Site
+from kiwi_sidecar.control.declarations import NOT_READY, Declared
 from kiwi_sidecar.failures import as_refusals
 from kiwi_sidecar.jobs import Cancelled
-from kiwi_sidecar.processes.group import Fleet
+from kiwi_sidecar.processes.plan import StoreOptions
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +45,7 @@ _AWAITING_BACKUP = Finding(
 
 
 @dataclass(frozen=True)
-class Standing:
+class StoreCondition:
     """How the supervisor finds the store."""
 
     store_id: UUID | None  # None until there is a store
@@ -56,27 +54,17 @@ class Standing:
     is_in_flux: bool  # an engine is recovering, or a switch has stopped it
 
 
-def standing_of(verdict: Verdict, fleet: Fleet) -> Standing:
-    known = verdict.state or (verdict.declared.declaration if verdict.declared else None)
-    return Standing(
-        store_id=known.store_id if known else None,
-        refusal=None if fleet.is_complete else verdict.refusal,
-        is_running=bool(fleet.running),
-        is_in_flux=fleet.is_held or fleet.is_starting,
-    )
-
-
 class Backups:
     def __init__(
         self,
-        site: Site,
+        site: StoreOptions,
         read_declaration: Callable[[], Declared],
-        read_standing: Callable[[], Standing],
+        read_condition: Callable[[], StoreCondition],
         closing: threading.Event,
     ) -> None:
         self._keyring = Keyring(site.token_file, BACKUP_KEY)
         self._volume, self._closing = site.volume, closing
-        self._read_declaration, self._read_standing = read_declaration, read_standing
+        self._read_declaration, self._read_condition = read_declaration, read_condition
         self._declared: BackupSettings | None = None
         self._history: History | None = None
         self._wanted_at: datetime | None = None  # of the latest request
@@ -110,9 +98,9 @@ class Backups:
     def request(self, repeated: BackupTicket | None) -> BackupTicket:
         """One that is running began too early, so another follows it."""
         self.destination()
-        standing = self._read_standing()
-        if standing.refusal or standing.store_id is None:
-            raise Refusal.of(standing.refusal or NOT_READY)
+        condition = self._read_condition()
+        if condition.refusal or condition.store_id is None:
+            raise Refusal.of(condition.refusal or NOT_READY)
         now = datetime.now(UTC)
         ticket = BackupTicket(requested_at=min(repeated.requested_at, now) if repeated else now)
         self._want(ticket.requested_at)
@@ -161,23 +149,23 @@ class Backups:
 
     def look(self) -> None:
         """Makes a backup if one is due."""
-        standing = self._read_standing()
-        if history := self._follow(self._settings(), standing):
-            if self._is_due(history.report, standing):
+        condition = self._read_condition()
+        if history := self._follow(self._settings(), condition):
+            if self._is_due(history.report, condition):
                 self._attempt(history)
             else:
                 history.show(None)
 
-    def _follow(self, settings: BackupSettings | None, standing: Standing) -> History | None:
+    def _follow(self, settings: BackupSettings | None, condition: StoreCondition) -> History | None:
         history = self._history
-        if settings is None or standing.store_id is None:
+        if settings is None or condition.store_id is None:
             history, self._made_warnings = None, ()
         elif (
             history is None
-            or not history.is_about(standing.store_id, settings)
+            or not history.is_about(condition.store_id, settings)
             or history.is_from_the_future
         ):
-            history, self._made_warnings = History(self._volume, standing.store_id, settings), ()
+            history, self._made_warnings = History(self._volume, condition.store_id, settings), ()
         elif history.settings != settings:
             history.follow(settings)
             if history.report.is_failing:  # the change may be the cure
@@ -185,15 +173,15 @@ class Backups:
         self._history = history
         return history
 
-    def _is_due(self, report: BackupReport, standing: Standing) -> bool:
-        if standing.refusal or standing.is_in_flux:
+    def _is_due(self, report: BackupReport, condition: StoreCondition) -> bool:
+        if condition.refusal or condition.is_in_flux:
             return False
         if self._wanted_at:
             self._want(self._wanted_at)  # the clock may have been set back
             if report.outcome_since(self._wanted_at) is None:
                 return True
         # A stopped store does not change, and copies of it would push older backups out.
-        next_at = report.next_at if standing.is_running else None
+        next_at = report.next_at if condition.is_running else None
         return next_at is not None and next_at <= datetime.now(UTC)
 
     def _attempt(self, history: History) -> None:

@@ -11,11 +11,12 @@ from kiwi_sidecar.control import api, control_socket, metrics, process
 from kiwi_sidecar.control.declarations import Declared
 from kiwi_sidecar.control.local.launcher import running_launcher
 from kiwi_sidecar.control.local.router import LocalRouter
-from kiwi_sidecar.control.settings import Site
+from kiwi_sidecar.control.reports import report_on
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.processes import probe
+from kiwi_sidecar.processes.engine import LAUNCHER_ABSENT
 from kiwi_sidecar.processes.launcher import Endpoint
-from kiwi_sidecar.processes.startup import LAUNCHER_ABSENT
+from kiwi_sidecar.processes.plan import StoreOptions
 from kiwi_sidecar.volume.access import refuse_root_as_guest
 from kiwi_sidecar.volume.store import read_state
 
@@ -54,7 +55,7 @@ def serve_locally(
             probe.check_port_is_free(Endpoint(address=ADDRESS, port=metrics_port, password=None))
         router = LocalRouter(launcher.run_dir, start_timeout_seconds=start_timeout_seconds)
         supervisor = Supervisor(
-            Site(volume, ADDRESS, port, lambda: password),
+            StoreOptions(volume, ADDRESS, port, lambda: password),
             launcher,
             router,
             lambda: declared,
@@ -73,28 +74,28 @@ def serve_locally(
 def _supervise(
     supervisor: Supervisor, router: LocalRouter, announce: Callable[[Report], None]
 ) -> None:
-    fleet, has_served = supervisor.fleet, False
-    fleet.take_over()
+    processes, has_served = supervisor.processes, False
+    processes.take_over()
     try:
         while not supervisor.closing.is_set():
             # A reshard whose new generation does not start needs the time to go back.
-            may_go_back = not has_served and supervisor.report().reshard is not None
+            may_go_back = not has_served and report_on(supervisor).reshard is not None
             supervisor.step()
-            if (refusal := supervisor.verdict.refusal) and not (has_served and fleet.running):
+            if (refusal := supervisor.verdict.refusal) and not (has_served and processes.running):
                 raise Refusal.of(refusal)
             if has_served:
                 continue
-            report = supervisor.report()
+            report = report_on(supervisor)
             if router.failure:
                 raise router.failure
-            if fleet.failure and not (may_go_back or report.reshard):
-                raise fleet.failure
-            if fleet.misses_launcher:
+            if processes.failure and not (may_go_back or report.reshard):
+                raise processes.failure
+            if processes.misses_launcher:
                 raise Refusal.of(LAUNCHER_ABSENT)
             if report.serving and report.phase:
                 has_served = True
                 announce(report)
     finally:
         # A store that an earlier run left serving is not stopped by a mistyped command.
-        is_reachable = fleet.is_reachable or router.is_of_another_release
-        supervisor.end_session(stop_serving=supervisor.closing.is_set() or not is_reachable)
+        is_reachable = processes.is_reachable or router.is_of_another_release
+        supervisor.close_store(stop_serving=supervisor.closing.is_set() or not is_reachable)

@@ -12,9 +12,9 @@ from kiwi_model.reasons import RouterReason
 from kiwi_model.refusal import Refusal
 from kiwi_sidecar.control.control_socket import local_router_name
 from kiwi_sidecar.processes import probe
-from kiwi_sidecar.processes.plan import Entrance
+from kiwi_sidecar.processes.engine import one_that
+from kiwi_sidecar.processes.plan import ClientEndpoint
 from kiwi_sidecar.processes.router import SupervisedRouter, router_failed
-from kiwi_sidecar.processes.startup import one_that
 from kiwi_sidecar.router.control import Silent, command_line
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,10 @@ class LocalRouter(SupervisedRouter):
         self._killed_starts = 0
 
     @property
+    def is_in_use(self) -> bool:
+        return bool(super().is_in_use or self.is_up or self._child or self.is_of_another_release)
+
+    @property
     def is_starting(self) -> bool:
         return self._ready_by is not None
 
@@ -49,16 +53,16 @@ class LocalRouter(SupervisedRouter):
         if self._child and self._child.returncode is not None:
             self._child = None
 
-    def prepare(self, entrance: Entrance) -> None:
+    def prepare(self, endpoint: ClientEndpoint) -> None:
         with self._keeping_failure():
             status = self.status
-            if status and (status.bind, status.port) != (entrance.address, entrance.port):
-                probe.check_port_is_free(entrance)
+            if status and (status.bind, status.port) != (endpoint.address, endpoint.port):
+                probe.check_port_is_free(endpoint)
                 self.stop()
             elif self.is_of_another_release:
                 self.stop()
             if not (self.is_up or self._child) and time.monotonic() >= self._start_at:
-                self._start(entrance)
+                self._start(endpoint)
 
     def stop(self) -> None:
         if self.is_of_another_release:
@@ -76,18 +80,18 @@ class LocalRouter(SupervisedRouter):
     def _note_no_answer(self, refusal: Refusal) -> None:
         self.is_of_another_release = refusal.reason == RouterReason.BAD_ORDER
         if self.is_of_another_release:
-            self.entrance = None  # so that it is replaced only by a run that passes the gate
+            self.endpoint = None  # so that it is replaced only by a run that passes the gate
         elif isinstance(refusal, Silent):
             log.warning("The router does not answer, so it is killed")
             self._control.kill()
             self._note(None)
 
-    def _start(self, entrance: Entrance) -> None:
+    def _start(self, endpoint: ClientEndpoint) -> None:
         self._start_at = time.monotonic() + _SECONDS_BETWEEN_STARTS
         log.info("Starting the router")
         with self._log_path.open("ab") as output:
             self._child = subprocess.Popen(
-                command_line(self._name, entrance.address, entrance.port),
+                command_line(self._name, endpoint.address, endpoint.port),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

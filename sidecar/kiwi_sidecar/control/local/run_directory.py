@@ -19,7 +19,7 @@ from pathlib import Path
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Refusal
 from kiwi_sidecar.control.control_socket import place_of
-from kiwi_sidecar.processes.launcher import Launch, Launcher, Terms, writing_in
+from kiwi_sidecar.processes.launcher import EngineConfig, Launch, Launcher, writing_in
 
 log = logging.getLogger(__name__)
 
@@ -77,11 +77,11 @@ class LocalLauncher(Launcher):
                 path: content for path in paths if (content := self._keep(path)) is not None
             }
 
-    def order(self, token: str, terms: Terms) -> Launch:
+    def order(self, token: str, config: EngineConfig) -> Launch:
         with writing_in(self.run_dir):
             if not (self.run_dir / "bin" / "kiwi").is_symlink():
                 self.mend()
-        return super().order(token, terms)
+        return super().order(token, config)
 
     def last_start(self) -> tuple[str, int]:
         try:

@@ -21,10 +21,11 @@ from prometheus_client.registry import Collector
 
 from kiwi_model.protocol import Report
 from kiwi_model.state import Phase
-from kiwi_sidecar.control import api
-from kiwi_sidecar.control.metrics import level_zero, sizes
+from kiwi_sidecar.control import api, sizes
+from kiwi_sidecar.control.metrics import level_zero
 from kiwi_sidecar.control.metrics.usage import UsageMeter
 from kiwi_sidecar.control.process import Server
+from kiwi_sidecar.control.reports import report_on
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.processes import instruments
 from kiwi_sidecar.router.control import LATENCY_BOUNDS_SECONDS, CommandStatistics
@@ -140,20 +141,20 @@ async def _serve(supervisor: Supervisor, address: str, port: int) -> None:
 class _StoreCollector(Collector):
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._usage = UsageMeter(supervisor.fleet)
+        self._usage = UsageMeter(supervisor.processes)
         self._level_zero = level_zero.LevelZero()
 
     def collect(self) -> Iterator[Metric]:
-        report = self._supervisor.report()
+        report = report_on(self._supervisor)
         sources = (_store, _reshard, _backups)
         samples = [sample for source in sources for sample in source(report)]
         yield from _families([*samples, *self._files(), *self._processes(), *self._router()])
-        yield from _commands(self._supervisor.fleet.router.statistics())
+        yield from _commands(self._supervisor.processes.router.statistics())
         for instrument in instruments.ALL:
             yield from instrument.collect()
 
     def _files(self) -> Iterator[_Sample]:
-        volume, state = self._supervisor.site.volume, self._supervisor.known_state
+        volume, state = self._supervisor.options.volume, self._supervisor.known_state
         with suppress(OSError):
             disk = shutil.disk_usage(volume if volume.exists() else volume.parent)
             yield _Sample("volume_capacity_bytes", disk.total)
@@ -163,15 +164,15 @@ class _StoreCollector(Collector):
             yield from _each("instance_disk_bytes", sizes.measure(volume, state.layout))
             yield from _each("instance_wal_bytes", sizes.measure(volume, state.layout, ".log"))
             yield from _each("instance_level0_files", self._level_zero.read(directories))
-        if measured := self._supervisor.fleet.router.measurements:
+        if measured := self._supervisor.processes.router.measurements:
             yield _Sample("keys_in_tables", measured.keys_in_tables)
-        if served := self._supervisor.fleet.last_served:
+        if served := self._supervisor.processes.last_served:
             for name, count in level_zero.triggers(served.settings).items():
                 yield _Sample(f"level0_{name}_files", count)
 
     def _processes(self) -> Iterator[_Sample]:
-        fleet = self._supervisor.fleet
-        engines = fleet.engines.values()
+        processes = self._supervisor.processes
+        engines = processes.engines.values()
         yield _Sample("engines", len(engines))
         yield _Sample("engines_serving", sum(engine.is_serving for engine in engines))
         for role, usage in self._usage.read().items():
@@ -180,7 +181,7 @@ class _StoreCollector(Collector):
         yield _Sample("wal_sync_age_seconds", self._supervisor.syncer.age_seconds)
 
     def _router(self) -> Iterator[_Sample]:
-        if status := self._supervisor.fleet.router.status:
+        if status := self._supervisor.processes.router.status:
             yield _Sample("router_clients", status.clients)
             yield from _each("router_engine_connections", status.engine_connections)
             yield _Sample("router_requests_total", status.requests)

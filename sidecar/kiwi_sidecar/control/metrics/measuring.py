@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from kiwi_sidecar.control.metrics import sizes
+from kiwi_sidecar.control import sizes
 from kiwi_sidecar.control.metrics.usage import engine_usages
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.formats import RocksError
@@ -18,18 +18,22 @@ _COST_FACTOR = 100  # so that a long MANIFEST takes a hundredth of the time, at 
 
 def keep_measuring(supervisor: Supervisor) -> None:
     """Until the supervisor is closed."""
-    fleet, volume, router = supervisor.fleet, supervisor.site.volume, supervisor.fleet.router
+    processes, volume, router = (
+        supervisor.processes,
+        supervisor.options.volume,
+        supervisor.processes.router,
+    )
     keys: dict[Path, int] = {}
     memory_bytes, due_at, is_full = 0, 0.0, False
     while not supervisor.closing.is_set():
         is_due = router.has_new_table.wait(_LOOK_SECONDS) or time.monotonic() >= due_at
         router.has_new_table.clear()
         is_due = is_due or is_full != supervisor.space.is_full
-        if not (is_due and fleet.running and (state := supervisor.known_state)):
+        if not (is_due and processes.running and (state := supervisor.known_state)):
             continue
         began = time.thread_time()
         keys = _count_keys([volume / one.path for one in state.layout.instances], keys)
-        if (usages := engine_usages(fleet)) is not None:
+        if (usages := engine_usages(processes)) is not None:
             memory_bytes = sum(usage.memory_bytes for usage in usages.values())
         is_full = supervisor.space.is_full
         router.measure(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from kiwi_sidecar.processes.group import Fleet
+from kiwi_sidecar.processes.serving import ServingProcesses
 
 _LAUNCHER_SECONDS = 0.5
 _POLL_SECONDS = 0.005
@@ -27,13 +27,13 @@ class Usage(NamedTuple):
 class UsageMeter:
     """A process that has ended keeps the time that it was last seen with, so no total falls."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, processes: ServingProcesses) -> None:
+        self._processes = processes
         self._seen: dict[str, Mapping[Hashable, Usage]] = defaultdict(dict)
         self._cpu_seconds: dict[str, float] = defaultdict(float)
 
     def read(self) -> dict[str, Usage]:
-        router = self._fleet.router.status
+        router = self._processes.router.status
         workers = [
             process
             for child in psutil.Process().children()
@@ -41,7 +41,7 @@ class UsageMeter:
             for process in _with_descendants(child)
         ]
         roles: dict[str, Mapping[Hashable, Usage] | None] = {
-            "engine": engine_usages(self._fleet),
+            "engine": engine_usages(self._processes),
             "control": _measure([os.getpid()]),
             "router": {router.pid: Usage(router.cpu_seconds, router.memory_bytes)}
             if router
@@ -59,9 +59,11 @@ class UsageMeter:
         return Usage(self._cpu_seconds[role], sum(usage.memory_bytes for usage in now.values()))
 
 
-def engine_usages(fleet: Fleet) -> dict[Hashable, Usage] | None:
+def engine_usages(processes: ServingProcesses) -> dict[Hashable, Usage] | None:
     """They are in another container, so the launcher is asked. None if it does not say."""
-    launches = [one for engine in fleet.engines.values() if engine.pulse and (one := engine.launch)]
+    launches = [
+        one for engine in processes.engines.values() if engine.probe and (one := engine.launch)
+    ]
     usages: dict[Hashable, Usage] = {}
     with _ASKING:
         for launch in launches:

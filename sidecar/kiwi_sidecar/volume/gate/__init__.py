@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
 
+from kiwi_model.protocol import Declaration
 from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.state import InstanceRecord, Layout, StoreState
@@ -24,6 +25,46 @@ from kiwi_sidecar.volume.gate.wal_scan import WalScanner
 from kiwi_sidecar.volume.store import Result, on_current_state
 
 _ATTEMPTS_WHILE_SERVING = 5
+_FROM_THE_GATE = object()
+
+
+class Permit:
+    """Lets an engine start once on each data root that the gate has passed. `admit` makes it."""
+
+    def __init__(self, key: object, directories: list[Path], warnings: tuple[Finding, ...]) -> None:
+        assert key is _FROM_THE_GATE
+        self.directories, self.warnings = directories, warnings
+        self.roots = {directory.parent for directory in directories}  # those not yet started
+
+    def spend(self, root: Path) -> None:
+        self.roots.remove(root)
+
+
+def admit(
+    volume: Path, state: StoreState, declaration: Declaration, instances: Collection[int]
+) -> Permit:
+    """For instances that are about to start. Raises `Refusal` if they may not."""
+    warnings = _check_declared(volume, state, declaration, instances)
+    directories = [volume / state.layout.instances[number].path for number in instances]
+    return Permit(_FROM_THE_GATE, directories, warnings)
+
+
+def check_serving(volume: Path, state: StoreState, declaration: Declaration) -> tuple[Finding, ...]:
+    return _check_declared(volume, state, declaration, None)
+
+
+def _check_declared(
+    volume: Path, state: StoreState, declaration: Declaration, starting: Collection[int] | None
+) -> tuple[Finding, ...]:
+    return check(
+        volume,
+        state,
+        topologies=[one for one in (declaration.topology, declaration.reshard_topology) if one],
+        accept_former=True,
+        store_id=declaration.store_id,
+        serving=starting is None,
+        instances=starting,
+    )
 
 
 def check(

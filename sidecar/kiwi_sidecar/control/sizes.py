@@ -3,10 +3,12 @@
 import os
 import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from kiwi_model.state import Layout
 
+_BEGAN = time.monotonic()
 _FRESH_SECONDS = 30
 _SIGNIFICANT_DIGITS = 2
 
@@ -16,6 +18,18 @@ def measure(volume: Path, layout: Layout, suffix: str = "") -> tuple[int, ...]:
     return tuple(_bytes_in(volume / instance.path, suffix) for instance in layout.instances)
 
 
+def rounded_sizes(volume: Path, layout: Layout) -> tuple[int, ...]:
+    """Rounded and seldom renewed, since every change of a report is a write to Kubernetes."""
+    paths = tuple(instance.path for instance in layout.instances)
+    return _rounded(volume, paths, (time.monotonic() - _BEGAN) // _FRESH_SECONDS)
+
+
+@lru_cache(maxsize=1)
+def _rounded(volume: Path, paths: tuple[str, ...], _period: float) -> tuple[int, ...]:
+    exact = (_bytes_in(volume / path, "") for path in paths)
+    return tuple(round(size, _SIGNIFICANT_DIGITS - len(str(size))) for size in exact)
+
+
 def _bytes_in(directory: Path, suffix: str) -> int:
     total = 0
     with suppress(OSError), os.scandir(directory) as entries:  # the gate is what judges it
@@ -23,20 +37,3 @@ def _bytes_in(directory: Path, suffix: str) -> int:
             with suppress(FileNotFoundError):  # compacted away
                 total += entry.stat().st_size
     return total
-
-
-class Gauge:
-    """Rounded and seldom renewed, since every change of a report is a write to Kubernetes."""
-
-    def __init__(self, volume: Path) -> None:
-        self._volume = volume
-        self._reading: tuple[list[str], float, tuple[int, ...]] = ([], 0, ())
-
-    def read(self, layout: Layout) -> tuple[int, ...]:
-        paths, now = [instance.path for instance in layout.instances], time.monotonic()
-        measured, stale_at, sizes = self._reading
-        if measured != paths or now >= stale_at:
-            exact = measure(self._volume, layout)
-            sizes = tuple(round(size, _SIGNIFICANT_DIGITS - len(str(size))) for size in exact)
-            self._reading = (paths, now + _FRESH_SECONDS, sizes)
-        return sizes

@@ -1,16 +1,16 @@
-"""An open store, with the reshard that works on it. It lasts for as long as the gate passes."""
+"""A locked store, with the reshard that works on it. It stays open while the gate passes."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from kiwi_model.protocol import Intent
+from kiwi_model.protocol import Declaration, Intent
 from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.reshard.intents import require_epoch
 from kiwi_model.state import Phase, StoreState
 from kiwi_sidecar.backup.download import Download
-from kiwi_sidecar.control.epochs import require_epoch
+from kiwi_sidecar.control.cutover import Cutover
 from kiwi_sidecar.control.syncer import Syncer
-from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.resharder import Resharder
 from kiwi_sidecar.volume.store import Store
 
@@ -21,25 +21,26 @@ def has_work_while_stopped(state: StoreState) -> bool:
     return reshard is not None and not (reshard.is_committed and reshard.phase is Phase.SWITCHING)
 
 
-class Session:
-    def __init__(self, volume: Path, syncer: Syncer, engine: Engine) -> None:
+class OpenStore:
+    def __init__(
+        self, volume: Path, accepted: Declaration, syncer: Syncer, cutover: Cutover
+    ) -> None:
+        self.accepted = accepted  # the latest declaration that passed the gate
+        self.cutover = cutover
         self._open = ExitStack()
         self._working = ExitStack()
         self.store = self._open.enter_context(Store.open(volume))
         self._open.enter_context(syncer.recording_in(self.store))
-        self.resharder = Resharder(self.store, engine)
-        self._engine = engine
-
-    def begin(self) -> None:
+        self.resharder = Resharder(self.store, cutover)
         with suppress(OSError):  # left by a restore that was killed at its end, or called off
             Download(self.store.volume).discard()
         self._working.enter_context(self.resharder)
 
-    def end(self, last_step: Callable[[], None] = lambda: None) -> None:
-        """Never while holding the fleet's turn: the reshard may be waiting for it."""
+    def close(self, last_step: Callable[[], None]) -> None:
+        """`last_step` runs once the reshard has left off, while the state can still be written."""
         with self._open:
+            self.cutover.close()
             self._working.close()
-            self._engine.release()
             last_step()
 
     def intend(self, intent: Intent, objection: Finding | None) -> None:
@@ -50,6 +51,11 @@ class Session:
             raise Refusal.of(objection)
         else:
             self.resharder.submit(intent.request)
+
+    def abort(self, epoch: int | None) -> None:
+        if epoch is not None:
+            require_epoch(self.store.state, epoch)
+        self.resharder.abort()
 
     def agrees_with(self, on_disk: StoreState) -> bool:
         """False if the metadata was replaced by hand, or changed just before we locked it."""
