@@ -25,8 +25,8 @@ from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.reshard.mover.compiling import compile_loops
 from kiwi_sidecar.reshard.mover.copying import table_formats
-from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.mover import Mover
+from kiwi_sidecar.reshard.mover.scan_pool import ScanPool
 from kiwi_sidecar.reshard.resources import pins_for
 from kiwi_sidecar.reshard.worker import Job
 from kiwi_sidecar.reshard.workspace import Workspace
@@ -107,7 +107,7 @@ def _mover(job: Job) -> Mover:
         pin_wals(source, job.workspace.held(number))
         take_snapshot(source, job.workspace.snapshot(number), place_wal=None)
     compile_loops()
-    return Mover(job, Crew(job.threads, yields=job.serving), lambda shares: None)
+    return Mover(job, ScanPool(job.threads, low_priority=job.serving), lambda shares: None)
 
 
 def _timed(work: Callable[[], object]) -> Timing:

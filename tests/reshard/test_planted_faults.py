@@ -18,10 +18,10 @@ from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.native.table import TableWriter
 from kiwi_sidecar.reshard.mover import wal_loop
-from kiwi_sidecar.reshard.mover.crew import Crew
+from kiwi_sidecar.reshard.mover.copying import Ledger
 from kiwi_sidecar.reshard.mover.generation import Generation
-from kiwi_sidecar.reshard.mover.ledger import Ledger
 from kiwi_sidecar.reshard.mover.mover import Mover
+from kiwi_sidecar.reshard.mover.scan_pool import ScanPool
 from kiwi_sidecar.reshard.resharder import Resharder
 from kiwi_sidecar.reshard.worker import Job
 from kiwi_sidecar.reshard.workspace import Workspace
@@ -126,7 +126,7 @@ def prepared_mover(volume, count):
     job = Job(workspace, state.layout, target, move, hidden=(), serving=True, threads=1)
     for number, source in job.source_paths.items():
         take_snapshot(source, workspace.snapshot(number), place_wal=None)
-    return Mover(job, Crew(1, yields=False), lambda shares: None)
+    return Mover(job, ScanPool(1, low_priority=False), lambda shares: None)
 
 
 def check(mover):

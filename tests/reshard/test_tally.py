@@ -13,8 +13,8 @@ from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.reshard.mover import verification
-from kiwi_sidecar.reshard.mover.crew import Crew
 from kiwi_sidecar.reshard.mover.digest_loop import LIVE_ROWS
+from kiwi_sidecar.reshard.mover.scan_pool import ScanPool
 from tests.support.fixtures import read_expected, unpack
 
 Z = bytes(16)
@@ -29,14 +29,14 @@ FAMILIES_OF_TYPE = {
 
 
 def live_rows(directory, incarnation, slice_bytes=None):
-    crew = Crew(2, yields=False)
+    scans = ScanPool(2, low_priority=False)
     if slice_bytes:
-        crew.slice_bytes = lambda: slice_bytes
+        scans.slice_bytes = lambda: slice_bytes
     with open_instance(directory, Mode.READ_ONLY) as database:
         instance = verification.Instance(
             database, 0, incarnation, np.frombuffer(bytes(65536), np.uint8)
         )
-        tally = verification.tally([instance], time.time_ns() // 1000, crew)
+        tally = verification.tally([instance], time.time_ns() // 1000, scans)
     return Counter(dict(enumerate(tally[:, :, LIVE_ROWS].sum(axis=1).tolist())))
 
 

@@ -51,7 +51,7 @@ class RestoreResult(_Reported):
     fetched_bytes: int
 
 
-class Transfer(_Reported):
+class TransferProgress(_Reported):
     step: str
     done_bytes: int = 0
     total_bytes: int = 0

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from kiwi_model.backup.retention import Retention, epoch_seen_at
-from kiwi_model.backup.summary import BackupResult, BackupSummary, Transfer
+from kiwi_model.backup.summary import BackupResult, BackupSummary, TransferProgress
 from kiwi_model.reasons import BackupReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar import paths
@@ -42,7 +42,7 @@ def back_up(
     archive = Archive(objects, str(read_state(volume).store_id))
     owner = options.owner or f"{socket.gethostname()}:{volume}"
     pinning = snapshot.guarded_pins(volume, writes_to_its_disk=_shares_disk(volume, objects))
-    on_progress(Transfer(step="taking a snapshot"))
+    on_progress(TransferProgress(step="taking a snapshot"))
     catalogue = archive.catalogue()  # first, so that its number is above only older snapshots
     own = [one for one in catalogue.summaries if one.owner == owner]
     with scratch_directory() as scratch, pinning as pins:
@@ -71,7 +71,7 @@ def back_up(
                 epoch_seen_at=epoch_seen_at(own, taken.state.epoch, datetime.now(UTC)),
             )
             _commit(archive, lock, Entry(summary=summary, index=stored_index), index)
-    on_progress(Transfer(step="pruning", done_bytes=1, total_bytes=1))
+    on_progress(TransferProgress(step="pruning", done_bytes=1, total_bytes=1))
     removed, obstacle = prune(archive, partial(_expired, summary, options.retention), on_progress)
     warnings = [*taken.warnings, obstacle, _of_other_owners(catalogue, owner, options.retention)]
     if not options.retention.keeps_all:

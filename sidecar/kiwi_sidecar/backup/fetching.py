@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from kiwi_model.backup.summary import BackupSummary, Transfer
+from kiwi_model.backup.summary import BackupSummary, TransferProgress
 from kiwi_sidecar import paths
 from kiwi_sidecar.backup import locks
 from kiwi_sidecar.backup.archive import Archive
@@ -78,5 +78,5 @@ def _each_piece(
     fetched, done, total = 0, 0, sum(file.size for file in files)
     for (_, piece), size in as_finished(lambda task: work(*task), pieces):
         fetched, done = fetched + size, done + piece.size
-        on_progress(Transfer(step=step, done_bytes=done, total_bytes=total))
+        on_progress(TransferProgress(step=step, done_bytes=done, total_bytes=total))
     return fetched

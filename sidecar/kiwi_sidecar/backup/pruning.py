@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from kiwi_model.backup.summary import REMOVED_STEP, Transfer
+from kiwi_model.backup.summary import REMOVED_STEP, TransferProgress
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.backup import locks
 from kiwi_sidecar.backup.archive import Archive, Catalogue
@@ -27,7 +27,9 @@ def prune(
                 catalogue.entries.pop(backup_id, None)
                 catalogue.unreadable.pop(backup_id, None)
                 removed.append(backup_id)
-                on_progress(Transfer(step=REMOVED_STEP + backup_id, done_bytes=1, total_bytes=1))
+                on_progress(
+                    TransferProgress(step=REMOVED_STEP + backup_id, done_bytes=1, total_bytes=1)
+                )
                 failpoint("prune-entry-removed")
             archive.objects.flush(archive.entries_folder)
             failpoint("prune-entries-flushed")

@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from pydantic import ValidationError
 
-from kiwi_model.backup.summary import RestoreResult, Transfer
+from kiwi_model.backup.summary import RestoreResult, TransferProgress
 from kiwi_model.reasons import BackupReason
 from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import Origin, ReshardRequest
@@ -82,7 +82,7 @@ def restore(
             receipt = _Receipt(url=url, wish=options, result=result)
             durable.replace_file(download.receipt, receipt.model_dump_json().encode())
             failpoint("restore-staged")
-            on_progress(Transfer(step="syncing", done_bytes=1, total_bytes=1))
+            on_progress(TransferProgress(step="syncing", done_bytes=1, total_bytes=1))
             install(staging, state)
         failpoint("restore-committed")
     download.discard()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from kiwi_model.backup.summary import Transfer
+from kiwi_model.backup.summary import TransferProgress
 from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Refusal
 from kiwi_sidecar.backup.archive import Archive
@@ -98,7 +98,7 @@ class Sender:
                 if not users[file]:
                     self._pins.release(file.descriptor)
             done += task.size
-            on_progress(Transfer(step="sending", done_bytes=done, total_bytes=total))
+            on_progress(TransferProgress(step="sending", done_bytes=done, total_bytes=total))
 
     def _verify_and_count(self, snapshot: Snapshot) -> None:
         from kiwi_sidecar.maintenance.counting import count_keys

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from kiwi_model.backup.retention import MAX_KEPT, Retention
-from kiwi_model.backup.summary import CHOICE_PATTERN, BackupSummary, Transfer
+from kiwi_model.backup.summary import CHOICE_PATTERN, BackupSummary, TransferProgress
 from kiwi_model.refusal import Refusal
 from kiwi_model.terminal import format_estimate
 from kiwi_model.topology.model import Routing
@@ -56,12 +56,14 @@ timeout_option = click.option(
 
 
 @contextmanager
-def _progress(title: str, *, as_lines: bool = False) -> Iterator[Callable[[Transfer], None]]:
+def _progress(
+    title: str, *, as_lines: bool = False
+) -> Iterator[Callable[[TransferProgress], None]]:
     with output.progress_bar(title, as_lines=as_lines) as advance:
         yield lambda one: advance(one.share, one.step if as_lines else _describe_transfer(one))
 
 
-def _describe_transfer(transfer: Transfer) -> str:
+def _describe_transfer(transfer: TransferProgress) -> str:
     if transfer.done_bytes == transfer.total_bytes:
         return transfer.step
     done, total = map(output.format_bytes, (transfer.done_bytes, transfer.total_bytes))

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from kiwi_model.backup import summary
 from kiwi_model.backup.credentials import RESTORE_KEY
+from kiwi_model.backup.summary import TransferProgress
 from kiwi_model.protocol import STORE_DIRECTORY, Declaration, RestoreSource, Transfer
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Refusal
@@ -68,7 +68,7 @@ class Bootstrap:
         job = partial(jobs.restore, self._volume, *_topologies(declaration), source, credentials)
         started_at = datetime.now(UTC)
 
-        def show(progress: summary.Transfer) -> None:
+        def show(progress: TransferProgress) -> None:
             self.restore = Transfer.at(started_at, progress.share, progress.step)
 
         log.info("Restoring from %s", source.url)
@@ -82,7 +82,7 @@ class Bootstrap:
         self,
         declaration: Declaration,
         name: str,
-        job: Job[summary.Transfer, None],
+        job: Job[TransferProgress, None],
         on_progress: jobs.OnProgress = lambda _: None,
     ) -> None:
         def is_cancelled() -> bool:

@@ -4,19 +4,19 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from kiwi_model.backup.summary import BackupResult, Transfer
+from kiwi_model.backup.summary import BackupResult, TransferProgress
 from kiwi_model.protocol import BackupSettings, RestoreSource
 from kiwi_model.refusal import Refusal
 from kiwi_model.topology.model import Topology
 from kiwi_sidecar import jobs
 from kiwi_sidecar.failures import as_refusals
 
-OnProgress = Callable[[Transfer], None]
+OnProgress = Callable[[TransferProgress], None]
 
 
 def run(
     name: str,
-    job: jobs.Job[Transfer, jobs.Result],
+    job: jobs.Job[TransferProgress, jobs.Result],
     on_progress: OnProgress,
     *,
     if_it_dies: str,
@@ -42,7 +42,9 @@ def run(
         ) from None
 
 
-def _with_refusals(job: jobs.Job[Transfer, jobs.Result], on_progress: OnProgress) -> jobs.Result:
+def _with_refusals(
+    job: jobs.Job[TransferProgress, jobs.Result], on_progress: OnProgress
+) -> jobs.Result:
     with as_refusals():
         return job(on_progress)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kiwi_model.backup.summary import Transfer
+from kiwi_model.backup.summary import TransferProgress
 from kiwi_model.reshard.request import ReshardRequest
 from kiwi_sidecar.reshard.errors import require_arrival
 from kiwi_sidecar.reshard.resharder import Resharder
@@ -27,7 +27,7 @@ def open_stopped(volume: Path) -> Iterator[tuple[Store, Resharder]]:
 
 
 def reshard_stopped(
-    volume: Path, request: ReshardRequest, on_progress: Callable[[Transfer], None]
+    volume: Path, request: ReshardRequest, on_progress: Callable[[TransferProgress], None]
 ) -> None:
     """For a restore to another topology. Raises `Refusal` unless the target is reached."""
     with open_stopped(volume) as (store, resharder):
@@ -35,6 +35,6 @@ def reshard_stopped(
         while running := store.state.reshard:
             total = running.plan.copied_bytes
             done = int(resharder.progress.share * total)
-            on_progress(Transfer(step="resharding", done_bytes=done, total_bytes=total))
+            on_progress(TransferProgress(step="resharding", done_bytes=done, total_bytes=total))
             time.sleep(_POLL_SECONDS)
     require_arrival(store.state, request, store.state.last_reshard)

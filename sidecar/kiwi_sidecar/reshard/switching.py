@@ -1,4 +1,4 @@
-"""The switch, and what follows it. From the stop to the start, clients are waiting."""
+"""Stops the engine, commits the new generation and starts the engine. Clients wait meanwhile."""
 
 import time
 from collections.abc import Collection, Iterable, Iterator

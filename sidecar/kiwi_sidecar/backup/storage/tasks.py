@@ -9,17 +9,17 @@ from typing import TypeVar
 
 import psutil
 
-from kiwi_model.backup.summary import Transfer
+from kiwi_model.backup.summary import TransferProgress
 
 THREADS = 6  # they mostly wait for the server, and each sender holds one piece in memory
 _NICENESS = 10  # at 19 it would hardly move beside a busy engine, and hold its files all the while
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
-OnProgress = Callable[[Transfer], object]
+OnProgress = Callable[[TransferProgress], object]
 
 
-def unreported(_: Transfer) -> None:
+def unreported(_: TransferProgress) -> None:
     """For a caller that shows no progress."""
 
 

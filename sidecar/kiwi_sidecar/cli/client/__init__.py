@@ -1,4 +1,8 @@
-"""Calls the control API of the sidecar that serves a volume on this machine."""
+"""Calls the control API of the sidecar that serves a volume on this machine.
+
+`ControlClient` makes single calls. `backups` and `reshards` build whole commands on it, and repeat
+a call while the sidecar restarts, so each of their calls must be safe to repeat.
+"""
 
 from pathlib import Path
 from typing import TypeVar

@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from functools import partial
 from uuid import UUID
 
-from kiwi_model.backup import summary
 from kiwi_model.backup.credentials import BACKUP_KEY
+from kiwi_model.backup.summary import REMOVED_STEP, TransferProgress
 from kiwi_model.protocol import (
     BackupReport,
     BackupSettings,
@@ -208,9 +208,9 @@ class Backups:
                 self._closing.is_set() or now is None or _job_inputs(now) != _job_inputs(settings)
             )
 
-        def show(progress: summary.Transfer) -> None:
-            if progress.step.startswith(summary.REMOVED_STEP):
-                history.note_removal(progress.step.removeprefix(summary.REMOVED_STEP))
+        def show(progress: TransferProgress) -> None:
+            if progress.step.startswith(REMOVED_STEP):
+                history.note_removal(progress.step.removeprefix(REMOVED_STEP))
             else:
                 history.show(Transfer.at(started_at, progress.share, progress.step))
 

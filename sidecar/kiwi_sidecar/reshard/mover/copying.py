@@ -1,13 +1,16 @@
 """Copies the snapshots' tables into tables for each destination, range by range."""
 
+import json
 import math
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
+import rocksdict
 
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
@@ -22,8 +25,7 @@ from kiwi_sidecar.native.options import FamilyOptions
 from kiwi_sidecar.native.table import TableWriter
 from kiwi_sidecar.reshard.errors import unknown_row
 from kiwi_sidecar.reshard.mover import copy_loop
-from kiwi_sidecar.reshard.mover.crew import Crew
-from kiwi_sidecar.reshard.mover.ledger import CopiedTable, Ledger
+from kiwi_sidecar.reshard.mover.scan_pool import ScanPool
 from kiwi_sidecar.reshard.workspace import Workspace
 
 # A writer keeps its index and filter in memory, so one huge collection is cut into several tables.
@@ -32,13 +34,61 @@ _BYTES_PER_ROUND_OF_TABLES = 1 << 30
 # A table for a successor overlaps its data, so it may land in level 0, where few can wait.
 _MOST_RANGES_FOR_SUCCESSORS = 6
 _MOST_GROWTH = 0.05  # of a plain copy over its sources; the plan leaves more room than that
+_RANGES = b"ranges"
+
+
+class CopiedTable(NamedTuple):
+    family: int
+    destination: int
+    file_name: str
+
+
+class Ledger:
+    """Stores the key ranges, and the tables that each finished one gave, so a copy can resume."""
+
+    def __init__(self, path: Path) -> None:
+        options = rocksdict.Options(raw_mode=True)
+        options.create_if_missing(True)
+        options.set_write_buffer_size(1 << 20)  # RocksDB reserves this much disk for the WAL
+        options.set_manifest_preallocation_size(1 << 16)
+        self._entries = rocksdict.Rdict(str(path), options)
+        synced = rocksdict.WriteOptions()
+        synced.sync = True
+        self._entries.set_write_options(synced)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._entries.close()
+
+    def ranges(self) -> list[KeyRange] | None:
+        if (stored := self._entries.get(_RANGES)) is None:
+            return None
+        return [
+            KeyRange(family, bytes.fromhex(start), bytes.fromhex(end), tuple(sizes))
+            for family, start, end, sizes in json.loads(stored)
+        ]
+
+    def record_ranges(self, ranges: list[KeyRange]) -> None:
+        fields = [(one.family, one.start.hex(), one.end.hex(), one.table_bytes) for one in ranges]
+        self._entries[_RANGES] = json.dumps(fields).encode()
+        failpoint("ranges-recorded")
+
+    def tables(self, range_index: int) -> list[CopiedTable] | None:
+        stored = self._entries.get(range_index.to_bytes(4))
+        return None if stored is None else [CopiedTable(*one) for one in json.loads(stored)]
+
+    def record_tables(self, range_index: int, tables: list[CopiedTable]) -> None:
+        self._entries[range_index.to_bytes(4)] = json.dumps(tables).encode()
+        failpoint("range-recorded")
 
 
 def copy_tables(
     workspace: Workspace,
     senders: Sequence[int],
     routes: Routes,
-    crew: Crew,
+    scans: ScanPool,
     report_shares: Callable[[tuple[float, ...]], None],
 ) -> list[CopiedTable]:
     """Resumes after the finished ranges. Reports the finished share of each sender."""
@@ -59,7 +109,7 @@ def copy_tables(
             }
             if ranges is None:
                 most = _MOST_RANGES_FOR_SUCCESSORS if routes.has_successor.any() else math.inf
-                cut = key_ranges(list(sources.values()), crew.threads, most_per_family=most)
+                cut = key_ranges(list(sources.values()), scans.threads, most_per_family=most)
                 ranges = [one for one in cut if any(one.table_bytes)]
                 ledger.record_ranges(ranges)
             reporting, formats = threading.Lock(), table_formats(sources.values())
@@ -67,15 +117,15 @@ def copy_tables(
             def copy(index: int) -> None:
                 family = ranges[index].family
                 with _Writers(workspace.tables, index, family, formats[family], routes) as writers:
-                    _copy_range(sources, ranges[index], routes, writers, crew)
-                    with crew.waiting():
+                    _copy_range(sources, ranges[index], routes, writers, scans)
+                    with scans.waiting():
                         writers.finish()
                         ledger.record_tables(index, writers.finished)
                         with reporting:
                             finished[index] = writers.finished
                             report_shares(_shares(ranges, list(finished)))
 
-            crew.map(copy, [index for index in range(len(ranges)) if index not in finished])
+            scans.map(copy, [index for index in range(len(ranges)) if index not in finished])
     return [table for tables in finished.values() for table in tables]
 
 
@@ -141,7 +191,7 @@ def _copy_range(
     key_range: KeyRange,
     routes: Routes,
     writers: _Writers,
-    crew: Crew,
+    scans: ScanPool,
 ) -> None:
     family = key_range.family
     with ExitStack() as stack:
@@ -153,9 +203,9 @@ def _copy_range(
         status, fullness, scratch = copy_loop.PAUSED, 0.0, np.empty(0, np.uint8)
         while status != copy_loop.FINISHED:
             status, detail, rows, size = copy_loop.copy_rows(
-                family, iterators, routes, writers.handles, crew.slice_bytes(), notes, scratch
+                family, iterators, routes, writers.handles, scans.slice_bytes(), notes, scratch
             )
-            crew.account(rows, size)
+            scans.account(rows, size)
             fullness += max(rows / _ROWS_PER_ROUND_OF_TABLES, size / _BYTES_PER_ROUND_OF_TABLES)
             if status == copy_loop.NEEDS_WRITER:
                 writers.open(detail)
@@ -168,6 +218,6 @@ def _copy_range(
             elif status == copy_loop.WRITE_FAILED:
                 raise_error(detail)
             elif fullness >= 1:
-                with crew.waiting():
+                with scans.waiting():
                     writers.finish()
                 fullness = 0.0

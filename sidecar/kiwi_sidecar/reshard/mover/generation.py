@@ -28,8 +28,8 @@ from kiwi_sidecar.native.kiwi.routes import Numbers, Routes
 from kiwi_sidecar.native.kiwi.rows import MALFORMED
 from kiwi_sidecar.reshard.errors import unknown_row
 from kiwi_sidecar.reshard.mover import wal_loop
-from kiwi_sidecar.reshard.mover.crew import run_all
-from kiwi_sidecar.reshard.mover.ledger import CopiedTable
+from kiwi_sidecar.reshard.mover.copying import CopiedTable
+from kiwi_sidecar.reshard.mover.scan_pool import run_all
 from kiwi_sidecar.reshard.workspace import Blueprint, Workspace
 
 _THREADS = 16  # they mostly wait for the disk

@@ -1,4 +1,4 @@
-"""The steps that the control process asks of a worker, in the order it asks for them."""
+"""Carries out `worker.Steps`. The methods stand in the order in which a reshard calls them."""
 
 import os
 import random
@@ -25,10 +25,9 @@ from kiwi_sidecar.native.kiwi.routes import Numbers, Routes, as_signed
 from kiwi_sidecar.reshard.mover import verification
 from kiwi_sidecar.reshard.mover.compiling import compile_loops
 from kiwi_sidecar.reshard.mover.copying import copy_tables
-from kiwi_sidecar.reshard.mover.crew import Crew, run_all
 from kiwi_sidecar.reshard.mover.generation import Generation
-from kiwi_sidecar.reshard.mover.readback import confirm_applied
 from kiwi_sidecar.reshard.mover.repair import Repair
+from kiwi_sidecar.reshard.mover.scan_pool import ScanPool, run_all
 from kiwi_sidecar.reshard.mover.verification import Instance
 from kiwi_sidecar.reshard.mover.wal_reader import NO_CUT, WalReader
 from kiwi_sidecar.reshard.worker import Copied, Job, OnProgress, Reading, Sealed
@@ -59,7 +58,7 @@ def _routes(job: Job, blueprints: dict[int, Blueprint]) -> Routes:
 def start_mover(job: Job, on_progress: OnProgress) -> "Mover":
     allow_many_files()
     compile_loops()
-    mover = Mover(job, Crew(job.threads, yields=job.serving), on_progress)
+    mover = Mover(job, ScanPool(job.threads, low_priority=job.serving), on_progress)
 
     def keep_reporting() -> None:
         while True:
@@ -71,25 +70,25 @@ def start_mover(job: Job, on_progress: OnProgress) -> "Mover":
 
 
 class Mover:
-    def __init__(self, job: Job, crew: Crew, on_progress: OnProgress) -> None:
-        self._job, self._workspace, self._crew = job, job.workspace, crew
+    def __init__(self, job: Job, scans: ScanPool, on_progress: OnProgress) -> None:
+        self._job, self._workspace, self._scans = job, job.workspace, scans
         self._on_progress = on_progress
         self._sources = job.source_paths
         self._blueprints = job.workspace.blueprints(job.target, job.move)
         self._routes = _routes(job, self._blueprints)
         self._pool = ThreadPoolExecutor(_THREADS)
         # No two sources own the same key. They only meet in a repair's sets of superseded keys.
-        self._replayers = ThreadPoolExecutor(min(crew.threads, _MOST_REPLAYS_AT_ONCE))
+        self._replayers = ThreadPoolExecutor(min(scans.threads, _MOST_REPLAYS_AT_ONCE))
         self._superseding = threading.Lock()
         self._is_verified = False
         self._repair: Repair | None = None
 
     def limit_rate(self, bytes_per_second: int | None) -> None:
-        self._crew.limit_rate(bytes_per_second)
+        self._scans.limit_rate(bytes_per_second)
 
     def report_reading(self) -> None:
-        crew = self._crew
-        self._on_progress(Reading(crew.rows_read, crew.bytes_read, crew.activity))
+        scans = self._scans
+        self._on_progress(Reading(scans.rows_read, scans.bytes_read, scans.activity))
 
     def copy(self) -> None:
         job, workspace, move, routes = self._job, self._workspace, self._job.move, self._routes
@@ -109,7 +108,7 @@ class Mover:
                 successors=move.successors,
                 target_count=self._job.target.manifest.db_instance_num,
             )
-            tables = copy_tables(workspace, move.senders, routes, self._crew, self._report_shares)
+            tables = copy_tables(workspace, move.senders, routes, self._scans, self._report_shares)
         workspace.release_snapshot_tables(set(move.sources) - set(move.successors))
         self._generation = generation.result()
         self._generation.ingest(tables)
@@ -150,7 +149,7 @@ class Mover:
             with open_instance(cut, Mode.READ_ONLY) as database:
                 owners = self._routes.source_owners
                 instance = Instance(database, number, record.storage_incarnation, owners)
-                expected += verification.tally([instance], now, self._crew)
+                expected += verification.tally([instance], now, self._scans)
                 types |= verification.sample_types(instance)
                 sequences[number] = database.latest_sequence
             shutil.rmtree(cut)
@@ -181,7 +180,7 @@ class Mover:
             vector_generation=self._next_vector_generation() + _SPARE_VECTOR_GENERATIONS,
             now_microseconds=time.time_ns() // 1000,
         )
-        self._repair.restore(self._crew.note_activity)
+        self._repair.restore(self._scans.note_activity)
         failpoint("hidden-keys-restored")
 
     def flush(self) -> None:
@@ -231,7 +230,7 @@ class Mover:
                 stack.callback(shutil.rmtree, cut)
                 database = stack.enter_context(open_instance(cut, Mode.READ_ONLY))
                 reopened.append(replace(one, database=database))
-            return verification.tally(reopened, self._cut_time, self._crew)
+            return verification.tally(reopened, self._cut_time, self._scans)
 
     def _drain(self, source: int) -> None:
         # An engine's recovery removes any hole that a power cut left. Without one, look for it.
@@ -257,10 +256,10 @@ class Mover:
         incarnation = self._job.source.instances[source].storage_incarnation
         origin = (source, incarnation, self._routes.source_owners)
         for operations in self._readers[source].read(cut):
-            self._crew.note_activity()
+            self._scans.note_activity()
             self._generation.apply(operations.table, source, self._routes)
             if self._is_verified:
-                confirm_applied(operations.table, *origin, self._targets, self._pool)
+                verification.confirm_applied(operations.table, *origin, self._targets, self._pool)
             if self._repair:
                 with self._superseding:
                     self._repair.supersede_overwritten(operations.table)

@@ -34,16 +34,18 @@ def run_all(
     return [future.result() for future in futures]
 
 
-class Crew:
-    def __init__(self, threads: int, *, yields: bool) -> None:
+class ScanPool:
+    def __init__(self, threads: int, *, low_priority: bool) -> None:
         self.threads = threads
         # Twice as many, so that one can take the turn of each that waits for the disk.
-        self._pool = ThreadPoolExecutor(2 * threads, initializer=_yield if yields else None)
+        self._pool = ThreadPoolExecutor(
+            2 * threads, initializer=_lower_priority if low_priority else None
+        )
         self._turns = threading.Semaphore(threads)
         self._changed = threading.Condition()
         self._rate_limit: int | None = None
         self._paid_until = time.monotonic()
-        self._is_called_off = False
+        self._is_cancelled = False
         self.rows_read = self.bytes_read = self.activity = 0
 
     def map(self, work: Callable[[Task], Outcome], tasks: Iterable[Task]) -> list[Outcome]:
@@ -51,7 +53,7 @@ class Crew:
             with self._turns:
                 return work(task)
 
-        return run_all(self._pool, in_turn, tasks, on_failure=self._call_off)
+        return run_all(self._pool, in_turn, tasks, on_failure=self._cancel)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -62,9 +64,9 @@ class Crew:
         finally:
             self._turns.acquire()
 
-    def _call_off(self) -> None:
+    def _cancel(self) -> None:
         with self._changed:
-            self._is_called_off = True
+            self._is_cancelled = True
             self._changed.notify_all()
 
     def limit_rate(self, bytes_per_second: int | None) -> None:
@@ -81,7 +83,7 @@ class Crew:
 
     def account(self, rows: int, size: int) -> None:
         with self._changed:
-            if self._is_called_off:
+            if self._is_cancelled:
                 raise CancelledError
             self.note_activity()
             self.rows_read += rows
@@ -93,7 +95,7 @@ class Crew:
                 self._changed.wait(self._paid_until - now)
 
 
-def _yield() -> None:
+def _lower_priority() -> None:
     """Linux keeps both priorities per thread, so the switch's own thread stays prompt."""
     thread = threading.get_native_id()
     os.setpriority(os.PRIO_PROCESS, thread, _NICENESS)
