@@ -247,12 +247,12 @@ class Report(Message):
 def report_of(
     state: StoreState, progress: Progress | None = None, *, disk_bytes: Sequence[int] = ()
 ) -> Report:
-    """What the state alone can tell."""
+    """What the state alone can tell. An automatic compaction is not reported as a reshard."""
     instances = list(_instances_of(state.layout.placement))
     for number, size in enumerate(disk_bytes[: len(instances)]):
         instances[number] = instances[number].model_copy(update={"disk_bytes": size})
     reshard = None
-    if state.reshard:
+    if state.reshard and not state.reshard.is_automatic:
         reshard = ReshardReport(
             request=state.reshard.request,
             plan=state.reshard.plan,
@@ -261,7 +261,7 @@ def report_of(
             started_at=state.reshard.started_at,
         )
     return Report(
-        phase=state.phase,
+        phase=state.phase if reshard else Phase.STABLE,
         warnings=state.warnings,
         store_id=state.store_id,
         epoch=state.epoch,

@@ -6,7 +6,7 @@ from uuid import UUID
 from pydantic import AwareDatetime, Field
 
 from kiwi_model.refusal import Finding
-from kiwi_model.reshard.request import ReshardRequest
+from kiwi_model.reshard.request import Origin, ReshardRequest, SwitchWindow
 from kiwi_model.topology.model import Frozen, OpenEnum, Topology
 from kiwi_model.topology.placement import Placement
 
@@ -102,6 +102,10 @@ class Reshard(Frozen):
     def is_committed(self) -> bool:
         return self.commit is not None
 
+    @property
+    def is_automatic(self) -> bool:
+        return self.request.origin is Origin.SIDECAR
+
 
 class Result(OpenEnum):
     FINISHED = "Finished"
@@ -119,6 +123,17 @@ class Outcome(Frozen):
     pause_seconds: float | None = None
 
 
+class Compaction(Frozen):
+    """The instances that still hold rows of slots that they gave away, with the move's terms."""
+
+    instances: Annotated[tuple[int, ...], Field(min_length=1)]  # the next one first
+    not_before: AwareDatetime
+    switch_window: SwitchWindow | None = None
+    rate_limit_bytes: int | None = None
+    failures: int = 0  # in a row
+    cause: Finding | None = None  # of the last one
+
+
 class StoreState(Frozen):
     format_version: Literal[1] = FORMAT_VERSION
     store_id: UUID
@@ -133,6 +148,13 @@ class StoreState(Frozen):
     last_reshard: Outcome | None = None
     # The spec's reshard, if it failed or was aborted. It waits for the spec to change.
     stopped_reshard: Outcome | None = None
+    # Stored only when set, so that other states stay as earlier releases read them.
+    compaction: Annotated[Compaction | None, Field(exclude_if=lambda due: due is None)] = None
+
+    @property
+    def requested_reshard(self) -> Reshard | None:
+        """The reshard in progress, unless it is an automatic compaction."""
+        return None if self.reshard and self.reshard.is_automatic else self.reshard
 
     @property
     def topology(self) -> Topology:

@@ -5,8 +5,10 @@ from datetime import datetime
 
 from kiwi_model.reasons import ServiceReason, TopologyReason
 from kiwi_model.refusal import Refusal
+from kiwi_model.reshard import compactions
 from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_model.reshard.transitions import amend, end
+from kiwi_model.reshard.waits import time_to_copy
 from kiwi_model.state import Phase, Plan, Reshard, Result, StoreState
 from kiwi_model.topology.plans import target_placement
 
@@ -30,11 +32,16 @@ def submit(
 ) -> StoreState:
     if state.stopped_reshard and state.stopped_reshard.request == request:
         return state
-    if (running := state.reshard) and running.request.goal == request.goal:
+    if (running := state.requested_reshard) and running.request.goal == request.goal:
         return _restate(state, running, request)
     target = target_placement(state, request)
     is_in_place = target.manifest == state.layout.placement.manifest
     moves_nothing = is_in_place and not request.rewrites_in_place
+    if (running := state.reshard) and running.is_automatic:
+        if moves_nothing and target == state.layout.placement:
+            running = None  # such as a spec that still names the finished move
+        elif not running.is_committed:
+            state, running = state.model_copy(update={"reshard": None}), None
     if running:
         if running.is_committed or running.request.origin is not request.origin:
             if request.origin is Origin.SPEC and moves_nothing:
@@ -57,6 +64,18 @@ def submit(
     return state.model_copy(update={"reshard": reshard})
 
 
+def begin_compaction(
+    state: StoreState, now: datetime, make_plan: Callable[[StoreState, ReshardRequest], Plan]
+) -> StoreState:
+    """If one is due. It waits for a far switch window without being the store's reshard."""
+    if not compactions.is_due(state, now):
+        return state
+    begun = submit(state, compactions.next_request(state), now, make_plan)
+    assert begun.reshard
+    wait = time_to_copy(begun.reshard, now)
+    return compactions.put_off(state, now + wait) if wait else begun
+
+
 def withdraw(state: StoreState, now: datetime) -> StoreState:
     """The spec asks for no reshard."""
     running = state.reshard
@@ -66,7 +85,7 @@ def withdraw(state: StoreState, now: datetime) -> StoreState:
 
 
 def abort(state: StoreState, now: datetime) -> StoreState:
-    if state.reshard is None:
+    if state.reshard is None or (state.reshard.is_automatic and state.reshard.is_committed):
         return state
     if state.reshard.is_committed:
         raise Refusal(

@@ -20,6 +20,7 @@ class Origin(OpenEnum):
 
     SPEC = "Spec"
     COMMAND = "Command"
+    SIDECAR = "Sidecar"  # for a compaction that follows a move of slots
 
 
 class SwitchWindow(Frozen):

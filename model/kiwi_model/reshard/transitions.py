@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from kiwi_model.refusal import Finding
+from kiwi_model.reshard import compactions
 from kiwi_model.reshard.request import Origin
 from kiwi_model.state import Commit, InstanceRecord, Layout, Outcome, Phase, Result, StoreState
 
@@ -51,6 +52,7 @@ def finish(state: StoreState, now: datetime) -> StoreState:
         return end(state, Result.FAILED, now, cause)
     if state.reshard.request.repair:
         state = state.model_copy(update={"warnings": ()})
+    state = state.model_copy(update={"compaction": compactions.after_reshard(state, now)})
     return end(state, Result.FINISHED, now)
 
 
@@ -59,6 +61,9 @@ def end(
 ) -> StoreState:
     reshard = state.reshard
     assert reshard and (reshard.phase is Phase.CLEANING or not reshard.is_committed)
+    if reshard.is_automatic:  # `last_reshard` stays the one that somebody asked for
+        state = state.model_copy(update={"reshard": None})
+        return state if result is Result.FINISHED else compactions.back_off(state, now, cause)
     outcome = Outcome(
         request=reshard.request,
         plan=reshard.plan,

@@ -24,12 +24,22 @@ def wait_to_copy(reshard: Reshard, now: datetime) -> Finding | None:
             found="none",
             next_step=f"Read the plan, then set `spec.reshard.approvedPlan` to {digest}.",
         )
-    lead = max(_SHORTEST_LEAD_SECONDS, _LEAD_PER_ESTIMATED_SECOND * reshard.plan.estimated_seconds)
-    return _wait_for_window(reshard, now, timedelta(seconds=lead * 2**reshard.attempts))
+    return _wait_for_window(reshard, now, _lead(reshard))
+
+
+def time_to_copy(reshard: Reshard, now: datetime) -> timedelta:
+    """Until the switch window is near enough for the copy to begin."""
+    window = reshard.request.switch_window
+    return max(timedelta(), window.opens_in(now) - _lead(reshard)) if window else timedelta()
 
 
 def wait_to_switch(reshard: Reshard, now: datetime) -> Finding | None:
     return wait_to_copy(reshard, now) or _wait_for_window(reshard, now, timedelta())
+
+
+def _lead(reshard: Reshard) -> timedelta:
+    lead = max(_SHORTEST_LEAD_SECONDS, _LEAD_PER_ESTIMATED_SECOND * reshard.plan.estimated_seconds)
+    return timedelta(seconds=lead * 2**reshard.attempts)
 
 
 def _wait_for_window(reshard: Reshard, now: datetime, lead: timedelta) -> Finding | None:

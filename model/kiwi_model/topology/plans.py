@@ -73,8 +73,12 @@ def moving_slots(source: Placement, target: Placement) -> Iterator[tuple[int, in
 
 
 def plan_digest(state: StoreState, target: Placement, *, repair: bool) -> str:
-    """Writes do not change it. Every commit does, so an old approval starts nothing."""
-    facts = (state.store_id, state.epoch, target.routing, target.manifest.model_dump_json(), repair)
+    """Writes do not change it. Every commit does, so an old approval starts nothing.
+
+    Automatic compactions are counted as done already, so that none of them voids an approval.
+    """
+    epoch = state.epoch + (len(state.compaction.instances) if state.compaction else 0)
+    facts = (state.store_id, epoch, target.routing, target.manifest.model_dump_json(), repair)
     return hashlib.sha256("\n".join(map(str, facts)).encode()).hexdigest()[:16]
 
 

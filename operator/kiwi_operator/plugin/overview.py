@@ -79,6 +79,10 @@ def _live_rows(store: Store, snapshot: Snapshot) -> Json:
     if outcome := live["last_reshard"]:
         ending = f"{outcome['result'].lower()} at {output.moment(outcome['ended_at'])}"
         rows["Last reshard"] = f"{watching.describe_move(outcome)}, {ending}"
+    if due := live.get("compaction"):
+        failure = f"; {due['cause']['reason']}: {due['cause']['next_step']}" if due["cause"] else ""
+        when = "now" if live["compacting"] is not None else output.moment(due["not_before"])
+        rows["Compaction"] = f"instance {due['instances'][0]} from {when}{failure}"
     return rows | _backup_rows(snapshot.backup)
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from kiwi_model.protocol import Capability
 from kiwi_model.reshard.request import Approval, Origin, ReshardRequest, SlotRange
-from kiwi_model.state import Layout, Phase, Plan, Reshard, StoreState
+from kiwi_model.state import Compaction, Layout, Phase, Plan, Reshard, StoreState
 from kiwi_model.terminal import format_bytes
 from kiwi_model.topology import plans
 from kiwi_model.topology.model import Routing, Topology, read_leniently
@@ -122,6 +122,9 @@ def _picture(live: Json, request: ReshardRequest, digest: str) -> str:
         )
         layout = Layout(placement=placement, instances=())
         state = StoreState(store_id=live["store_id"], epoch=live["epoch"], layout=layout)
+        if due := live.get("compaction"):  # which the digest counts
+            compaction = read_leniently(Compaction, json.dumps(due))
+            state = state.model_copy(update={"compaction": compaction})
         target = plans.target_placement(state, request)
         if plans.plan_digest(state, target, repair=False) == digest:
             after = SlotMap(Shape.of(dict(request.target)), list(target.slot_map()))

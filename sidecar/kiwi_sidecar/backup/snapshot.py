@@ -92,7 +92,7 @@ def _at_rest(state: StoreState) -> StoreState:
     reshard, warnings = state.reshard, state.warnings
     if reshard and reshard.request.repair and reshard.commit and not reshard.commit.undone_by:
         warnings = ()
-    history = dict.fromkeys(("reshard", "last_reshard", "stopped_reshard"))
+    history = dict.fromkeys(("reshard", "last_reshard", "stopped_reshard", "compaction"))
     return state.model_copy(update={**history, "warnings": warnings})
 
 

@@ -119,7 +119,7 @@ def _request(
     rate_limit: int | None,
 ) -> ReshardRequest:
     """What is not given stays as the running reshard has it, or else as the store has it."""
-    running = state.reshard.request if state.reshard else None
+    running = state.requested_reshard.request if state.requested_reshard else None
     basis = running.target if running else state.topology
     target = Topology(db_instance_num=to or basis.db_instance_num, routing=routing or basis.routing)
     resumed = running if running and running.target == target else None
@@ -192,7 +192,9 @@ def _abort(volume: Path) -> None:
             client.abort(state.epoch)
         report = client.report()
     text = "Aborted the reshard." if was_running else "No reshard is in progress."
-    outcome = report.last_reshard if was_running else None
+    outcome = report.last_reshard if state.requested_reshard else None
+    if was_running and not state.requested_reshard:
+        text = "No reshard is in progress. The automatic compaction is put off."
     _emit(report, outcome, f"{text} The store has {report.topology}.")
 
 

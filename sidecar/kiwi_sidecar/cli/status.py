@@ -5,7 +5,7 @@ import click
 
 from kiwi_model.protocol import BackupReport, InstanceReport, Report, ReshardReport, report_of
 from kiwi_model.reshard.slots import SlotRecord, slot_records
-from kiwi_model.state import Outcome
+from kiwi_model.state import Compaction, Outcome
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.cli.client import ControlClient, SidecarAway
 from kiwi_sidecar.control.sizes import measure
@@ -25,8 +25,10 @@ def command(volume: Path, slots: bool) -> None:
     stored = report_of(state, progress, disk_bytes=measure(volume, state.layout))
     judged = live or stored
     data_dirs = [volume / root for root in state.layout.data_roots]
+    running = state.reshard
+    compacting = running.request.compact if running and running.is_automatic else None
     fields = {
-        "phase": judged.phase if judged.refusal else state.phase,
+        "phase": judged.phase if judged.refusal else stored.phase,
         "routing": state.topology.routing,
         **state.layout.placement.manifest.model_dump(),
         "store_id": state.store_id,
@@ -41,6 +43,8 @@ def command(volume: Path, slots: bool) -> None:
         "former_topologies": state.former_topologies,
         "reshard": stored.reshard,
         "last_reshard": state.last_reshard,
+        "compaction": state.compaction,
+        "compacting": compacting,
         "backup": judged.backup,
         "refusal": judged.refusal,
         "warnings": judged.warnings,
@@ -54,6 +58,8 @@ def command(volume: Path, slots: bool) -> None:
         rows["reshard"] = _describe_reshard(stored.reshard, is_driven=live is not None)
     if state.last_reshard:
         rows["last_reshard"] = _describe_outcome(state.last_reshard)
+    if state.compaction:
+        rows["compaction"] = _describe_compaction(state.compaction, compacting)
     if judged.backup:
         rows["backup"] = _describe_backups(judged.backup)
     lines = [output.table(rows), *_instance_lines(stored.instances)]
@@ -88,6 +94,14 @@ def _describe_reshard(reshard: ReshardReport, *, is_driven: bool) -> str:
 def _describe_outcome(outcome: Outcome) -> str:
     text = f"to {outcome.plan.target}: {outcome.result} at {outcome.ended_at:%F %T %Z}"
     return f"{text}; {outcome.cause}" if outcome.cause else text
+
+
+def _describe_compaction(due: Compaction, compacting: int | None) -> str:
+    text = f"due for instance {', '.join(map(str, due.instances))}"
+    if compacting is not None:
+        return f"{text}; {compacting} has begun"
+    text += f", from {due.not_before:%F %T %Z}"
+    return f"{text}; {due.cause}" if due.cause else text
 
 
 def _describe_backups(backups: BackupReport) -> str:

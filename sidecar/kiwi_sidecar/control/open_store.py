@@ -17,7 +17,7 @@ from kiwi_sidecar.volume.store import Store
 
 def has_work_while_stopped(state: StoreState) -> bool:
     """A reshard goes on until it needs an engine. Otherwise the lock is left to commands."""
-    reshard = state.reshard
+    reshard = state.requested_reshard
     return reshard is not None and not (reshard.is_committed and reshard.phase is Phase.SWITCHING)
 
 

@@ -292,7 +292,8 @@ class Supervisor:
             case Step.RESTART:
                 self.processes.stop_outdated(self._plan(self._declaration_for_gate()))
             case Step.WAIT:
-                pass
+                if self.opened and self.processes.engines_serve and not self.verdict.refusal:
+                    self.opened.resharder.compact_if_due()
             case _:
                 assert_never(step)
 

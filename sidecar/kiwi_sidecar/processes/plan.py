@@ -165,7 +165,8 @@ def choose(
     settings = new_or_former(
         lambda: _usable(declaration.config, rejected), lambda one: one.settings
     )
-    if state.reshard and former and settings != former.settings:
+    is_deferred = state.requested_reshard or state.phase is Phase.SWITCHING
+    if is_deferred and former and settings != former.settings:
         settings = former.settings
         warnings.append(_RESTART_PENDING)
     endpoint = ClientEndpoint(

@@ -94,7 +94,7 @@ class Attempt:
                     self._tracker.wait_for(None)
                     journal.amend(moment="plan-recorded", plan=plan)
                     return
-                if reshard.request.origin is Origin.COMMAND:
+                if reshard.request.origin is not Origin.SPEC:
                     raise Refusal.of(shortage)
                 obstacle = shortage
             current = self._tracker.progress.waiting_for
@@ -171,8 +171,11 @@ class Attempt:
 
     def _obstacle_to_switch(self) -> Finding | None:
         """The backup comes first, so that it does not use up the switch window."""
-        backup = self._engine.wait_for_backup(self._began) if self._engine else None
-        return backup or wait_to_switch(self._journal.reshard, datetime.now(UTC))
+        reshard, backup = self._journal.reshard, None
+        # A backup for each compacted instance would push the others out of the retention.
+        if self._engine and not reshard.is_automatic:
+            backup = self._engine.wait_for_backup(self._began)
+        return backup or wait_to_switch(reshard, datetime.now(UTC))
 
     def _close_the_lag(self) -> None:
         """Replays until a round is short. Each round that gains nothing lowers the bar."""

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -9,11 +10,12 @@ from typing import Self
 
 from kiwi_model.reasons import ReshardReason
 from kiwi_model.refusal import Finding, Refusal
-from kiwi_model.reshard import intents, transitions
+from kiwi_model.reshard import compactions, intents, transitions
 from kiwi_model.reshard.progress import Progress
 from kiwi_model.reshard.request import ReshardRequest
-from kiwi_model.state import Phase, Result
+from kiwi_model.state import Phase, Result, StoreState
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.failures import as_refusals
 from kiwi_sidecar.files import StartOver
 from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.reshard import resources
@@ -31,6 +33,8 @@ from kiwi_sidecar.volume.store import Change, Store
 MOST_ATTEMPTS = 5
 _RETRY_SECONDS = 1.0
 _FIRST_BACK_OFF_SECONDS = 0.1
+_COMPACTION_SWITCH_SECONDS = 4
+_POLL_SECONDS = 0.02
 _FORESEEN = (StartOver, Postponed, OSError, RocksError)
 
 logger = logging.getLogger(__name__)
@@ -46,6 +50,7 @@ class Resharder:
         self._store, self._engine = store, engine
         self._tracking: tuple[datetime | None, Tracker] = (None, Tracker())
         self._leaving, self._asked = threading.Event(), threading.Event()
+        self._may_compact = False
         self._thread = threading.Thread(target=self._run, name="resharder", daemon=True)
         self._last_failure = "the sidecar ended abruptly"
 
@@ -65,6 +70,7 @@ class Resharder:
         return tracker.progress if reshard and reshard.started_at == tracked else Tracker().progress
 
     def submit(self, request: ReshardRequest) -> None:
+        self._await_compaction_switch()
         plan = partial(make_plan, self._store.volume)
         self._ask(lambda state: intents.submit(state, request, datetime.now(UTC), plan))
 
@@ -73,6 +79,35 @@ class Resharder:
 
     def abort(self) -> None:
         self._ask(lambda state: intents.abort(state, datetime.now(UTC)))
+
+    def compact_if_due(self) -> None:
+        """Call it only while the store serves. It returns at once, and records nothing."""
+        if compactions.is_due(self._store.state, datetime.now(UTC)):
+            self._may_compact = True
+            self._asked.set()
+
+    def _await_compaction_switch(self) -> None:
+        """Once it has committed it cannot yield, but it ends in a moment."""
+        deadline = time.monotonic() + _COMPACTION_SWITCH_SECONDS
+        while (running := self._store.state.reshard) and time.monotonic() < deadline:
+            if not running.is_automatic or running.phase not in (Phase.SWITCHING, Phase.CLEANING):
+                return
+            time.sleep(_POLL_SECONDS)
+
+    def _begin_compaction(self) -> None:
+        def begin(state: StoreState) -> StoreState:
+            now = datetime.now(UTC)
+            try:
+                with as_refusals():
+                    return intents.begin_compaction(state, now, partial(make_plan, volume))
+            except Refusal as refusal:
+                logger.error("The compaction cannot be planned. %s", refusal)
+                return compactions.back_off(state, now, refusal.finding)
+
+        volume, self._may_compact = self._store.volume, False
+        self._store.update(begin)
+        if (begun := self._store.state.reshard) and begun.is_automatic:
+            logger.info("Compacting instance %s, which gave slots away", begun.request.compact)
 
     def _ask(self, change: Change) -> None:
         try:
@@ -96,7 +131,9 @@ class Resharder:
                 if (reshard := self._store.state.reshard) is None:
                     self._next_workspace().discard()
                     self._next_workspace().release_reserve()
-                    if not is_leaving:
+                    if not is_leaving and self._may_compact:
+                        self._begin_compaction()
+                    elif not is_leaving:
                         self._asked.wait()
                 elif not is_leaving:
                     with suppress(Superseded, Interrupted):
@@ -122,6 +159,9 @@ class Resharder:
             tracker.begin(Step.CLEANING)
             self._tracking = (started_at, tracker)
             Switch(journal, self._engine).conclude()
+            return
+        if journal.reshard.is_automatic and self._engine is None:  # a command must not wait for it
+            journal.record(lambda state: state.model_copy(update={"reshard": None}), moment="left")
             return
         attempts = journal.reshard.attempts
         if attempts >= MOST_ATTEMPTS:
@@ -157,7 +197,8 @@ class Resharder:
             self._asked.wait(_FIRST_BACK_OFF_SECONDS * 3 ** (attempts - 1))
 
     def _give_up(self, journal: Journal, cause: Finding) -> None:
-        logger.error("The reshard has stopped. %s", cause)
+        work = "compaction" if journal.reshard.is_automatic else "reshard"
+        logger.error("The %s has stopped. %s", work, cause)
         journal.workspace.release_reserve()
         # A commit that failed may have reached the disk. Once that is ruled out, nothing refers to
         # the work, and removing it first makes room for the record.

@@ -71,6 +71,10 @@ def serve_locally(
         )
 
 
+def _is_resharding(supervisor: Supervisor) -> bool:
+    return (state := supervisor.known_state) is not None and state.reshard is not None
+
+
 def _supervise(
     supervisor: Supervisor, router: LocalRouter, announce: Callable[[Report], None]
 ) -> None:
@@ -79,7 +83,7 @@ def _supervise(
     try:
         while not supervisor.closing.is_set():
             # A reshard whose new generation does not start needs the time to go back.
-            may_go_back = not has_served and report_on(supervisor).reshard is not None
+            may_go_back = not has_served and _is_resharding(supervisor)
             supervisor.step()
             if (refusal := supervisor.verdict.refusal) and not (has_served and processes.running):
                 raise Refusal.of(refusal)
@@ -88,7 +92,7 @@ def _supervise(
             report = report_on(supervisor)
             if router.failure:
                 raise router.failure
-            if processes.failure and not (may_go_back or report.reshard):
+            if processes.failure and not (may_go_back or _is_resharding(supervisor)):
                 raise processes.failure
             if processes.misses_launcher:
                 raise Refusal.of(LAUNCHER_ABSENT)
