@@ -1,7 +1,10 @@
 import random
 import re
+import sys
 
 import fastcrc
+import numba
+import numpy as np
 import pytest
 
 from kiwi_model.topology.hashing import kiwi_slot
@@ -9,6 +12,7 @@ from kiwi_sidecar.formats import families
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.native.kiwi.instance import open_instance
+from kiwi_sidecar.reshard.mover.verification import Instance
 
 ALL_FAMILIES = range(len(families.FAMILIES))
 
@@ -65,3 +69,43 @@ def test_kiwi_put_every_row_in_the_instance_of_its_slot(unpacked, index):
             }
             assert rows.MALFORMED not in slots
             assert {slot % 3 for slot in slots} == {index}
+
+
+def test_compiled_code_finds_the_end_of_a_key_among_many_zeros():
+    compiled, luck = numba.njit(lambda *row: rows.prefix_end(*row)), random.Random(1)
+    for _ in range(5000):
+        key = bytes(luck.choices(b"\0\0\0\1\x80a", k=luck.randrange(40)))
+        row = rows.meta_key(key)
+        size = luck.choice([len(row), luck.randrange(len(row))])
+        expected = min(8 + len(key) + key.count(0) + 2, size)
+        assert compiled(families.META, np.frombuffer(row, np.uint8), size) == expected
+
+
+def lines_run(function, *arguments):
+    count = 0
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    former = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        function(*arguments)
+    finally:
+        sys.settrace(former)
+    return count
+
+
+@pytest.mark.parametrize("slots", [16384, 65536])
+def test_a_key_of_zeros_costs_python_no_more_steps_than_one_of_letters(slots):
+    instance = Instance(None, 0, 0, np.zeros(slots, np.uint8))
+
+    def read(row):
+        instance.owner_of(row)
+        rows.user_key_of(families.META, row)
+        rows.version_of_row(families.LIST_DATA, row, len(row))
+
+    zeros, letters = (lines_run(read, rows.meta_key(byte * 1000)) for byte in (b"\0", b"k"))
+    assert zeros == letters

@@ -6,11 +6,13 @@ its collection's version. A vector key is 01, the key's length (4 bytes, big-end
 is, the instance's incarnation and the set's version (8 bytes each, big-endian), and the element.
 """
 
+import numpy as np
+
 from kiwi_model.topology.hashing import REDIS_SLOTS
 from kiwi_sidecar.formats import families
 from kiwi_sidecar.native.compiled_log import little_endian, widen
 from kiwi_sidecar.native.functions import memchr
-from kiwi_sidecar.native.jit import Bytes, address_of, compiled_as, shared
+from kiwi_sidecar.native.jit import Bytes, address_of, compiled_as, shared, unsigned_at
 from kiwi_sidecar.native.kiwi.crc import continue_crc, finish_crc
 
 RESERVED = 8
@@ -35,6 +37,7 @@ COLLECTION_META_SIZE = 49
 VERSION_AT = 9
 
 _OPENING_BRACE, _CLOSING_BRACE = b"{}"
+_LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 
 
 def key_prefix(user_key: bytes) -> bytes:
@@ -68,8 +71,31 @@ def _find(byte: int, data: Bytes, start: int, end: int) -> int:
 
 @compiled_as(_find)
 def _find_in_memory(byte: int, data: Bytes, start: int, end: int) -> int:
+    if start < end and data[start] == byte:  # spares a run of zeros a call for each
+        return start
     found = memchr(address_of(data) + start, byte, max(0, end - start))
     return found - address_of(data) if found else end
+
+
+def _find_terminator(key: Bytes, size: int) -> int:
+    """Where the first two zeros of a prefix's key are, or else `size`."""
+    found: int = key.find(b"\0\0", RESERVED, size)
+    return size if found < 0 else found
+
+
+@compiled_as(_find_terminator)
+def _find_terminator_in_memory(key: Bytes, size: int) -> int:
+    """Each comparison of two rows calls it, so it passes escaped zeros eight bytes at a time."""
+    at = _find(0, key, RESERVED, size - 1)
+    while at < size - 1 and key[at + 1] != 0:
+        at += 1
+        while at + 8 < size:
+            pairs = unsigned_at(address_of(key) + at) | unsigned_at(address_of(key) + at + 1)
+            if (pairs - _LOW_BITS) & ~pairs & _HIGH_BITS:  # one of its bytes is zero
+                break
+            at += 8
+        at = _find(0, key, at, size - 1)
+    return at if at < size - 1 else size
 
 
 @shared
@@ -85,10 +111,7 @@ def prefix_end(family: int, key: Bytes, size: int) -> int:
     """Where the user's key ends, with its terminator. `size` if a terminator is missing."""
     if family == families.VECTOR_DATA:
         return VECTOR_HEADER + big_endian(key, 1, 4)
-    zero = _find(0, key, RESERVED, size - 1)
-    while zero < size - 1 and key[zero + 1] != 0:
-        zero = _find(0, key, zero + 1, size - 1)
-    return min(zero + 2, size)
+    return min(_find_terminator(key, size) + 2, size)
 
 
 @shared

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kiwi_model.topology.hashing import REDIS_SLOTS, kiwi_slot, redis_slot
 from kiwi_sidecar.formats.families import FAMILIES, META, VECTOR_DATA
 from kiwi_sidecar.native import call, options, raise_error
 from kiwi_sidecar.native.database import Database
@@ -37,7 +38,9 @@ class Instance:
     is_shared: bool = True  # it has tables that an engine may be reading
 
     def owner_of(self, meta_key: bytes) -> int:
-        return int(self.owners[rows.slot_of_row(META, meta_key, len(meta_key), len(self.owners))])
+        # Not `slot_of_row`, which in Python makes several calls for each zero in the key.
+        slot_of = redis_slot if len(self.owners) == REDIS_SLOTS else kiwi_slot
+        return int(self.owners[slot_of(rows.user_key_of(META, meta_key))])
 
 
 def empty_tally() -> Numbers:
