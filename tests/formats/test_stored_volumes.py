@@ -1,6 +1,9 @@
 """Volumes that a release stored open whole in this one. Never regenerate their archives."""
 
-from tests.support.fixtures import read_expected, unpack
+import json
+
+from kiwi_model.state import StoreState
+from tests.support.fixtures import FIXTURES, read_expected, unpack
 from tests.support.volumes import assert_holds, kiwi_store_json
 
 
@@ -28,3 +31,11 @@ def test_format_1_in_mid_reshard_under_redis_routing_finishes(tmp_path):
         (4096, 0),
     ]
     assert_holds(volume, read_expected(source / "expected.jsonl"))
+
+
+def test_a_state_in_mid_compaction_is_read_whole():
+    stored = (FIXTURES / "state-compacting.json").read_text()
+    state = StoreState.model_validate_json(stored)
+    assert (state.compaction.instances, state.reshard.request.compact) == ((1, 0), 1)
+    assert state.reshard.is_automatic
+    assert state.model_dump(mode="json") == json.loads(stored)
