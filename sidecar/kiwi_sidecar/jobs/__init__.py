@@ -15,7 +15,6 @@ it. The child's side is `__main__`. The jobs are in `control.jobs`, `processes.v
 """
 
 import ctypes
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -70,6 +69,8 @@ class Child(Generic[State, Progress]):
         environment: Mapping[str, str] | None = None,
     ) -> None:
         """Errors of the types in `raises` are raised here. Any other ends the child."""
+        import multiprocessing  # the router imports this module only for `end_with`
+
         self._on_progress = on_progress
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:

@@ -80,7 +80,7 @@ class Attempt:
             Switch(journal, self._engine).make(self._worker, job)
 
     def _await_clearance(self) -> None:
-        """Nothing is held while this waits."""
+        """Waits for the approval, the switch window and free space. No file is pinned meanwhile."""
         journal, volume = self._journal, self._workspace.volume
         planned_at = -float("inf")
         while True:
@@ -199,7 +199,7 @@ class Attempt:
 
     def _call(self, step: Callable[[Steps], Result]) -> Result:
         self._check()
-        return self._worker.call(step, self._check)
+        return self._worker.take(step, self._check)
 
     def _check(self) -> None:
         self._journal.check()

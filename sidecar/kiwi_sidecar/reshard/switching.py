@@ -34,7 +34,7 @@ class Switch:
         with self._engine_stopped(job.move.sources):
             with _locks_held(job.source_paths.values()):
                 # An abort need not be watched for: the commit would find it.
-                sealed = worker.call(Steps.seal, lambda: None, seconds=SEAL_DEADLINE_SECONDS)
+                sealed = worker.take(Steps.seal, lambda: None, seconds=SEAL_DEADLINE_SECONDS)
                 built = {
                     number: describe_instance(self._volume, str(path.relative_to(self._volume)))
                     for number, path in paths.items()

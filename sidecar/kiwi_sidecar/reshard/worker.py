@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 
 from kiwi_model.refusal import Refusal
 from kiwi_model.state import Layout
@@ -84,13 +84,13 @@ class WorkerLost(Exception):
     """It died or hung. What it had finished is still good."""
 
 
-class Worker:
+class Worker(jobs.Child[Steps, Reading | Copied]):
     def __init__(self, job: Job, on_progress: OnProgress) -> None:
         """It loads its code at once, but reads the sources' snapshots only in the first step."""
-        self._on_progress = on_progress
+        self._pass_on = on_progress
         self._reading: Reading | None = None
         self._advanced_at = time.monotonic()
-        self._child = jobs.Child(
+        super().__init__(
             "reshard",
             partial(_start, job),
             self._observe,
@@ -99,16 +99,10 @@ class Worker:
             environment=os.environ | {"MALLOC_ARENA_MAX": str(job.threads)},
         )
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._child.__exit__(*error)
-
     def limit_rate(self, bytes_per_second: int | None) -> None:
-        self._child.notify(methodcaller(Steps.limit_rate.__name__, bytes_per_second))
+        self.notify(methodcaller(Steps.limit_rate.__name__, bytes_per_second))
 
-    def call(
+    def take(
         self,
         step: Callable[[Steps], jobs.Result],
         check: Callable[[], None],
@@ -130,7 +124,7 @@ class Worker:
         # By name, since `step` itself is the protocol's empty method.
         method: Callable[[Steps], jobs.Result] = methodcaller(name)
         try:
-            return self._child.call(partial(_take_step, method), check_deadline)
+            return self.call(partial(_take_step, method), check_deadline)
         except jobs.Died as death:
             code = abs(death.status)
             how = "was killed by signal" if death.status < 0 else "exited with status"
@@ -139,7 +133,7 @@ class Worker:
     def _observe(self, progress: Reading | Copied) -> None:
         if isinstance(progress, Reading) and progress != self._reading:
             self._reading, self._advanced_at = progress, time.monotonic()
-        self._on_progress(progress)
+        self._pass_on(progress)
 
 
 # The rest runs in the child.

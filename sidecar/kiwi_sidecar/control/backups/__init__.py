@@ -1,7 +1,11 @@
 """Makes a store's backups: on schedule, on request and before a switch.
 
 One thread makes them all, so no two run at once. It needs only the declaration and the mounted
-credentials, and so goes on while the operator is away.
+credentials, and so goes on while the operator is away. A request is met only by a backup that
+began after it.
+
+`timetable` says when one is due, `credentials` finds the keys, and `control.jobs` makes it in a
+child. `history` keeps the outcome across restarts.
 """
 
 import logging
@@ -96,7 +100,7 @@ class Backups:
         )
 
     def request(self, repeated: BackupTicket | None) -> BackupTicket:
-        """One that is running began too early, so another follows it."""
+        """Asks for a backup that begins after now. One that is running does not count."""
         self.destination()
         condition = self._read_condition()
         if condition.refusal or condition.store_id is None:
@@ -107,7 +111,7 @@ class Backups:
         return ticket
 
     def wait_for_one(self, since: datetime) -> Finding | None:
-        """`reshard.engine.Engine.wait_for_backup`."""
+        """None once a backup that began after `since` has succeeded, or if none is declared."""
         if (settings := self._settings()) is None:
             return None
         now, report = datetime.now(UTC), self.report
