@@ -93,5 +93,5 @@ def test_every_durable_step_has_a_failpoint():
         "mover.copy",  # `Generation.ingest`
         "mover.flush",  # `Generation.flush`
         "mover.reach_cut",  # the same
-        "switching.conclude",  # `Journal.record`
+        "switching.conclude",  # `ReshardHandle.record`
     }

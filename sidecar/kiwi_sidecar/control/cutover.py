@@ -16,7 +16,7 @@ from kiwi_sidecar.control.backups import Backups
 from kiwi_sidecar.control.decide import Step
 from kiwi_sidecar.processes import rehearsal
 from kiwi_sidecar.processes.serving import ServingProcesses
-from kiwi_sidecar.reshard.journal import Interrupted
+from kiwi_sidecar.reshard.errors import Interrupted
 
 
 class Request(NamedTuple):

@@ -46,7 +46,7 @@ from kiwi_sidecar.processes.router import SupervisedRouter
 from kiwi_sidecar.processes.serving import ServingProcesses
 from kiwi_sidecar.processes.vector_guard import protect_vectors
 from kiwi_sidecar.reshard.engine import EngineAway
-from kiwi_sidecar.reshard.journal import Interrupted
+from kiwi_sidecar.reshard.errors import Interrupted
 from kiwi_sidecar.volume import gate, recovery
 from kiwi_sidecar.volume.store import read_state
 

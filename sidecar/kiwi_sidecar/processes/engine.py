@@ -18,7 +18,7 @@ from kiwi_sidecar.processes import instruments
 from kiwi_sidecar.processes.launcher import EngineConfig, Launch, Launcher
 from kiwi_sidecar.processes.probe import Probe, WrongAnswer, check_port_is_free, read_once
 from kiwi_sidecar.reshard.engine import EngineAway
-from kiwi_sidecar.reshard.journal import Interrupted
+from kiwi_sidecar.reshard.errors import Interrupted
 from kiwi_sidecar.volume import recovery
 from kiwi_sidecar.volume.gate import Permit
 

@@ -25,7 +25,7 @@ from kiwi_sidecar.processes.plan import ClientEndpoint, Rejected, Roots, Serving
 from kiwi_sidecar.processes.probe import Probe, check_port_is_free
 from kiwi_sidecar.processes.router import SupervisedRouter
 from kiwi_sidecar.reshard.engine import EngineAway
-from kiwi_sidecar.reshard.journal import Interrupted
+from kiwi_sidecar.reshard.errors import Interrupted
 from kiwi_sidecar.volume.gate import Permit
 
 log = logging.getLogger(__name__)

@@ -21,7 +21,7 @@ from kiwi_sidecar.limits import thread_count
 from kiwi_sidecar.reshard import resources
 from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Postponed
-from kiwi_sidecar.reshard.journal import Journal
+from kiwi_sidecar.reshard.handle import ReshardHandle
 from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.reshard.switching import Switch
 from kiwi_sidecar.reshard.tracking import Step, Tracker
@@ -37,11 +37,11 @@ _ROUNDS_WITHOUT_GAIN = 8
 
 
 class Attempt:
-    def __init__(self, journal: Journal, engine: Engine | None, tracker: Tracker) -> None:
-        self._journal, self._engine, self._tracker = journal, engine, tracker
-        self._workspace = journal.workspace
-        state = journal.store.state
-        reshard, request = journal.reshard, journal.reshard.request
+    def __init__(self, handle: ReshardHandle, engine: Engine | None, tracker: Tracker) -> None:
+        self._handle, self._engine, self._tracker = handle, engine, tracker
+        self._workspace = handle.workspace
+        state = handle.store.state
+        reshard, request = handle.reshard, handle.reshard.request
         move = Move.between(
             state.layout.placement, reshard.target, repair=request.repair, compact=request.compact
         )
@@ -57,11 +57,11 @@ class Attempt:
         self._rate_limit: int | None = None
 
     def run(self) -> None:
-        journal, workspace, job = self._journal, self._workspace, self._job
+        handle, workspace, job = self._handle, self._workspace, self._job
         workspace.keep_reserve(job.move)
-        is_fresh = journal.reshard.phase is Phase.PREPARING or not workspace.is_resumable
+        is_fresh = handle.reshard.phase is Phase.PREPARING or not workspace.is_resumable
         if is_fresh:
-            journal.enter(Phase.PREPARING, copied_shares=())
+            handle.enter(Phase.PREPARING, copied_shares=())
             workspace.discard()
             self._await_clearance()
             workspace.create(job.source, job.target, job.move)
@@ -77,22 +77,22 @@ class Attempt:
             self._copy()
             self._catch_up()
             self._tracker.begin(Step.SWITCHING)
-            Switch(journal, self._engine).make(self._worker, job)
+            Switch(handle, self._engine).make(self._worker, job)
 
     def _await_clearance(self) -> None:
         """Waits for the approval, the switch window and free space. No file is pinned meanwhile."""
-        journal, volume = self._journal, self._workspace.volume
+        handle, volume = self._handle, self._workspace.volume
         planned_at = -float("inf")
         while True:
-            journal.check()
-            reshard = journal.reshard
+            handle.check()
+            reshard = handle.reshard
             if (obstacle := wait_to_copy(reshard, datetime.now(UTC))) is None:
                 if time.monotonic() - planned_at > _SECONDS_BETWEEN_PLANS:
-                    plan = make_plan(volume, journal.store.state, reshard.request)
+                    plan = make_plan(volume, handle.store.state, reshard.request)
                     planned_at = time.monotonic()
                 if (shortage := resources.shortage(volume, plan)) is None:
                     self._tracker.wait_for(None)
-                    journal.amend(moment="plan-recorded", plan=plan)
+                    handle.amend(moment="plan-recorded", plan=plan)
                     return
                 if reshard.request.origin is not Origin.SPEC:
                     raise Refusal.of(shortage)
@@ -100,23 +100,23 @@ class Attempt:
             current = self._tracker.progress.waiting_for
             if current is None or current.reason != obstacle.reason:  # figures move all the time
                 self._tracker.wait_for(obstacle)
-            journal.leaving.wait(_WAIT_SECONDS)
+            handle.leaving.wait(_WAIT_SECONDS)
 
     def _copy(self) -> None:
-        reshard = self._journal.reshard
-        self._journal.enter(Phase.COPYING, attempts=reshard.attempts + 1)
+        reshard = self._handle.reshard
+        self._handle.enter(Phase.COPYING, attempts=reshard.attempts + 1)
         self._tracker.begin(Step.COPYING, self._copied_share())
         self._call(Steps.copy)
 
     def _catch_up(self) -> None:
-        self._journal.enter(
+        self._handle.enter(
             Phase.CATCHING_UP, copied_shares=(1.0,) * len(self._job.source.instances)
         )
         self._tracker.begin(Step.CATCHING_UP)
         self._tracker.lag(self._call(Steps.catch_up))
         self._tracker.begin(Step.VERIFYING)
         types = self._call(Steps.reach_cut)
-        is_repair = self._journal.reshard.request.repair
+        is_repair = self._handle.reshard.request.repair
         if is_repair:  # it adds rows, so it must come after the comparison and before the rehearsal
             self._call(Steps.verify)
             self._tracker.begin(Step.REPAIRING)
@@ -147,7 +147,7 @@ class Attempt:
             roots[self._workspace.clone_of(path.parent)].append(number)
 
         def rehearse(root: Path) -> None:
-            self._journal.check()
+            self._handle.check()
             held = {key: kind for key, kind in types.items() if owner_of(key) in roots[root]}
             engine.rehearse(root, len(roots[root]), held)
 
@@ -166,12 +166,12 @@ class Attempt:
             self._tracker.wait_for(obstacle)
             self._tracker.lag(self._call(Steps.catch_up))
             self._call(Steps.release_spent_wals)
-            self._journal.leaving.wait(_WAIT_SECONDS)
+            self._handle.leaving.wait(_WAIT_SECONDS)
         self._tracker.wait_for(None)
 
     def _obstacle_to_switch(self) -> Finding | None:
         """The backup comes first, so that it does not use up the switch window."""
-        reshard, backup = self._journal.reshard, None
+        reshard, backup = self._handle.reshard, None
         # A backup for each compacted instance would push the others out of the retention.
         if self._engine and not reshard.is_automatic:
             backup = self._engine.wait_for_backup(self._began)
@@ -202,11 +202,11 @@ class Attempt:
         return self._worker.take(step, self._check)
 
     def _check(self) -> None:
-        self._journal.check()
+        self._handle.check()
         self._pins.require_intact()
-        if obstacle := wait_to_copy(self._journal.reshard, datetime.now(UTC)):
+        if obstacle := wait_to_copy(self._handle.reshard, datetime.now(UTC)):
             raise Postponed(f"it had to wait again for {obstacle.expected}")
-        if (limit := self._journal.reshard.request.rate_limit_bytes) != self._rate_limit:
+        if (limit := self._handle.reshard.request.rate_limit_bytes) != self._rate_limit:
             self._rate_limit = limit
             self._worker.limit_rate(limit)
 
@@ -218,9 +218,9 @@ class Attempt:
             shares = tuple(
                 sent.get(number, 1.0) for number in range(len(self._job.source.instances))
             )
-            self._journal.amend(moment="progress-recorded", copied_shares=shares)
+            self._handle.amend(moment="progress-recorded", copied_shares=shares)
             self._tracker.advance(self._copied_share())
 
     def _copied_share(self) -> float:
-        shares, senders = self._journal.reshard.copied_shares, self._job.move.senders
+        shares, senders = self._handle.reshard.copied_shares, self._job.move.senders
         return sum(shares[one] for one in senders) / len(senders) if shares and senders else 0.0

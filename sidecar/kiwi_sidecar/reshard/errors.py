@@ -1,4 +1,4 @@
-"""The ways in which a reshard fails."""
+"""The ways in which a reshard fails or is cut short."""
 
 from kiwi_model.reasons import ReshardReason, ServiceReason
 from kiwi_model.refusal import Refusal
@@ -8,6 +8,14 @@ from kiwi_model.topology.plans import target_placement
 
 RETRY = "To try again, repeat the command, or remove `spec.reshard` and add it back."
 UNCHANGED = "The store is as it was."
+
+
+class Superseded(Exception):
+    """The reshard has been aborted, or replaced by another."""
+
+
+class Interrupted(Exception):
+    """The process is ending. The reshard will be resumed."""
 
 
 class Postponed(Exception):

@@ -21,8 +21,8 @@ from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.reshard import resources
 from kiwi_sidecar.reshard.attempt import Attempt
 from kiwi_sidecar.reshard.engine import Engine, EngineAway
-from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Postponed
-from kiwi_sidecar.reshard.journal import Interrupted, Journal, Superseded
+from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Interrupted, Postponed, Superseded
+from kiwi_sidecar.reshard.handle import ReshardHandle
 from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.reshard.switching import Switch
 from kiwi_sidecar.reshard.tracking import Step, Tracker
@@ -137,7 +137,7 @@ class Resharder:
                         self._asked.wait()
                 elif not is_leaving:
                     with suppress(Superseded, Interrupted):
-                        self._advance(Journal(self._store, reshard, self._leaving))
+                        self._advance(ReshardHandle(self._store, reshard, self._leaving))
             except EngineAway:  # the former generation is kept until an engine has answered
                 self._leaving.wait(_RETRY_SECONDS)
             except (OSError, Refusal, RocksError) as error:
@@ -151,60 +151,60 @@ class Resharder:
             if is_leaving:
                 return
 
-    def _advance(self, journal: Journal) -> None:
-        started_at = journal.reshard.started_at
-        if journal.reshard.is_committed:
+    def _advance(self, handle: ReshardHandle) -> None:
+        started_at = handle.reshard.started_at
+        if handle.reshard.is_committed:
             tracked, tracker = self._tracking
             tracker = tracker if tracked == started_at else Tracker()
             tracker.begin(Step.CLEANING)
             self._tracking = (started_at, tracker)
-            Switch(journal, self._engine).conclude()
+            Switch(handle, self._engine).conclude()
             return
-        if journal.reshard.is_automatic and self._engine is None:  # a command must not wait for it
-            journal.record(lambda state: state.model_copy(update={"reshard": None}), moment="left")
+        if handle.reshard.is_automatic and self._engine is None:  # a command must not wait for it
+            handle.record(lambda state: state.model_copy(update={"reshard": None}), moment="left")
             return
-        attempts = journal.reshard.attempts
+        attempts = handle.reshard.attempts
         if attempts >= MOST_ATTEMPTS:
-            self._give_up(journal, self._too_many_attempts())
+            self._give_up(handle, self._too_many_attempts())
             return
         self._tracking = (started_at, tracker := Tracker())
         try:
-            Attempt(journal, self._engine, tracker).run()
+            Attempt(handle, self._engine, tracker).run()
         except Superseded:
             raise
         except Interrupted:
-            if not journal.reshard.is_committed:  # an orderly stop is no failure
-                journal.amend(moment="attempt-interrupted", attempts=attempts)
+            if not handle.reshard.is_committed:  # an orderly stop is no failure
+                handle.amend(moment="attempt-interrupted", attempts=attempts)
         except Exception as error:
-            if journal.reshard.is_committed:
+            if handle.reshard.is_committed:
                 raise
-            self._handle_failure(journal, error, attempts + 1)
+            self._retry_or_give_up(handle, error, attempts + 1)
 
-    def _handle_failure(self, journal: Journal, error: Exception, attempts: int) -> None:
+    def _retry_or_give_up(self, handle: ReshardHandle, error: Exception, attempts: int) -> None:
         if resources.is_out_of_space(error):
-            self._give_up(journal, resources.out_of_space(journal.workspace).finding)
+            self._give_up(handle, resources.out_of_space(handle.workspace).finding)
         elif isinstance(error, Refusal):
-            self._give_up(journal, error.finding)
+            self._give_up(handle, error.finding)
         else:
             is_copy_good = isinstance(error, WorkerLost | EngineAway)
             is_foreseen = is_copy_good or isinstance(error, _FORESEEN)
             logger.warning("The reshard will try again: %s", error, exc_info=not is_foreseen)
             self._last_failure = str(error)
-            phase = journal.reshard.phase if is_copy_good else Phase.PREPARING
-            journal.amend(moment="attempt-failed", phase=phase, attempts=attempts)
+            phase = handle.reshard.phase if is_copy_good else Phase.PREPARING
+            handle.amend(moment="attempt-failed", phase=phase, attempts=attempts)
             if not is_copy_good:
-                journal.workspace.discard()
+                handle.workspace.discard()
             self._asked.wait(_FIRST_BACK_OFF_SECONDS * 3 ** (attempts - 1))
 
-    def _give_up(self, journal: Journal, cause: Finding) -> None:
-        work = "compaction" if journal.reshard.is_automatic else "reshard"
+    def _give_up(self, handle: ReshardHandle, cause: Finding) -> None:
+        work = "compaction" if handle.reshard.is_automatic else "reshard"
         logger.error("The %s has stopped. %s", work, cause)
-        journal.workspace.release_reserve()
+        handle.workspace.release_reserve()
         # A commit that failed may have reached the disk. Once that is ruled out, nothing refers to
         # the work, and removing it first makes room for the record.
         self._store.raise_epoch_floor()
-        journal.workspace.discard()
-        journal.record(
+        handle.workspace.discard()
+        handle.record(
             lambda state: transitions.end(state, Result.FAILED, datetime.now(UTC), cause),
             moment="failure-recorded",
         )

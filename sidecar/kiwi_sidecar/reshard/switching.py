@@ -12,7 +12,7 @@ from kiwi_model.state import Phase
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.formats.files import hold_lock
 from kiwi_sidecar.reshard.engine import Engine
-from kiwi_sidecar.reshard.journal import Journal
+from kiwi_sidecar.reshard.handle import ReshardHandle
 from kiwi_sidecar.reshard.resources import require_floor
 from kiwi_sidecar.reshard.worker import Job, Steps, Worker
 from kiwi_sidecar.volume.records import describe_instance, last_sequence
@@ -21,15 +21,15 @@ SEAL_DEADLINE_SECONDS = 20
 
 
 class Switch:
-    def __init__(self, journal: Journal, engine: Engine | None) -> None:
-        self._journal, self._engine = journal, engine
-        self._volume = journal.store.volume
+    def __init__(self, handle: ReshardHandle, engine: Engine | None) -> None:
+        self._handle, self._engine = handle, engine
+        self._volume = handle.store.volume
 
     def make(self, worker: Worker, job: Job) -> None:
-        journal = self._journal
-        paths = journal.workspace.next_instances(job.target, job.move)
-        journal.enter(Phase.SWITCHING)
-        require_floor(journal.workspace)  # an engine cannot start on a full disk
+        handle = self._handle
+        paths = handle.workspace.next_instances(job.target, job.move)
+        handle.enter(Phase.SWITCHING)
+        require_floor(handle.workspace)  # an engine cannot start on a full disk
         stopped_at = time.monotonic()
         with self._engine_stopped(job.move.sources):
             with _locks_held(job.source_paths.values()):
@@ -39,7 +39,7 @@ class Switch:
                     number: describe_instance(self._volume, str(path.relative_to(self._volume)))
                     for number, path in paths.items()
                 }
-                journal.commit(
+                handle.commit(
                     lambda state: transitions.commit(
                         state, built, hidden=sealed.hidden, superseded=sealed.superseded
                     )
@@ -48,40 +48,38 @@ class Switch:
 
     def conclude(self) -> None:
         """Takes a committed reshard to its end. Only this deletes the generation that was left."""
-        journal = self._journal
-        if journal.reshard.phase is Phase.SWITCHING:
+        handle = self._handle
+        if handle.reshard.phase is Phase.SWITCHING:
             try:
                 self._confirm(None)
             finally:
                 self._release()
-        journal.workspace.remove_retired(journal.store.state)
-        journal.record(
-            lambda state: transitions.finish(state, datetime.now(UTC)), moment="finished"
-        )
+        handle.workspace.remove_retired(handle.store.state)
+        handle.record(lambda state: transitions.finish(state, datetime.now(UTC)), moment="finished")
 
     def _confirm(self, stopped_at: float | None) -> None:
         pause = None
         if self._engine:
-            commit, layout = self._journal.reshard.commit, self._journal.store.state.layout
+            commit, layout = self._handle.reshard.commit, self._handle.store.state.layout
             assert commit
             former = {one.path for one in commit.retired.instances}
             new = [number for number, one in enumerate(layout.instances) if one.path not in former]
             try:
                 self._engine.start(new)
             except Refusal as refusal:
-                self._journal.check()  # a shutdown says nothing about the new generation
+                self._handle.check()  # a shutdown says nothing about the new generation
                 if self._undo(new, commit.sequences, refusal.finding):
                     return
                 raise
             pause = round(time.monotonic() - stopped_at, 3) if stopped_at else None
             failpoint("engine-started")
-        self._journal.enter(Phase.CLEANING, pause_seconds=pause)
+        self._handle.enter(Phase.CLEANING, pause_seconds=pause)
 
     def _undo(self, new: list[int], sequences: tuple[int, ...], cause: Finding) -> bool:
         """Goes back to the former generation, unless a new instance has taken a write."""
-        instances = self._journal.store.state.layout.instances
+        instances = self._handle.store.state.layout.instances
         paths = {number: self._volume / instances[number].path for number in new}
-        self._journal.workspace.release_reserve()  # a full disk may be why the engine failed
+        self._handle.workspace.release_reserve()  # a full disk may be why the engine failed
         with _locks_held(paths.values()):
             for number, path in paths.items():
                 if (
@@ -89,7 +87,7 @@ class Switch:
                     != sequences[number]
                 ):
                     return False
-            self._journal.commit(lambda state: transitions.undo(state, cause))
+            self._handle.commit(lambda state: transitions.undo(state, cause))
         return True
 
     @contextmanager

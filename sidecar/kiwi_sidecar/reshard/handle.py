@@ -1,23 +1,16 @@
-"""One reshard's hold on the store's state."""
+"""Reads and changes the store's state on behalf of one reshard."""
 
 import threading
 
 from kiwi_model.reshard.transitions import amend
 from kiwi_model.state import Phase, Reshard, StoreState
 from kiwi_sidecar.failpoints import failpoint
+from kiwi_sidecar.reshard.errors import Interrupted, Superseded
 from kiwi_sidecar.reshard.workspace import Workspace
 from kiwi_sidecar.volume.store import Change, Store
 
 
-class Superseded(Exception):
-    """The reshard has been aborted, or replaced by another."""
-
-
-class Interrupted(Exception):
-    """The process is ending. The reshard will be resumed."""
-
-
-class Journal:
+class ReshardHandle:
     """Each change is made under the store's lock, and only if this is still the store's reshard.
 
     That is what settles a race between an abort and the commit.
