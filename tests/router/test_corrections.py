@@ -11,7 +11,7 @@ import hiredis
 import pytest
 
 from kiwi_sidecar.router.commands.table import COMMANDS
-from kiwi_sidecar.router.request import Origin
+from kiwi_sidecar.router.execution.request import Origin
 from tests.compatibility.valkey import valkey_server
 from tests.support.engines import Server, real_kiwi
 from tests.support.routing import Wire

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pytest
 
-from kiwi_sidecar.router.locks import Locks, Mode
+from kiwi_sidecar.router.execution.locks import Locks, Mode
 
 MAY_MEET = {
     frozenset(pair)

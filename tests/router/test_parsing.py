@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from redis.connection import Encoder, PythonRespSerializer
 
-from kiwi_sidecar.router.parser import BadRequest, Parser
+from kiwi_sidecar.router.clients.parser import BadRequest, Parser
 
 MOST_BYTES = 1000
 PIECES = st.sampled_from(

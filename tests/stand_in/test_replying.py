@@ -6,7 +6,7 @@ import redis
 
 from kiwi_sandbox.engine import stand_in_engine
 from kiwi_sandbox.stand_in.resp import Requests
-from kiwi_sidecar.router.commands.patterns import glob
+from kiwi_sidecar.router.patterns import glob
 from tests.stand_in.wire import exchange
 from tests.support.engines import serve
 from tests.support.fixtures import FIXTURES

@@ -4,7 +4,6 @@ A reply is the one that Redis would give, an error that changed nothing, or an e
 outcome is unknown. Each command appears to take effect at one moment, and those of one connection
 in the order sent.
 
-A request goes from `client` through `admission` to `execution`, which runs its function from
-`commands` as part of a `job`. That function sees only a `database`. The job takes `locks`, and
-sends Kiwi's own commands to a `backend` of a `pool`, which `engines` chooses.
+`clients` reads a request, and `execution` runs its function from `commands` under locks. That
+function sends Kiwi's own commands through `engines`.
 """

@@ -15,8 +15,8 @@ from kiwi_model.reasons import RouterReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.limits import allow_many_files
 from kiwi_sidecar.router.abstract_sockets import peer_of
-from kiwi_sidecar.router.client import Client
 from kiwi_sidecar.router.clients import Clients
+from kiwi_sidecar.router.clients.client import Client
 from kiwi_sidecar.router.messages import Answer, Order, Status, Table
 
 _WATCH_SECONDS = 0.1

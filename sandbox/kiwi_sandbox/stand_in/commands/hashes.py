@@ -7,7 +7,7 @@ from kiwi_sandbox.stand_in.resp import CommandError, lossy
 from kiwi_sandbox.stand_in.session import Session
 from kiwi_sidecar.formats.families import HASH_DATA
 from kiwi_sidecar.native.kiwi import rows
-from kiwi_sidecar.router.commands.patterns import glob
+from kiwi_sidecar.router.patterns import glob
 
 
 def _hash(session: Session, name: bytes) -> Draft:

@@ -11,7 +11,7 @@ from kiwi_sandbox.stand_in.session import Position, Session
 from kiwi_sandbox.stand_in.stored import require_known_meta
 from kiwi_sidecar.formats import families
 from kiwi_sidecar.native.kiwi import rows
-from kiwi_sidecar.router.commands.patterns import glob
+from kiwi_sidecar.router.patterns import glob
 
 SECOND, MILLISECOND = 1_000_000, 1000
 FLUSH_BATCH = 1000

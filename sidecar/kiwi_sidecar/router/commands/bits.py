@@ -3,12 +3,12 @@
 import operator
 from collections.abc import Sequence
 
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import expiry, numbers
+from kiwi_sidecar.router import numbers, resp
+from kiwi_sidecar.router.commands import expiry
 from kiwi_sidecar.router.commands.strings import LONGEST_STRING_BYTES, offsets, value_of
-from kiwi_sidecar.router.database import Database, together
 from kiwi_sidecar.router.errors import SYNTAX, Rejection
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import Database, together
+from kiwi_sidecar.router.execution.locks import Mode
 
 _BAD_OFFSET = "ERR bit offset is not an integer or out of range"
 _OPERATORS = {b"AND": operator.and_, b"OR": operator.or_, b"XOR": operator.xor}

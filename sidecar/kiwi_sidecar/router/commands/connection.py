@@ -6,10 +6,9 @@ import time
 from itertools import islice
 
 from kiwi_model.topology.hashing import redis_slot
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import numbers
+from kiwi_sidecar.router import numbers, resp
 from kiwi_sidecar.router.errors import Rejection, quote, wrong_arity
-from kiwi_sidecar.router.session import Session
+from kiwi_sidecar.router.execution.session import Session
 
 REDIS_VERSION = "7.2.4"  # whose replies we give; clients choose their commands by it
 _LONGEST_NAME_BYTES = 1024

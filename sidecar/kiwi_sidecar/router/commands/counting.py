@@ -14,10 +14,10 @@ from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.commands import expiry
 from kiwi_sidecar.router.commands.paging import PageSize
 from kiwi_sidecar.router.commands.scanning import next_page
-from kiwi_sidecar.router.context import KeyCount
-from kiwi_sidecar.router.database import MOST_AT_ONCE, Database, together
 from kiwi_sidecar.router.errors import CutShort, Fault, Rejection
-from kiwi_sidecar.router.job import Job
+from kiwi_sidecar.router.execution.context import KeyCount
+from kiwi_sidecar.router.execution.database import MOST_AT_ONCE, Database, together
+from kiwi_sidecar.router.execution.job import Job
 
 ALWAYS_COUNTED_KEYS = 10_000
 MOST_COUNTED_KEYS = 10_000_000

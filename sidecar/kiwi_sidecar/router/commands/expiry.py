@@ -7,11 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, TypeVar, cast
 
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import numbers
-from kiwi_sidecar.router.database import Database, together
+from kiwi_sidecar.router import numbers, resp
 from kiwi_sidecar.router.errors import Fault, Rejection
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import Database, together
+from kiwi_sidecar.router.execution.locks import Mode
 
 Result = TypeVar("Result")
 

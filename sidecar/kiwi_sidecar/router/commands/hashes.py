@@ -4,8 +4,8 @@ import secrets
 from contextlib import suppress
 from functools import partial
 
-from kiwi_sidecar.router import parse_budget, resp
-from kiwi_sidecar.router.commands import numbers, patterns, scanning, strings
+from kiwi_sidecar.router import numbers, patterns, resp
+from kiwi_sidecar.router.commands import scanning, strings
 from kiwi_sidecar.router.commands.paging import (
     LOST_BYTE,
     Listing,
@@ -19,9 +19,10 @@ from kiwi_sidecar.router.commands.paging import (
     write_all,
 )
 from kiwi_sidecar.router.commands.updates import update
-from kiwi_sidecar.router.database import Database, together
+from kiwi_sidecar.router.engines import parse_budget
 from kiwi_sidecar.router.errors import CutShort, Rejection
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import Database, together
+from kiwi_sidecar.router.execution.locks import Mode
 
 _EVERY_ROW = b"%d" % 2**31
 _FIELDS_AT_FIRST = b"5000"

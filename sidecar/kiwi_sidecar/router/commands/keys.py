@@ -5,9 +5,9 @@ from itertools import chain
 from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.commands import expiry
 from kiwi_sidecar.router.commands.paging import singly, total
-from kiwi_sidecar.router.database import Database, together
 from kiwi_sidecar.router.errors import SYNTAX, WRONG_TYPE, Fault, Rejection, Rerouted
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import Database, together
+from kiwi_sidecar.router.execution.locks import Mode
 
 
 async def delete(db: Database, *keys: bytes) -> bytes:

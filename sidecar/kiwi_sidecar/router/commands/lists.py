@@ -3,8 +3,8 @@
 import secrets
 from collections.abc import Awaitable, Callable
 
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import expiry, numbers
+from kiwi_sidecar.router import numbers, resp
+from kiwi_sidecar.router.commands import expiry
 from kiwi_sidecar.router.commands.keys import has_type
 from kiwi_sidecar.router.commands.paging import (
     Listing,
@@ -13,9 +13,9 @@ from kiwi_sidecar.router.commands.paging import (
     singly,
     write_all,
 )
-from kiwi_sidecar.router.database import Database
 from kiwi_sidecar.router.errors import SYNTAX, Rejection, wrong_arity
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import Database
+from kiwi_sidecar.router.execution.locks import Mode
 
 _SIDES = {b"LEFT": b"L", b"RIGHT": b"R"}
 

@@ -5,11 +5,12 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from kiwi_sidecar.router import parse_budget, resp
-from kiwi_sidecar.router.commands import expiry, numbers
-from kiwi_sidecar.router.database import Database, together
+from kiwi_sidecar.router import numbers, resp
+from kiwi_sidecar.router.commands import expiry
+from kiwi_sidecar.router.engines import parse_budget
 from kiwi_sidecar.router.errors import CutShort, Rejection, StartAgain, wrong_arity
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import Database, together
+from kiwi_sidecar.router.execution.locks import Mode
 
 Pages = AsyncIterator[list[bytes]]
 

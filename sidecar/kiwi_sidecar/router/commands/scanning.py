@@ -12,14 +12,13 @@ from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import numbers
+from kiwi_sidecar.router import numbers, resp
 from kiwi_sidecar.router.commands.keys import has_type
 from kiwi_sidecar.router.commands.paging import Listing, PageSize
-from kiwi_sidecar.router.cursors import INVALID_CURSOR
-from kiwi_sidecar.router.database import Database
 from kiwi_sidecar.router.errors import SYNTAX, Rejection, Rerouted, StartAgain, quote
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.cursors import INVALID_CURSOR
+from kiwi_sidecar.router.execution.database import Database
+from kiwi_sidecar.router.execution.locks import Mode
 from kiwi_sidecar.router.messages import Engine
 
 _CURSOR = re.compile(rb"\s*\+?0*(\d{1,20})")

@@ -10,16 +10,15 @@ from time import monotonic
 
 import psutil
 
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import patterns
+from kiwi_sidecar.router import patterns, resp
 from kiwi_sidecar.router.commands.connection import REDIS_VERSION
 from kiwi_sidecar.router.commands.counting import count_keys
-from kiwi_sidecar.router.context import Context
-from kiwi_sidecar.router.database import Database, together
 from kiwi_sidecar.router.errors import SYNTAX, Rejection, Rerouted
-from kiwi_sidecar.router.request import Command, has_arity
-from kiwi_sidecar.router.session import Session
-from kiwi_sidecar.router.statistics import UNKNOWN
+from kiwi_sidecar.router.execution.context import Context
+from kiwi_sidecar.router.execution.database import Database, together
+from kiwi_sidecar.router.execution.request import Command, has_arity
+from kiwi_sidecar.router.execution.session import Session
+from kiwi_sidecar.router.execution.statistics import UNKNOWN
 
 Fields = Mapping[str, object]
 

@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import expiry, numbers, patterns, scanning
+from kiwi_sidecar.router import numbers, patterns, resp
+from kiwi_sidecar.router.commands import expiry, scanning
 from kiwi_sidecar.router.commands.paging import (
     LOST_BYTE,
     Listing,
@@ -26,9 +26,9 @@ from kiwi_sidecar.router.commands.paging import (
     total,
     write_all,
 )
-from kiwi_sidecar.router.database import Database, together
 from kiwi_sidecar.router.errors import SYNTAX, CutShort, Rejection
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import Database, together
+from kiwi_sidecar.router.execution.locks import Mode
 
 _ALL = range(1 << 62)
 _FEW = 100  # Kiwi builds a reply of any size that it is asked for

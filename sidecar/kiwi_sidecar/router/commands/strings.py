@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from itertools import chain
 
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import expiry, numbers
+from kiwi_sidecar.router import numbers, resp
+from kiwi_sidecar.router.commands import expiry
 from kiwi_sidecar.router.commands.expiry import Expiry
 from kiwi_sidecar.router.commands.paging import ELEMENT_BYTES, confirm, in_pairs, singly
 from kiwi_sidecar.router.commands.updates import update
-from kiwi_sidecar.router.database import MOST_AT_ONCE, Check, Database, together
 from kiwi_sidecar.router.errors import SYNTAX, CutShort, Rejection
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import MOST_AT_ONCE, Check, Database, together
+from kiwi_sidecar.router.execution.locks import Mode
 
 LONGEST_STRING_BYTES = 512 << 20
 _NOT_A_COUNTER = "ERR hash value is not an integer"

@@ -26,8 +26,8 @@ from kiwi_sidecar.router.commands import (
     zsets,
 )
 from kiwi_sidecar.router.commands.zset_ranges import BY_NAME, BY_RANK, BY_SCORE
-from kiwi_sidecar.router.database import Database
-from kiwi_sidecar.router.request import Command, Origin, Reach
+from kiwi_sidecar.router.execution.database import Database
+from kiwi_sidecar.router.execution.request import Command, Origin, Reach
 
 Run = Callable[..., Awaitable[bytes]]
 Places = tuple[int, int, int]

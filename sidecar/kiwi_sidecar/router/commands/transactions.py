@@ -14,12 +14,12 @@ from time import monotonic
 
 from kiwi_sidecar.router import execution, resp
 from kiwi_sidecar.router.commands import expiry
-from kiwi_sidecar.router.database import Database, together
 from kiwi_sidecar.router.errors import NotRun, Rejection, TransactionOutdated
-from kiwi_sidecar.router.locks import Mode
-from kiwi_sidecar.router.request import Reach, Request
-from kiwi_sidecar.router.session import Session, Transaction
-from kiwi_sidecar.router.watches import Watch
+from kiwi_sidecar.router.execution.database import Database, together
+from kiwi_sidecar.router.execution.locks import Mode
+from kiwi_sidecar.router.execution.request import Reach, Request
+from kiwi_sidecar.router.execution.session import Session, Transaction
+from kiwi_sidecar.router.execution.watches import Watch
 
 
 def multi(session: Session) -> bytes:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from kiwi_sidecar.router.commands import expiry
-from kiwi_sidecar.router.database import Database
 from kiwi_sidecar.router.errors import NotRun, Rejection, StartAgain, unknown_outcome
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import Database
+from kiwi_sidecar.router.execution.locks import Mode
 
 Value = TypeVar("Value")
 

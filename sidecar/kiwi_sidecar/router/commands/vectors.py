@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.database import Database
+from kiwi_sidecar.router.execution.database import Database
 
 
 def yes_or_no(name: bytes) -> Callable[..., Awaitable[bytes]]:

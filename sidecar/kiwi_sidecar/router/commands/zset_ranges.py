@@ -8,12 +8,11 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import numbers
+from kiwi_sidecar.router import numbers, resp
 from kiwi_sidecar.router.commands.paging import Listing, Pages, pages_by_index, pages_by_offset
-from kiwi_sidecar.router.database import Database
 from kiwi_sidecar.router.errors import SYNTAX, Rejection
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import Database
+from kiwi_sidecar.router.execution.locks import Mode
 
 BY_RANK, BY_SCORE, BY_NAME = b"", b"BYSCORE", b"BYLEX"
 _NO_LIMIT = 1 << 62

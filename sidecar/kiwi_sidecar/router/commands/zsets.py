@@ -7,8 +7,8 @@ from binascii import crc32
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
-from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import expiry, numbers, patterns, scanning
+from kiwi_sidecar.router import numbers, patterns, resp
+from kiwi_sidecar.router.commands import expiry, scanning
 from kiwi_sidecar.router.commands.keys import type_
 from kiwi_sidecar.router.commands.paging import (
     check_readable,
@@ -21,9 +21,9 @@ from kiwi_sidecar.router.commands.paging import (
 from kiwi_sidecar.router.commands.sets import member_pages, size_of
 from kiwi_sidecar.router.commands.updates import update
 from kiwi_sidecar.router.commands.zset_ranges import rank_pages
-from kiwi_sidecar.router.database import Database, together
 from kiwi_sidecar.router.errors import SYNTAX, Rejection, wrong_arity
-from kiwi_sidecar.router.locks import Mode
+from kiwi_sidecar.router.execution.database import Database, together
+from kiwi_sidecar.router.execution.locks import Mode
 
 Scores = dict[bytes, float]
 

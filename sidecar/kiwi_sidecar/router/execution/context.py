@@ -7,14 +7,36 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kiwi_sidecar.router.counters import Counters
-from kiwi_sidecar.router.cursors import Cursors
 from kiwi_sidecar.router.engines import Engines
-from kiwi_sidecar.router.job import Jobs
+from kiwi_sidecar.router.execution.cursors import Cursors
+from kiwi_sidecar.router.execution.job import Jobs
+from kiwi_sidecar.router.execution.request import Command
+from kiwi_sidecar.router.execution.statistics import Statistics
+from kiwi_sidecar.router.execution.watches import Watches
 from kiwi_sidecar.router.messages import Measurements, Table
-from kiwi_sidecar.router.request import Command
-from kiwi_sidecar.router.statistics import Statistics
-from kiwi_sidecar.router.watches import Watches
+
+_MOST_ENTRIES = 20_000
+_LONGEST_BYTES = 200
+
+
+class Counters:
+    """The strings and fields that were last written by an increment, so they hold a number."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[bytes, set[bytes | None]] = {}  # None stands for a string
+        self._entries = 0
+
+    def has(self, key: bytes, field: bytes | None) -> bool:
+        return field in self.by_key.get(key, ())
+
+    def add(self, key: bytes, field: bytes | None) -> None:
+        if len(key) + len(field or b"") > _LONGEST_BYTES:
+            return
+        if self._entries >= _MOST_ENTRIES:
+            self.by_key.clear()
+            self._entries = 0
+        self.by_key.setdefault(key, set()).add(field)
+        self._entries += 1
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from time import monotonic
 from typing import Protocol, cast
 
 from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.pacing import Pacer
+from kiwi_sidecar.router.engines.pacing import Pacer
 
 LOST = None
 CUT_SHORT = b""

@@ -2,9 +2,9 @@
 
 from time import monotonic
 
-from kiwi_sidecar.router.context import Context
-from kiwi_sidecar.router.request import Request
-from kiwi_sidecar.router.watches import Watch
+from kiwi_sidecar.router.execution.context import Context
+from kiwi_sidecar.router.execution.request import Request
+from kiwi_sidecar.router.execution.watches import Watch
 
 
 class Transaction:

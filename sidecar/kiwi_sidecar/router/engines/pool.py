@@ -10,9 +10,9 @@ from collections import deque
 from collections.abc import Callable
 
 from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.backend import Backend
+from kiwi_sidecar.router.engines.backend import Backend
+from kiwi_sidecar.router.engines.pacing import Pacer
 from kiwi_sidecar.router.messages import Engine
-from kiwi_sidecar.router.pacing import Pacer
 
 _ENGINE_HOST = "127.0.0.1"
 _RETRY_SECONDS = 0.02

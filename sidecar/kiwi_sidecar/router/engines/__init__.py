@@ -1,12 +1,16 @@
-"""The table in force, the holds, and so which engine may be sent a key's commands now."""
+"""The table in force, the holds, and so which engine may be sent a key's commands now.
+
+Each engine has a `pool` of connections, and each `backend` in it carries one command at a time.
+Commands on different connections run in any order, so order comes only from `execution`'s locks.
+"""
 
 import asyncio
 from collections.abc import Iterable
 from time import monotonic
 
 from kiwi_model.topology.hashing import redis_slot
+from kiwi_sidecar.router.engines.pool import Pool
 from kiwi_sidecar.router.messages import Limits, Table
-from kiwi_sidecar.router.pool import Pool
 
 # For this long a hold lets jobs that have begun to write go on, so that a switch seldom finds half
 # of one. A longer job stops between two steps, keeps its locks, and goes on at the next engine.

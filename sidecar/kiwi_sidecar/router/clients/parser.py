@@ -7,7 +7,7 @@ read it differently.
 
 import re
 
-from kiwi_sidecar.router.request import WORD_OVERHEAD_BYTES
+from kiwi_sidecar.router.execution.request import WORD_OVERHEAD_BYTES
 from kiwi_sidecar.router.resp import pack
 
 MOST_WORDS = 1 << 20

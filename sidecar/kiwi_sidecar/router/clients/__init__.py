@@ -1,10 +1,14 @@
-"""All client connections, and the limits that they share."""
+"""All client connections, and the limits that they share.
+
+A `client` reads requests with its `parser`. `admission` answers some at once, and the others go to
+`execution`. A client has one job at a time, so its replies leave in order.
+"""
 
 import logging
 
-from kiwi_sidecar.router.client import Client
+from kiwi_sidecar.router.clients.client import Client
 from kiwi_sidecar.router.commands.table import COMMANDS
-from kiwi_sidecar.router.context import Context
+from kiwi_sidecar.router.execution.context import Context
 from kiwi_sidecar.router.messages import Table
 
 _AUDITS_PER_BUDGET = 16

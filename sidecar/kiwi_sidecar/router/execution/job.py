@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection
 from time import monotonic
 from typing import Any, TypeVar
 
-from kiwi_sidecar.router.backend import Reply
 from kiwi_sidecar.router.engines import Engines
+from kiwi_sidecar.router.engines.backend import Reply
+from kiwi_sidecar.router.engines.pool import Pool
 from kiwi_sidecar.router.errors import NotRun, Rerouted, TransactionOutdated
-from kiwi_sidecar.router.locks import WHOLE_STORE, Locks, Mode, Modes
-from kiwi_sidecar.router.pool import Pool
+from kiwi_sidecar.router.execution.locks import WHOLE_STORE, Locks, Mode, Modes
 
 Result = TypeVar("Result")
 

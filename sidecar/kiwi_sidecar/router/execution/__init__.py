@@ -1,4 +1,8 @@
-"""Runs requests, and turns each way that they can end into a reply."""
+"""Runs requests, and turns each way that they can end into a reply.
+
+A `job` takes its `locks` before it sends anything, and keeps them until its last reply has come. A
+command's function sees only a `database`, whose reads and writes the job sends to `engines`.
+"""
 
 import asyncio
 import logging
@@ -7,7 +11,6 @@ from collections.abc import Hashable, Iterable, Sequence
 from time import monotonic
 
 from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.database import Database
 from kiwi_sidecar.router.errors import (
     CutShort,
     Fault,
@@ -18,10 +21,11 @@ from kiwi_sidecar.router.errors import (
     Unreadable,
     unknown_outcome,
 )
-from kiwi_sidecar.router.job import Job
-from kiwi_sidecar.router.locks import KEY_LIST, Mode
-from kiwi_sidecar.router.request import Reach, Request
-from kiwi_sidecar.router.session import Session
+from kiwi_sidecar.router.execution.database import Database
+from kiwi_sidecar.router.execution.job import Job
+from kiwi_sidecar.router.execution.locks import KEY_LIST, Mode
+from kiwi_sidecar.router.execution.request import Reach, Request
+from kiwi_sidecar.router.execution.session import Session
 
 _WRITES_WITH_DATA = frozenset(
     {"getset", "getdel", "getex", "bitop", "renamenx", "lpop", "rpop", "spop", "zpopmin", "zpopmax"}

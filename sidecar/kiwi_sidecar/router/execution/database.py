@@ -14,8 +14,10 @@ from itertools import islice
 from time import monotonic
 from typing import Any, TypeVar
 
-from kiwi_sidecar.router import parse_budget, resp
-from kiwi_sidecar.router.backend import CUT_SHORT, LOST, THROWN_AWAY
+from kiwi_sidecar.router import resp
+from kiwi_sidecar.router.engines import parse_budget
+from kiwi_sidecar.router.engines.backend import CUT_SHORT, LOST, THROWN_AWAY
+from kiwi_sidecar.router.engines.pool import Pool
 from kiwi_sidecar.router.errors import (
     WRONG_TYPE,
     CutShort,
@@ -25,11 +27,10 @@ from kiwi_sidecar.router.errors import (
     StartAgain,
     TooLarge,
 )
-from kiwi_sidecar.router.job import Job
-from kiwi_sidecar.router.locks import KEY_LIST, Mode
-from kiwi_sidecar.router.pool import Pool
-from kiwi_sidecar.router.request import WORD_OVERHEAD_BYTES, Reach, Request
-from kiwi_sidecar.router.session import Session
+from kiwi_sidecar.router.execution.job import Job
+from kiwi_sidecar.router.execution.locks import KEY_LIST, Mode
+from kiwi_sidecar.router.execution.request import WORD_OVERHEAD_BYTES, Reach, Request
+from kiwi_sidecar.router.execution.session import Session
 
 Result = TypeVar("Result")
 Check = Callable[[], bool] | None

@@ -4,10 +4,10 @@ job, which the next requests of a pipeline may join."""
 from kiwi_sidecar.router.commands.table import BY_SPELLING
 from kiwi_sidecar.router.errors import QUOTED_BYTES, Rejection, quote, wrong_arity
 from kiwi_sidecar.router.execution import count, gives_data
-from kiwi_sidecar.router.locks import Locks, Mode
-from kiwi_sidecar.router.request import Command, Reach, Request, has_arity
-from kiwi_sidecar.router.session import Session, Transaction
-from kiwi_sidecar.router.statistics import UNKNOWN
+from kiwi_sidecar.router.execution.locks import Locks, Mode
+from kiwi_sidecar.router.execution.request import Command, Reach, Request, has_arity
+from kiwi_sidecar.router.execution.session import Session, Transaction
+from kiwi_sidecar.router.execution.statistics import UNKNOWN
 
 LONGEST_KEY_BYTES = 2 << 20  # Kiwi could not list a much longer one
 _QUEUED = b"+QUEUED\r\n"

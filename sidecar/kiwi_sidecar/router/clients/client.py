@@ -6,13 +6,13 @@ from collections import deque
 from typing import NamedTuple, Protocol, cast
 
 from kiwi_sidecar.router import execution, resp
-from kiwi_sidecar.router.admission import Overlap, admit
-from kiwi_sidecar.router.context import Context
-from kiwi_sidecar.router.database import MOST_AT_ONCE, Database
-from kiwi_sidecar.router.job import Job
-from kiwi_sidecar.router.parser import BadRequest, Parser, RequestTooLarge
-from kiwi_sidecar.router.request import WORD_OVERHEAD_BYTES, Request
-from kiwi_sidecar.router.session import Session
+from kiwi_sidecar.router.clients.admission import Overlap, admit
+from kiwi_sidecar.router.clients.parser import BadRequest, Parser, RequestTooLarge
+from kiwi_sidecar.router.execution.context import Context
+from kiwi_sidecar.router.execution.database import MOST_AT_ONCE, Database
+from kiwi_sidecar.router.execution.job import Job
+from kiwi_sidecar.router.execution.request import WORD_OVERHEAD_BYTES, Request
+from kiwi_sidecar.router.execution.session import Session
 
 BYTES_BEFORE_LOGIN = 16_384
 _FIRST_WINDOW = 16  # requests that overlap, until replies have shown themselves small
