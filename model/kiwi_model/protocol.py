@@ -33,6 +33,7 @@ from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.reshard.progress import Progress
 from kiwi_model.reshard.request import ReshardRequest, SlotRange
 from kiwi_model.state import Outcome, Phase, Plan, StoreState
+from kiwi_model.topology.balancing import as_pins
 from kiwi_model.topology.model import Routing, Topology, read_leniently
 from kiwi_model.topology.placement import Manifest, Placement
 
@@ -242,6 +243,12 @@ class Report(Message):
     )
     backup: BackupReport | None = None
     restore: Transfer | None = None
+
+    def has_reached(self, target: Topology, slots: Sequence[SlotRange]) -> bool:
+        """Whether a reshard to this topology, with these slots pinned or freed, would be idle."""
+        if target != self.topology:
+            return False
+        return not slots or as_pins((*self.pinned, *slots)) == as_pins(self.pinned)
 
 
 def report_of(

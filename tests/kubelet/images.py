@@ -10,7 +10,7 @@ import tarfile
 
 import platformdirs
 
-from kiwi_operator.children.pod import MOUNTS
+from kiwi_operator.children.names import MOUNTS
 from kiwi_sandbox import tools
 from kiwi_sandbox.engine import find_engine
 from kiwi_sidecar import failpoints

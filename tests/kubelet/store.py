@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kiwi_model.protocol import STORE_DIRECTORY
-from kiwi_operator.children.pod import MOUNTS
+from kiwi_operator.children.names import MOUNTS
 from kiwi_operator.resource.base import GROUP, KIND, VERSION
 from tests.kubelet import images
 from tests.kubelet.cluster import eventually

@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from kiwi_operator.children.pod import MOUNTS
+from kiwi_operator.children.names import MOUNTS
 from tests.kubelet import images
 from tests.kubelet.cluster import eventually
 from tests.kubelet.marks import E2E

@@ -6,7 +6,7 @@ import os
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from kiwi_operator.children.pod import MOUNTS
+from kiwi_operator.children.names import MOUNTS
 from tests.kubelet import images
 from tests.kubelet.cluster import eventually
 from tests.kubelet.marks import E2E

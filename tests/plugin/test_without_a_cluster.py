@@ -10,13 +10,14 @@ import yaml
 from click.testing import CliRunner
 
 from kiwi_model.protocol import BackupFailure, BackupReport, Transfer
-from kiwi_model.refusal import Finding
-from kiwi_operator.plugin import blocks, editing, overview, planning
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.reshard.request import SlotRange
+from kiwi_model.status import StoreStatus
+from kiwi_model.topology.model import Topology
+from kiwi_operator.plugin import editing, overview, planning
 from kiwi_operator.plugin.cli import kiwi as command_line
-from kiwi_operator.plugin.failure import Failure
-from kiwi_operator.plugin.goals import Goal, Pin, Shape
 from kiwi_operator.plugin.picture import SlotMap
-from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_operator.plugin.snapshot import Goal, LiveStatus, Snapshot
 from kiwi_operator.plugin.store import Store
 from tests.support.releases import RECORDED, of_a_later_release
 
@@ -59,15 +60,22 @@ def test_a_missing_kubectl_is_named(run):
 
 
 def test_the_command_line_loads_no_large_library():
-    script = "import sys, kiwi_operator.plugin.cli; print(*sys.modules)"
+    script = "import sys, kiwi_operator.plugin.cli as cli\n"
+    script += "cli.kiwi(['reshard', '--help'], standalone_mode=False); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "click" in loaded
     assert not loaded & {"pydantic", "kubernetes", "kopf", "aiohttp", "rich", "yaml"}
 
 
+def live_status(**fields):
+    return LiveStatus.from_document(RECORDED["status_commands"]["stable"] | fields)
+
+
 def redis_map(*ranges):
     live = {"db_instance_num": len(ranges), "routing": "Redis", "slot_count": 16384}
-    return SlotMap.of(live | {"instances": [{"ranges": own} for own in ranges]})
+    return SlotMap.of(
+        live_status(**live, instances=[{"slots": 1, "ranges": own} for own in ranges])
+    )
 
 
 def test_a_single_slot_shows_in_the_picture():
@@ -85,22 +93,26 @@ def test_slots_that_the_sidecar_left_out_are_not_guessed():
 
 
 def test_a_change_of_routing_marks_no_slot_since_the_hash_changes():
-    kiwi_map = SlotMap.of({"db_instance_num": 2, "routing": "Kiwi", "slot_count": 65536})
+    kiwi_map = SlotMap.of(live_status(db_instance_num=2, routing="Kiwi", slot_count=65536))
     assert kiwi_map.rows(redis_map(["0-16383"]), "+") == ["#." * 32, ".#" * 32]
 
 
 def snapshot(top, reshard, disk, pinned=()):
     spec = {"dbInstanceNum": top, "routing": "Redis"} | ({"reshard": reshard} if reshard else {})
     live = {"db_instance_num": disk, "routing": "Redis", "pinned": pinned, "reshard": None}
-    return Snapshot({"spec": spec}, live)
+    return Snapshot({"spec": spec}, live_status(**live))
 
 
 def test_another_target_keeps_the_terms_but_not_the_approval_or_the_pins():
     terms = {"approval": "Manual", "rateLimit": "1Mi"}
     block = {"dbInstanceNum": 4, "approvedPlan": "a" * 16, "slots": [{"first": 1, "instance": 3}]}
     seen = snapshot(3, block | terms, 3)
-    assert blocks.choose_goal(seen, None, None, ()) == Goal(Shape(4, "Redis"), (Pin(1, 1, 3),))
-    other = blocks.block_for(seen, blocks.choose_goal(seen, 2, None, ()), {})
+    target, pin = (
+        Topology(db_instance_num=4, routing="Redis"),
+        SlotRange(first=1, last=1, instance=3),
+    )
+    assert planning.choose_goal(seen, None, None, ()) == Goal(target, (pin,))
+    other = planning.block_for(seen, planning.choose_goal(seen, 2, None, ()), {})
     assert other == {"dbInstanceNum": 2, "routing": "Redis"} | terms
 
 
@@ -143,7 +155,7 @@ def test_backups_are_shown_as_the_pod_has_them_and_not_as_they_were_recorded():
         running=Transfer.at(noon, 0.29, "sending"),
     )
     recorded = {"backup": {"nextAt": "2029-01-01T00:00:00Z"}}
-    seen = Snapshot({"status": recorded}, {"backup": report.model_dump(mode="json")})
+    seen = Snapshot({"status": recorded}, live_status(backup=report.model_dump(mode="json")))
     assert overview._backup_rows(seen.backup) == {
         "Running backup": "29%  sending",
         "Last backup": None,
@@ -152,7 +164,14 @@ def test_backups_are_shown_as_the_pod_has_them_and_not_as_they_were_recorded():
     }
 
 
+def ended(status, document):
+    complaint = f"command terminated with exit code {status}\n"
+    return subprocess.CompletedProcess((), status, json.dumps(document) + "\n", complaint)
+
+
 class RecordedStore(Store):
+    pod = "orders-0"
+
     def suggest(self, *words):
         return " ".join(words)
 
@@ -163,7 +182,9 @@ class RecordedStore(Store):
 def recorded_snapshot(live, **status):
     spec = RECORDED["specs"]["plain"] | {"routing": "Kiwi", "paused": False, "stopped": False}
     metadata = {"namespace": "shop", "name": "orders", "generation": 1}
-    return Snapshot({"metadata": metadata, "spec": spec, "status": status}, live)
+    return Snapshot(
+        {"metadata": metadata, "spec": spec, "status": status}, LiveStatus.from_document(live)
+    )
 
 
 def test_the_status_of_an_earlier_and_of_a_later_sidecar_is_shown():
@@ -172,7 +193,32 @@ def test_the_status_of_an_earlier_and_of_a_later_sidecar_is_shown():
     later = of_a_later_release(live, phase="HandingOver", routing="Ring", origin="Balancer")
     assert "HandingOver" in overview.describe_store(store, recorded_snapshot(later))
     refusal = RECORDED["refusals"]["no_backup"]["body"]
-    assert Failure.of(of_a_later_release(refusal)).finding == refusal
+    with pytest.raises(Refusal) as raised:
+        store._answer("backup", ended(3, of_a_later_release(refusal)))
+    assert dict(raised.value.finding) == refusal
+
+
+@pytest.mark.parametrize("recorded", RECORDED["status_commands"].values())
+def test_a_status_is_printed_as_0_2_0_printed_it(recorded):
+    printed = StoreStatus.from_document(recorded).to_document()
+    assert (printed.pop("compaction"), printed.pop("compacting")) == (None, None)  # added since
+    assert json.dumps(printed) == json.dumps(recorded)
+
+
+def test_a_compaction_that_is_due_is_shown():
+    due = {"instances": [1, 0], "not_before": "2030-01-01T12:00:00Z"}
+    seen = recorded_snapshot(RECORDED["status_commands"]["stable"] | {"compaction": due})
+    text = overview.describe_store(RecordedStore(None, "orders"), seen)
+    assert "instance 1 from 2030-01-01 12:00:00 UTC" in text
+
+
+def test_the_fields_of_a_later_sidecar_are_passed_on():
+    later = of_a_later_release(RECORDED["status_commands"]["preparing"])
+    assert LiveStatus.from_document(later).document == later
+
+
+def test_an_answer_that_is_no_status_is_named():
+    assert RecordedStore(None, "orders").ask_status().reason == "SidecarFailed"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from itertools import pairwise
 from kiwi_model.reasons import TopologyReason
 from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import Approval, Origin, ReshardRequest
-from kiwi_model.state import Reshard, StoreState
+from kiwi_model.state import Plan, Reshard, StoreState
 from kiwi_model.topology.balancing import UNOWNED, as_pins, as_ranges, rebalance
 from kiwi_model.topology.hashing import REDIS_SLOTS
 from kiwi_model.topology.model import Routing, Topology
@@ -99,10 +99,11 @@ def behaviour_changes(source: Topology, target: Topology) -> tuple[str, ...]:
 
 
 def is_approved(reshard: Reshard) -> bool:
-    request, plan = reshard.request, reshard.plan
-    if request.origin is Origin.COMMAND or reshard.approved_by_command:
-        return True
-    if request.approved_plan == plan.digest:
+    return reshard.approved_by_command or approves(reshard.request, reshard.plan)
+
+
+def approves(request: ReshardRequest, plan: Plan) -> bool:
+    if request.origin is Origin.COMMAND or request.approved_plan == plan.digest:
         return True
     # Not the plan's own list: one that 0.2.0 stored may name changes that no longer happen.
     changes = behaviour_changes(plan.source, plan.target)

@@ -14,6 +14,12 @@ KIWI_CONTAINER = "kiwi"
 ROUTER_CONTAINER = "router"
 CONTROL_PORT_NAME = "control"
 
+MOUNTS = {
+    name: f"/kiwistore-{name}"
+    for name in ("claim", "run", "scratch", "declaration", "token", "connection")
+}
+BACKUP_MOUNT = "/backups"
+
 
 @dataclass(frozen=True)
 class Names:

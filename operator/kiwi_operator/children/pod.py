@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from kiwi_model.launcher import launcher_script
 from kiwi_model.protocol import API_PORT, ENGINE_PORT, METRICS_PORT
 from kiwi_operator.children import names as keys
-from kiwi_operator.children.names import Names
+from kiwi_operator.children.names import BACKUP_MOUNT, MOUNTS, Names
 from kiwi_operator.kube.quantity import amount
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import PodSettings, Resources
@@ -14,11 +14,6 @@ USER_ID = 10001
 # Kiwi gives its two runtimes 40 s in all to stop.
 GRACE_SECONDS = 60
 
-MOUNTS = {
-    name: f"/kiwistore-{name}"
-    for name in ("claim", "run", "scratch", "declaration", "token", "connection")
-}
-BACKUP_MOUNT = "/backups"
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"  # for logs and exec
 _PATHS = MOUNTS | {"backups": BACKUP_MOUNT}
 SIDECAR_RESOURCES = Resources(requests={"cpu": "50m", "memory": "128Mi"})

@@ -1,7 +1,8 @@
-"""`kubectl kiwi`. It reaches the cluster only through kubectl, and a volume through its sidecar.
+"""`kubectl kiwi`. It reaches the cluster only through `kubectl`, and a volume through its sidecar.
 
-`--help` and `status` must be quick, so only `planning` may import pydantic, and it is
-imported where it is used. The rest reads plain JSON, of sidecars of any release.
+`cli` parses the command line and runs one of `commands`. A command takes a `snapshot` of a `store`,
+decides from it, and changes the spec through `editing`, which fails if the spec has changed since.
+The operator does the rest. For a quick `--help`, `cli`, `options` and `output` load no models.
 """
 
 from typing import Any

@@ -1,21 +1,12 @@
-"""`kubectl-kiwi`, which kubectl runs for `kubectl kiwi`."""
+"""The command line of `kubectl-kiwi`, which kubectl runs for `kubectl kiwi`."""
 
+from importlib import import_module
 from typing import Any
 
 import click
 
 from kiwi_operator.plugin import options, output
-from kiwi_operator.plugin.commands import (
-    abort,
-    approve,
-    audit,
-    backup,
-    plan,
-    reshard,
-    restart,
-    status,
-)
-from kiwi_operator.plugin.failure import Exit, Failure
+from kiwi_operator.plugin.output import Exit
 
 
 class Commands(click.Group):
@@ -25,13 +16,6 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except Failure as failure:
-            if output.wants_json():
-                output.emit(failure.finding, "")
-            else:
-                heading = "Refused" if failure.exit is Exit.REFUSED else "Failed"
-                output.note(output.describe(heading, failure.finding))
-            ctx.exit(failure.exit)
         except KeyboardInterrupt:
             output.note("\nInterrupted. What has been started in the cluster goes on.")
             ctx.exit(Exit.INTERRUPTED)
@@ -52,9 +36,166 @@ def kiwi() -> None:
     """
 
 
-for module in (status, plan, reshard, approve, abort, audit, restart, backup):
-    module.command.params += options.common()
-    kiwi.add_command(module.command)
+def _run(command: str, given: dict[str, Any]) -> None:
+    """Imports the command only now, so that `--help` does not wait for pydantic."""
+    from kiwi_model.refusal import Refusal
+    from kiwi_operator.plugin.kubectl import Kubectl
+    from kiwi_operator.plugin.store import Store
+
+    if name := given["store"]:
+        given["store"] = Store(Kubectl(**options.kubectl_flags()), name)
+    try:
+        import_module(f"kiwi_operator.plugin.commands.{command}").run(**given)
+    except Refusal as refusal:
+        code = output.exit_status(refusal.reason)
+        if output.wants_json():
+            output.emit(dict(refusal.finding), "")
+        else:
+            heading = "Refused" if code is Exit.REFUSED else "Failed"
+            output.note(output.describe(heading, refusal.finding))
+        raise click.exceptions.Exit(code) from None
+
+
+@kiwi.command(short_help="Show a store as its pod sees it, or list the stores.")
+@options.optional_store
+@options.selection
+@click.option("--recorded", is_flag=True, help="Ask no pod: show what the operator last wrote.")
+@options.watch
+@options.timeout
+def status(**given: Any) -> None:
+    """Show store NAME as its pod sees it now, or list the stores. It needs no operator.
+
+    With --watch, a reshard is first followed to its end.
+    """
+    _run("status", given)
+
+
+@kiwi.command(short_help="Show what a reshard would do, and change nothing.")
+@options.store
+@options.target
+def plan(**given: Any) -> None:
+    """Show what a reshard of NAME would move and cost, and the digest that approves it.
+
+    With no target, it shows the plan that the spec asks for. It changes nothing.
+    """
+    _run("plan", given)
+
+
+@kiwi.command(short_help="Change the number of instances, the routing or the slots.")
+@options.store
+@options.target
+@click.option(
+    "--approval",
+    type=click.Choice(["Automatic", "Manual"], case_sensitive=False),
+    help="With manual, the plan waits for `approve`.",
+)
+@click.option(
+    "--approved-plan",
+    callback=options.as_digest,
+    metavar="DIGEST",
+    help="Approve the plan that `plan` showed, and refuse if it is now another.",
+)
+@click.option(
+    "--switch-window",
+    callback=options.as_window,
+    metavar="START-END",
+    help="Switch only in this daily span, like 02:00-04:30, or `none`.",
+)
+@click.option(
+    "--time-zone", callback=options.as_zone, metavar="ZONE", help="The window's. UTC at first."
+)
+@click.option(
+    "--fold",
+    is_flag=True,
+    help="Move the topology to the top of the spec, and remove spec.reshard. "
+    "With a target, wait for the reshard first.",
+)
+@options.watch
+@options.timeout
+@options.print_patch
+def reshard(**given: Any) -> None:
+    """Show the plan, and set spec.reshard of NAME. The store serves while its data moves.
+
+    What is not given stays as it is, so this also changes the terms of a running reshard.
+    """
+    _run("reshard", given)
+
+
+@kiwi.command(short_help="Approve the plan that a reshard waits for.")
+@options.store
+@click.argument("digest", required=False, callback=options.as_digest)
+@options.watch
+@options.timeout
+@options.print_patch
+def approve(**given: Any) -> None:
+    """Show the plan that the spec of NAME asks for, and approve it if it has this DIGEST.
+
+    Without a DIGEST, it asks on the terminal.
+    """
+    _run("approve", given)
+
+
+@kiwi.command(short_help="Drop a reshard that has not switched yet.")
+@options.store
+@options.print_patch
+def abort(**given: Any) -> None:
+    """Drop the reshard or the repair of NAME, and make the spec ask for what the store has.
+
+    After the commit it is too late: reshard back instead.
+    """
+    _run("abort", given)
+
+
+@kiwi.command(short_help="Find keys that are stored in the wrong instance.")
+@options.store
+@click.option(
+    "--repair",
+    is_flag=True,
+    help="Make them reachable, by a reshard that starts at once and restarts Kiwi. "
+    + options.REPAIR_CAVEAT,
+)
+@click.option("-w", "--watch", is_flag=True, help="Show the repair's progress.")
+def audit(**given: Any) -> None:
+    """Find keys of NAME that are stored where Kiwi never looks for them. The store goes on serving.
+
+    The exit status is 4 if there are any left.
+    """
+    _run("audit", given)
+
+
+@kiwi.command(short_help="Replace a store's pod, which also updates its sidecar.")
+@options.optional_store
+@click.option(
+    "--outdated",
+    is_flag=True,
+    help="Restart every store whose sidecar is outdated, one at a time. "
+    "It stops at the first that does not serve again, by default within 600 s.",
+)
+@options.selection
+@options.watch
+@options.timeout
+@options.print_patch
+def restart(**given: Any) -> None:
+    """Replace the pod of NAME. The new one has the operator's current sidecar and router.
+
+    The store does not serve in between. During a reshard, the pod is replaced once that ends.
+    """
+    _run("restart", given)
+
+
+@kiwi.command(short_help="Take a backup now, or list the backups.")
+@options.store
+@click.option("--list", "lists", is_flag=True, help="List the backups, and take none.")
+def backup(**given: Any) -> None:
+    """Back NAME up to the URL in its spec.backup, and wait for the end.
+
+    The store goes on serving. The sidecar uses the store's own credentials.
+    """
+    _run("backup", given)
+
+
+for each in kiwi.commands.values():
+    each.params += options.common()
 
 
 def main() -> None:

@@ -2,8 +2,8 @@
 
 import json
 
+from kiwi_model.refusal import Refusal
 from kiwi_operator.plugin import Json, output
-from kiwi_operator.plugin.failure import Failure
 from kiwi_operator.plugin.kubectl import complaint
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.store import RESOURCE, Store
@@ -68,14 +68,14 @@ def edit(
         return dict(json.loads(result.stdout))
     latest = store.read()["metadata"]
     if (latest["uid"], latest["generation"]) != (metadata["uid"], metadata["generation"]):
-        raise Failure(
+        raise Refusal(
             Reason.SPEC_CHANGED,
             expected=f"the spec of {store.name} as this command read it",
             found="one that somebody has edited since",
             next_step=f"It was left as it is. See {store.suggest('status')}, then try again.",
         )
     if "is invalid" in result.stderr or "denied " in result.stderr:
-        raise Failure(
+        raise Refusal(
             Reason.EDIT_REJECTED,
             expected="the API server to accept the edit",
             found=complaint(result),

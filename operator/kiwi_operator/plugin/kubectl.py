@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from kiwi_operator.plugin.failure import Failure
+from kiwi_model.refusal import Refusal
 from kiwi_operator.plugin.reasons import Reason
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 _LOG_LINE = re.compile(r"[IWEF]\d{4} \d\d:")
 
 Result = subprocess.CompletedProcess[str]
@@ -45,10 +45,10 @@ class Kubectl:
         """For what is soon over."""
         with self._start(arguments, subprocess.PIPE) as process:
             try:
-                stdout, stderr = process.communicate(stdin, timeout=PATIENCE_SECONDS)
+                stdout, stderr = process.communicate(stdin, timeout=TIMEOUT_SECONDS)
             except subprocess.TimeoutExpired:
                 process.kill()
-                return Result(arguments, 1, "", f"no answer in {PATIENCE_SECONDS} s")
+                return Result(arguments, 1, "", f"no answer in {TIMEOUT_SECONDS} s")
         return Result(arguments, process.returncode, stdout, stderr)
 
     def follow(self, *arguments: str, on_line: Callable[[str], None]) -> Result:
@@ -67,24 +67,24 @@ class Kubectl:
             stdout.seek(0)
             return Result(arguments, process.returncode, stdout.read(), "".join(lines))
 
-    def failure(self, result: Result, *, doing: str) -> Failure:
+    def failure(self, result: Result, *, doing: str) -> Refusal:
         """For the causes that any call can have. `doing` is like "read KiwiStore orders"."""
         said = complaint(result)
         if is_forbidden(result):
-            return Failure(
+            return Refusal(
                 Reason.FORBIDDEN,
                 expected=f"the right to {doing}",
                 found=said,
                 next_step="Ask for it. docs/plugin.md lists the rights that each command needs.",
             )
         if "doesn't have a resource type" in said:
-            return Failure(
+            return Refusal(
                 Reason.NOT_INSTALLED,
                 expected="a cluster that has the KiwiStore resource",
                 found="one without it",
                 next_step="Check --context, or install the operator.",
             )
-        return Failure(
+        return Refusal(
             Reason.KUBECTL_FAILED,
             expected=f"kubectl to {doing}",
             found=said,
@@ -102,7 +102,7 @@ class Kubectl:
                 errors="replace",
             )
         except OSError as error:
-            raise Failure(
+            raise Refusal(
                 Reason.KUBECTL_MISSING,
                 expected="kubectl on PATH",
                 found=f"none that runs ({error.strerror})",

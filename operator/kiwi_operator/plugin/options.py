@@ -1,34 +1,34 @@
-"""Arguments and options that several commands share."""
+"""The arguments and options of the commands, and how their values are parsed."""
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import click
 
 from kiwi_model.terminal import move_option
-from kiwi_operator.plugin import output
-from kiwi_operator.plugin.kubectl import Kubectl
-from kiwi_operator.plugin.store import Store
+from kiwi_operator.plugin import Json, output
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
-NONE = "none"  # removes a term that the spec has
+NONE = "none"  # removes a setting that the spec has
+REPAIR_CAVEAT = "A repair can bring back a key that was deleted while it was hidden."
 _KUBECTL = "kubectl_kiwi.kubectl"
 _MOST_INSTANCES = 256
+_TIME = r"([01]?[0-9]|2[0-3]):([0-5][0-9])"
 
 
-def kubectl() -> Kubectl:
-    chosen: Kubectl = click.get_current_context().meta.get(_KUBECTL, Kubectl())
-    return chosen
+def kubectl_flags() -> dict[str, str]:
+    """The arguments of `Kubectl` that the command line gives."""
+    flags: dict[str, str] = click.get_current_context().meta.setdefault(_KUBECTL, {})
+    return flags
 
 
-def _remember(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+def _remember(_: click.Context, parameter: click.Parameter, value: str | None) -> None:
     if value == "":  # an unset shell variable must not choose the default cluster
         raise click.BadParameter("it is empty.")
     if value is not None:
-        context.meta[_KUBECTL] = replace(kubectl(), **{str(parameter.name): value})
+        kubectl_flags()[str(parameter.name)] = value
 
 
 def _choose_json(context: click.Context, _: click.Parameter, value: object) -> None:
@@ -56,13 +56,13 @@ def common() -> list[click.Option]:
     ]
 
 
-def _as_store(_: click.Context, __: click.Parameter, text: str | None) -> Store | None:
+def _as_name(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     if text is None:
         return None
     match = re.fullmatch(r"(?:kiwistores?(?:\.kiwistore\.io)?/)?([a-z][-a-z0-9]{0,62})", text)
     if match is None:
         raise click.BadParameter(f"{text!r} is not a store's name: lower case, digits and dashes.")
-    return Store(kubectl(), match[1])
+    return match[1]
 
 
 def as_digest(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -81,6 +81,24 @@ def _as_quantity(_: click.Context, __: click.Parameter, text: str | None) -> str
     return match[1] + ("k" if match[2] + match[3] == "k" else match[2].upper() + match[3])
 
 
+def as_window(_: click.Context, __: click.Parameter, text: str | None) -> Json | str | None:
+    if text is None or (text := text.strip().lower()) == NONE:
+        return text
+    if (match := re.fullmatch(rf"{_TIME} *- *{_TIME}", text)) is None:
+        raise click.BadParameter(f"{text!r} is not a daily span like 02:00-04:30, or `none`.")
+    return {"start": f"{match[1]:0>2}:{match[2]}", "end": f"{match[3]:0>2}:{match[4]}"}
+
+
+def as_zone(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    if name is None:
+        return None
+    from zoneinfo import available_timezones
+
+    if zone := {one.lower(): one for one in available_timezones()}.get(name.lower()):
+        return zone
+    raise click.BadParameter(f"{name!r} is not a time zone like Europe/Paris.")
+
+
 def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
     def decorate(function: Decorated) -> Decorated:
         for decorator in reversed(decorators):
@@ -90,8 +108,8 @@ def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[Decorated], Decorate
     return decorate
 
 
-store = click.argument("store", metavar="NAME", callback=_as_store)
-optional_store = click.argument("store", metavar="[NAME]", required=False, callback=_as_store)
+store = click.argument("store", metavar="NAME", callback=_as_name)
+optional_store = click.argument("store", metavar="[NAME]", required=False, callback=_as_name)
 print_patch = click.option(
     "--print-patch", is_flag=True, help="Print the edit as a merge patch, and change nothing."
 )

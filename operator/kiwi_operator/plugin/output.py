@@ -1,18 +1,50 @@
-"""What commands print. Results go to standard output, and all else to standard error."""
+"""What commands print and exit with. Results go to standard output, all else to standard error."""
 
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
+from enum import IntEnum
+from typing import TYPE_CHECKING
 
 import click
 
 from kiwi_model import terminal
 from kiwi_operator.plugin import Json
+from kiwi_operator.plugin.reasons import Reason
+
+if TYPE_CHECKING:
+    from kiwi_model.refusal import Finding
 
 WANTS_JSON = "kubectl_kiwi.json"
 
 Advance = Callable[[str, float | None, str], None]  # a stage, its share done, and figures
+
+
+class Exit(IntEnum):
+    UNREACHABLE = 1
+    REFUSED = 3
+    UNWELL = 4
+    TIMED_OUT = 5
+    INTERRUPTED = 130
+
+
+_OUT_OF_REACH = (
+    Reason.KUBECTL_MISSING,
+    Reason.KUBECTL_FAILED,
+    Reason.NOT_INSTALLED,
+    Reason.FORBIDDEN,
+    Reason.STORE_NOT_FOUND,
+    Reason.POD_UNAVAILABLE,
+    Reason.SIDECAR_FAILED,
+)
+
+
+def exit_status(reason: str) -> Exit:
+    if reason in _OUT_OF_REACH:
+        return Exit.UNREACHABLE
+    return Exit.TIMED_OUT if reason == Reason.TIMED_OUT else Exit.REFUSED
 
 
 def wants_json() -> bool:
@@ -31,9 +63,10 @@ def warn(text: str) -> None:
     note(f"Warning: {text}")
 
 
-def describe(heading: str, finding: Json) -> str:
-    """Takes a sidecar's finding, or one from the resource's status."""
-    return terminal.describe_finding(heading, {"next_step": finding.get("nextStep")} | finding)
+def describe(heading: str, finding: "Finding | Json") -> str:
+    """The resource's status has findings too, in its own spelling."""
+    parts = dict(finding)
+    return terminal.describe_finding(heading, {"next_step": parts.get("nextStep")} | parts)
 
 
 def fields(rows: Mapping[str, object]) -> str:
@@ -55,9 +88,9 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else f"{hours} h " * bool(hours) + f"{minutes} min"
 
 
-def moment(timestamp: str) -> str:
+def moment(when: datetime) -> str:
     """Sidecars and the API server write UTC."""
-    return f"{timestamp[:10]} {timestamp[11:19]} UTC"
+    return f"{when:%Y-%m-%d %H:%M:%S} UTC"
 
 
 @contextmanager

@@ -1,14 +1,18 @@
 """The text of `status`. What the pod says now is kept apart from what the operator once wrote."""
 
+import json
 from collections.abc import Iterator
 
+from kiwi_model.protocol import BackupReport, Transfer
+from kiwi_model.status import StoreStatus
 from kiwi_model.terminal import format_bytes
+from kiwi_model.topology.model import read_leniently
 from kiwi_operator.plugin import Json, output, watching
 from kiwi_operator.plugin.editing import manager_of
-from kiwi_operator.plugin.goals import Shape
 from kiwi_operator.plugin.picture import SlotMap
-from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_operator.plugin.snapshot import Snapshot, topology_of
 from kiwi_operator.plugin.store import Store
+from kiwi_operator.resource.status import BackupStatus, TransferStatus
 
 
 def describe_store(store: Store, snapshot: Snapshot) -> str:
@@ -39,18 +43,20 @@ def _row(snapshot: Snapshot) -> tuple[object, ...]:
     notes = [(snapshot.stall or {}).get("reason"), snapshot.spec["paused"] and "Paused"]
     if snapshot.is_live:
         live, running = snapshot.live, snapshot.running
-        serving = {True: "yes", False: "no", None: "unknown"}[live["serving"]]
-        cells: tuple[object, ...] = (serving, live["phase"], *snapshot.shape, "live")
+        serving = {True: "yes", False: "no", None: "unknown"}[live.serving]
+        cells: tuple[object, ...] = (serving, live.phase, *dict(live.topology).values(), "live")
         if running:
-            notes.append(f"{running['progress']['share']:.0%}")
+            notes.append(f"{running.progress.share:.0%}")
         findings = (
-            running and running["progress"]["waiting_for"],
-            live["refusal"],
-            *live["warnings"],
+            running.progress.waiting_for if running else None,
+            live.refusal,
+            *live.warnings,
         )
-        notes += (finding["reason"] for finding in findings if finding)
+        notes += (finding.reason for finding in findings if finding)
     else:
-        shape = Shape.of(recorded["manifest"]) if "manifest" in recorded else ("-", "-")
+        shape = (
+            recorded.get("manifest", {}).get(name, "-") for name in ("dbInstanceNum", "routing")
+        )
         was_serving = "was" if snapshot.condition("Ready") else "was not"
         cells = (was_serving, recorded.get("phase", "-"), *shape, "recorded")
         notes.append(snapshot.unreachable and snapshot.unreachable.reason)
@@ -64,25 +70,25 @@ def _live_rows(store: Store, snapshot: Snapshot) -> Json:
     live, spec = snapshot.live, snapshot.spec
     serving = {True: "yes", False: "no", None: "unknown: the control process does not answer"}
     rows = {
-        "Serving": serving[live["serving"]] + " (spec.stopped is set)" * spec["stopped"],
-        "Phase": live["phase"],
-        "Topology": snapshot.shape,
-        "Store ID": f"{live['store_id']}, epoch {live['epoch']}",
+        "Serving": serving[live.serving] + " (spec.stopped is set)" * spec["stopped"],
+        "Phase": live.phase,
+        "Topology": snapshot.topology,
+        "Store ID": f"{live.store_id}, epoch {live.epoch}",
         "Spec": _describe_spec(store, snapshot),
         "Managed by": manager_of(snapshot.resource),
     }
     if running := snapshot.running:
-        progress = running["progress"]
-        rows["Reshard"] = watching.describe_move(running) + ", committed" * running["committed"]
-        rows["Progress"] = f"{progress['share']:.0%}  {watching.describe_figures(progress)}"
-        rows["Plan"] = running["plan"]["digest"]
-    if outcome := live["last_reshard"]:
-        ending = f"{outcome['result'].lower()} at {output.moment(outcome['ended_at'])}"
+        progress = running.progress
+        rows["Reshard"] = watching.describe_move(running) + ", committed" * running.committed
+        rows["Progress"] = f"{progress.share:.0%}  {watching.describe_figures(progress)}"
+        rows["Plan"] = running.plan.digest
+    if outcome := live.last_reshard:
+        ending = f"{outcome.result.lower()} at {output.moment(outcome.ended_at)}"
         rows["Last reshard"] = f"{watching.describe_move(outcome)}, {ending}"
-    if due := live.get("compaction"):
-        failure = f"; {due['cause']['reason']}: {due['cause']['next_step']}" if due["cause"] else ""
-        when = "now" if live["compacting"] is not None else output.moment(due["not_before"])
-        rows["Compaction"] = f"instance {due['instances'][0]} from {when}{failure}"
+    if due := live.compaction:
+        failure = f"; {due.cause.reason}: {due.cause.next_step}" if due.cause else ""
+        when = "now" if live.compacting is not None else output.moment(due.not_before)
+        rows["Compaction"] = f"instance {due.instances[0]} from {when}{failure}"
     return rows | _backup_rows(snapshot.backup)
 
 
@@ -92,33 +98,33 @@ def _describe_spec(store: Store, snapshot: Snapshot) -> str | None:
     if snapshot.running:
         return None
     if goal := snapshot.pending:
-        return f"asks for a reshard to {goal.shape}, which is not running"
-    if (declared := Shape.of(snapshot.spec)) != snapshot.shape:
+        return f"asks for a reshard to {goal.topology}, which is not running"
+    if (declared := topology_of(snapshot.spec)) != snapshot.topology:
         return f"says {declared}; {store.suggest('reshard', '--fold')} updates it"
     return None
 
 
-def _picture(live: Json) -> str | None:
-    if not live["instances"]:
+def _picture(live: StoreStatus) -> str | None:
+    if not live.instances:
         return None
     notes = [
-        f"{one['slots']:>6,} slots, {format_bytes(one['disk_bytes'] or 0)}"
-        + f", {one['pinned_slots']:,} pinned" * bool(one["pinned_slots"])
-        for one in live["instances"]
+        f"{one.slots:>6,} slots, {format_bytes(one.disk_bytes or 0)}"
+        + f", {one.pinned_slots:,} pinned" * bool(one.pinned_slots)
+        for one in live.instances
     ]
     slot_map = SlotMap.of(live)
     return f"{slot_map.draw(notes)}\n{slot_map.legend}"
 
 
-def _live_findings(store: Store, live: Json) -> Iterator[str]:
-    running, outcome = live["reshard"], live["last_reshard"]
-    if live["refusal"]:
-        yield output.describe("Refused", live["refusal"])
-    if running and running["progress"]["waiting_for"]:
-        yield watching.describe_wait(store, running)
-    if outcome and outcome["cause"] and not running:
-        yield output.describe("The last reshard failed", outcome["cause"])
-    yield from (output.describe("Warning", warning) for warning in live["warnings"])
+def _live_findings(store: Store, live: StoreStatus) -> Iterator[str]:
+    running, outcome = live.reshard, live.last_reshard
+    if live.refusal:
+        yield output.describe("Refused", live.refusal)
+    if running and running.progress.waiting_for:
+        yield watching.describe_wait(store, running.progress.waiting_for)
+    if outcome and outcome.cause and not running:
+        yield output.describe("The last reshard failed", outcome.cause)
+    yield from (output.describe("Warning", warning) for warning in live.warnings)
 
 
 def _recorded_parts(snapshot: Snapshot) -> Iterator[str]:
@@ -141,35 +147,36 @@ def _recorded_parts(snapshot: Snapshot) -> Iterator[str]:
     }
     if not snapshot.is_live:
         rows["Phase"] = recorded.get("phase")
-        rows["Topology"] = Shape.of(recorded["manifest"]) if "manifest" in recorded else None
+        rows["Topology"] = topology_of(recorded["manifest"]) if "manifest" in recorded else None
         rows["Progress"] = recorded.get("reshard", {}).get("progress")
         rows |= _backup_rows(snapshot.backup)
     rows["Endpoint"] = recorded.get("endpoint")
     rows["Sidecar"] = recorded.get("sidecar", {}).get("image")
-    rows["Restore"] = _describe_transfer(recorded.get("restore"))
+    if restore := recorded.get("restore"):
+        rows["Restore"] = _describe_transfer(read_leniently(TransferStatus, json.dumps(restore)))
     yield f"As the operator last wrote\n{output.fields(rows)}"
     yield from (output.describe("Warning", warning) for warning in _recorded_warnings(snapshot))
 
 
-def _backup_rows(backup: Json) -> Json:
-    success, failure = backup.get("lastSuccess"), backup.get("lastFailure")
+def _backup_rows(backup: BackupReport | BackupStatus | None) -> Json:
+    if backup is None:
+        return {}
+    success, failure = backup.last_success, backup.last_failure
     return {
-        "Running backup": _describe_transfer(backup.get("running")),
-        "Last backup": success and f"{success['backupId']}, {format_bytes(success['sizeBytes'])}",
+        "Running backup": backup.running and _describe_transfer(backup.running),
+        "Last backup": success and f"{success.backup_id}, {format_bytes(success.size_bytes)}",
         "Last failed backup": failure
-        and f"{output.moment(failure['endedAt'])}, {failure['cause']['reason']}",
-        "Next backup": output.moment(backup["nextAt"]) if "nextAt" in backup else None,
+        and f"{output.moment(failure.ended_at)}, {failure.cause.reason}",
+        "Next backup": backup.next_at and output.moment(backup.next_at),
     }
 
 
-def _describe_transfer(transfer: Json | None) -> str | None:
-    if transfer is None:
-        return None
-    percent = transfer["percent"] if "percent" in transfer else round(100 * transfer["share"])
-    return f"{percent}%  {transfer.get('waitingFor', {}).get('reason', transfer['step'])}"
+def _describe_transfer(transfer: Transfer | TransferStatus) -> str:
+    percent = round(100 * transfer.share) if isinstance(transfer, Transfer) else transfer.percent
+    return f"{percent}%  {transfer.waiting_for.reason if transfer.waiting_for else transfer.step}"
 
 
 def _recorded_warnings(snapshot: Snapshot) -> list[Json]:
     """Those that the pod has not just given itself."""
-    known = {one["reason"] for one in snapshot.live["warnings"]} if snapshot.is_live else set()
+    known = {one.reason for one in snapshot.live.warnings} if snapshot.is_live else set()
     return [one for one in snapshot.recorded.get("warnings", ()) if one["reason"] not in known]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from kiwi_operator.plugin import Json
-from kiwi_operator.plugin.goals import Shape
+from kiwi_model.status import StoreStatus
+from kiwi_model.topology.model import Routing, Topology
 
 WIDTH = 64
 _TICK_COLUMNS = 16
@@ -16,30 +16,30 @@ LEAVES, ARRIVES = "-", "+"
 
 @dataclass(frozen=True)
 class SlotMap:
-    shape: Shape
+    topology: Topology
     owners: Sequence[int | None]  # by slot. None is one that the sidecar did not list
 
     @classmethod
-    def of(cls, live: Json) -> Self:
-        shape, slots = Shape.of(live), live["slot_count"]
-        if shape.routing == "Kiwi":
-            return cls(shape, [slot % shape.instances for slot in range(slots)])
+    def of(cls, live: StoreStatus) -> Self:
+        topology, slots = live.topology, live.manifest.slot_count
+        if topology.routing is Routing.KIWI:
+            return cls(topology, [slot % topology.db_instance_num for slot in range(slots)])
         owners: list[int | None] = [None] * slots
-        for number, instance in enumerate(live["instances"]):
-            for span in instance["ranges"]:
+        for number, instance in enumerate(live.instances):
+            for span in instance.ranges:
                 first, last = int(span.partition("-")[0]), int(span.rpartition("-")[2])
                 owners[first : last + 1] = [number] * (last + 1 - first)
-        return cls(shape, owners)
+        return cls(topology, owners)
 
     @property
     def slots_per_column(self) -> int:
         """Kiwi's map repeats, so its beginning says more than its whole."""
-        return 1 if self.shape.routing == "Kiwi" else len(self.owners) // WIDTH
+        return 1 if self.topology.routing is Routing.KIWI else len(self.owners) // WIDTH
 
     def rows(self, other: Self | None = None, mark: str = "") -> list[str]:
         """`mark` is for a column in which the instance has a slot that it lacks in `other`."""
         step = self.slots_per_column
-        rows = [[_NONE] * WIDTH for _ in range(self.shape.instances)]
+        rows = [[_NONE] * WIDTH for _ in range(self.topology.db_instance_num)]
         for column in range(WIDTH):
             span = slice(column * step, (column + 1) * step)
             counts = Counter(self.owners[span])
@@ -48,7 +48,7 @@ class SlotMap:
                     row[column] = _ALL if counts[number] == step else _SOME
                 elif counts[None]:
                     row[column] = _UNKNOWN
-            if other and other.shape.routing == self.shape.routing:
+            if other and other.topology.routing == self.topology.routing:
                 for owner, former in zip(self.owners[span], other.owners[span], strict=True):
                     if owner is not None and owner != former:
                         rows[owner][column] = mark
@@ -63,7 +63,7 @@ class SlotMap:
 
     @property
     def legend(self) -> str:
-        if self.shape.routing == "Kiwi":
+        if self.topology.routing is Routing.KIWI:
             return (
                 f"A row is an instance, and {_ALL} a slot that it has. "
                 f"The pattern goes on for {len(self.owners):,} slots."
@@ -78,10 +78,10 @@ class SlotMap:
 def draw_change(before: SlotMap, after: SlotMap) -> str:
     def draw(heading: str, one: SlotMap, other: SlotMap, mark: str) -> str:
         counts = Counter(one.owners)
-        notes = [f"{counts[number]:>6,} slots" for number in range(one.shape.instances)]
-        return f"{heading}: {one.shape}\n{one.draw(notes, other, mark)}"
+        notes = [f"{counts[number]:>6,} slots" for number in range(one.topology.db_instance_num)]
+        return f"{heading}: {one.topology}\n{one.draw(notes, other, mark)}"
 
-    if before.shape.routing == after.shape.routing:
+    if before.topology.routing == after.topology.routing:
         legend = (
             f"{before.legend}\n{LEAVES} marks slots that leave, and {ARRIVES} those that arrive."
         )

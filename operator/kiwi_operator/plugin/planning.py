@@ -1,28 +1,58 @@
-"""A plan, as the store's sidecar makes it. Nothing here changes anything."""
+"""Turns a command's options into a `reshard` block, and asks the sidecar for its plan. No edits."""
 
 import json
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from kiwi_model.protocol import Capability
+from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import Approval, Origin, ReshardRequest, SlotRange
-from kiwi_model.state import Compaction, Layout, Phase, Plan, Reshard, StoreState
+from kiwi_model.state import Layout, Plan, StoreState
+from kiwi_model.status import StoreStatus
 from kiwi_model.terminal import format_bytes
 from kiwi_model.topology import plans
 from kiwi_model.topology.model import Routing, Topology, read_leniently
 from kiwi_model.topology.placement import Placement
 from kiwi_operator.plugin import Json, output
-from kiwi_operator.plugin.failure import Failure
-from kiwi_operator.plugin.goals import Goal, Pin, Shape
+from kiwi_operator.plugin.options import NONE
 from kiwi_operator.plugin.picture import SlotMap, draw_change
 from kiwi_operator.plugin.reasons import Reason
-from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_operator.plugin.snapshot import Goal, Snapshot, topology_of
 from kiwi_operator.plugin.store import Store
+
+_KEPT_SETTINGS = ("approval", "switchWindow", "rateLimit")
+
+
+def choose_goal(
+    snapshot: Snapshot, count: int | None, routing: str | None, slots: tuple[SlotRange, ...]
+) -> Goal:
+    """What is not given stays as the pending reshard has it, or else as the volume has it."""
+    former, pins = snapshot.pending or Goal(snapshot.topology)
+    topology = Topology(
+        db_instance_num=count or former.db_instance_num,
+        routing=Routing(routing) if routing else former.routing,
+    )
+    return Goal(topology, slots or (pins if topology == former else ()))
+
+
+def block_for(snapshot: Snapshot, goal: Goal, settings: Json) -> Json:
+    """The spec's settings stay unless they are given, but an approval stays only with its goal."""
+    block = snapshot.spec.get("reshard", {})
+    if Goal.of_spec(snapshot.spec) != goal:
+        block = goal.fields | {name: block[name] for name in _KEPT_SETTINGS if name in block}
+    block = block | {name: value for name, value in settings.items() if value is not None}
+    return {name: value for name, value in block.items() if value != NONE}
+
+
+def block_for_abort(snapshot: Snapshot) -> Json | None:
+    """Asks for what the volume has. Removal is right only if the top level names that."""
+    if topology_of(snapshot.spec) == snapshot.topology:
+        return None
+    return block_for(snapshot, Goal(snapshot.topology), {"approvedPlan": NONE})
 
 
 @dataclass(frozen=True)
 class Proposal:
-    plan: Json | None  # None if no slot would move
+    plan: Json | None  # as the pod printed it. None if no slot would move
     needs_approval: bool
     text: str
 
@@ -36,7 +66,7 @@ class Proposal:
 
     def check_is(self, seen: str, store: Store) -> None:
         if seen != self.digest:
-            raise Failure(
+            raise Refusal(
                 Reason.PLAN_DIFFERS,
                 expected=f"plan {seen}",
                 found=f"plan {self.digest}" if self.plan else "nothing to move",
@@ -50,109 +80,92 @@ def propose(store: Store, snapshot: Snapshot, reshard: Json) -> Proposal:
     goal = Goal.of_spec(snapshot.spec | {"reshard": reshard})
     assert goal
     _check_is_plannable(store, snapshot, goal)
-    options = [f"--to={goal.shape.instances}", f"--routing={goal.shape.routing}"]
-    options += (f"--move={pin}" for pin in goal.pins)
+    options = [f"--to={goal.topology.db_instance_num}", f"--routing={goal.topology.routing}"]
+    for one in goal.slots:
+        instance = "any" if one.instance is None else one.instance
+        options.append(f"--move={one.first}-{one.last}:{instance}")
     if (rate := reshard.get("rateLimit")) and "P" not in rate:  # petabytes are no limit
         options.append(f"--rate-limit={rate}")
-    is_met = goal.is_met_by(snapshot.live)
-    plan = {} if is_met else store.ask("reshard", "--dry-run", *options)
-    if "digest" not in plan:
-        text = f"The store has {snapshot.shape}. There is nothing to move."
+    is_met = snapshot.live.has_reached(*goal)
+    answer = {} if is_met else store.ask("reshard", "--dry-run", *options)
+    if "digest" not in answer:
+        text = f"The store has {snapshot.topology}. There is nothing to move."
         return Proposal(None, False, text + " Only the pins would change." * (not is_met))
     request = ReshardRequest(
-        target=_topology(goal.shape),
+        target=goal.topology,
         origin=Origin.SPEC,
-        slots=tuple(SlotRange(**pin._asdict()) for pin in goal.pins),
+        slots=goal.slots,
         approval=Approval(reshard.get("approval", Approval.AUTOMATIC)),
         approved_plan=reshard.get("approvedPlan"),
     )
-    needs_approval = not _is_approved(request, plan)
-    rows = _rows(plan, snapshot) | _terms(reshard, needs_approval) | {"Digest": plan["digest"]}
-    changes = "".join(f"\n  {change}" for change in plan["behaviour_changes"])
+    plan = read_leniently(Plan, json.dumps(answer))
+    needs_approval = not plans.approves(request, plan)
+    rows = _rows(plan, snapshot) | _settings(reshard, needs_approval) | {"Digest": plan.digest}
+    changes = "".join(f"\n  {change}" for change in plan.behaviour_changes)
     text = output.paragraphs(
         output.fields(rows),
-        _picture(snapshot.live, request, plan["digest"]),
+        _picture(snapshot.live, request, plan.digest),
         changes and f"Commands will behave differently:{changes}",
     )
-    return Proposal(plan, needs_approval, text)
+    return Proposal(answer, needs_approval, text)
 
 
 def _check_is_plannable(store: Store, snapshot: Snapshot, goal: Goal) -> None:
     """A command's commit would change the digest. A dry run takes on a running reshard's pins."""
     if (running := snapshot.running) is None:
         return
-    other = Goal.of_request(running["request"])
-    inherits_pins = other.shape == goal.shape and other.pins and not goal.pins
-    is_commands = running["request"]["origin"] != Origin.SPEC
-    if not running["committed"] and (is_commands or inherits_pins):
-        raise Failure(
+    other = Goal.of_request(running.request)
+    inherits_pins = other.topology == goal.topology and other.slots and not goal.slots
+    is_commands = running.request.origin != Origin.SPEC
+    if not running.committed and (is_commands or inherits_pins):
+        raise Refusal(
             Reason.RESHARD_IN_PROGRESS,
             expected="no reshard but the one that the spec asks for",
-            found=f"a {'repair' if running['request']['repair'] else 'reshard'} to {other.shape}",
+            found=f"a {'repair' if running.request.repair else 'reshard'} to {other.topology}",
             next_step=f"Let it finish, or stop it with {store.suggest('abort')}.",
         )
 
 
-def _topology(shape: Shape) -> Topology:
-    return Topology.model_validate({"db_instance_num": shape.instances, "routing": shape.routing})
-
-
-def _is_approved(request: ReshardRequest, plan: Json) -> bool:
-    reshard = Reshard(
-        request=request,
-        plan=read_leniently(Plan, json.dumps(plan)),
-        phase=Phase.PREPARING,
-        migration_epoch=0,
-        target=Placement.generate(request.target, slot_map_version=0),
-        started_at=datetime.now(UTC),
-    )
-    return plans.is_approved(reshard)
-
-
-def _picture(live: Json, request: ReshardRequest, digest: str) -> str:
-    """The new map is worked out here, and is drawn only if the sidecar's digest vouches for it."""
+def _picture(live: StoreStatus, request: ReshardRequest, digest: str) -> str:
+    """The new map is worked out here, and is drawn only if it gives the sidecar's digest."""
     before = SlotMap.of(live)
     owners = bytes(owner for owner in before.owners if owner is not None)
-    if len(owners) == len(before.owners) and before.shape.routing in tuple(Routing):
+    if len(owners) == len(before.owners) and live.topology.routing.is_known:
+        version = live.manifest.slot_map_version
         placement = Placement.of(
-            _topology(before.shape),
-            owners,
-            slot_map_version=live["slot_map_version"],
-            pinned=tuple(SlotRange(**Pin.of(pin)._asdict()) for pin in live["pinned"]),
+            live.topology, owners, slot_map_version=version, pinned=live.pinned
         )
         layout = Layout(placement=placement, instances=())
-        state = StoreState(store_id=live["store_id"], epoch=live["epoch"], layout=layout)
-        if due := live.get("compaction"):  # which the digest counts
-            compaction = read_leniently(Compaction, json.dumps(due))
-            state = state.model_copy(update={"compaction": compaction})
+        state = StoreState(
+            store_id=live.store_id, epoch=live.epoch, layout=layout, compaction=live.compaction
+        )
         target = plans.target_placement(state, request)
         if plans.plan_digest(state, target, repair=False) == digest:
-            after = SlotMap(Shape.of(dict(request.target)), list(target.slot_map()))
-            return draw_change(before, after)
+            return draw_change(before, SlotMap(request.target, list(target.slot_map())))
     return "The slot map is not drawn: it is too finely split, or has just changed."
 
 
-def _rows(plan: Json, snapshot: Snapshot) -> Json:
+def _rows(plan: Plan, snapshot: Snapshot) -> Json:
     holds_requests = (
         Capability.ROUTER in snapshot.recorded.get("sidecar", {}).get("capabilities", ())
-        or plan["source"]["routing"] == plan["target"]["routing"] == "Redis"
+        or plan.source.routing == plan.target.routing == Routing.REDIS
     )
     return {
-        "From": Shape.of(plan["source"]),
-        "To": Shape.of(plan["target"]),
-        "Slots that move": f"{plan['moving_slots']:,}",
-        "Data that moves": format_bytes(plan["moving_bytes"]),
-        "Data to copy": format_bytes(plan["copied_bytes"]),
-        "Disk needed": format_bytes(plan["disk_bytes_needed"]),
-        "Memory needed": f"{format_bytes(plan['memory_bytes_needed'])}, in the sidecar",
-        "Estimated time": output.duration(plan["estimated_seconds"]),
+        "From": plan.source,
+        "To": plan.target,
+        "Slots that move": f"{plan.moving_slots:,}",
+        "Data that moves": format_bytes(plan.moving_bytes),
+        "Data to copy": format_bytes(plan.copied_bytes),
+        "Disk needed": format_bytes(plan.disk_bytes_needed),
+        "Memory needed": f"{format_bytes(plan.memory_bytes_needed)}, in the sidecar",
+        "Estimated time": output.duration(plan.estimated_seconds),
         "At the switch": "requests wait, and none fails"
         if holds_requests
         else "Kiwi restarts, and clients must reconnect",
     }
 
 
-def _terms(reshard: Json, needs_approval: bool) -> Json:
+def _settings(reshard: Json, needs_approval: bool) -> Json:
     window, rate = reshard.get("switchWindow"), reshard.get("rateLimit")
     return {
         "Switch window": window and "{start} to {end} {timeZone}".format_map(window),

@@ -7,16 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
+from pydantic import ValidationError
+
+from kiwi_model.protocol import STORE_DIRECTORY
+from kiwi_model.reasons import VolumeReason
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_operator.children.names import MOUNTS, SIDECAR_CONTAINER, Names
 from kiwi_operator.plugin import Json
-from kiwi_operator.plugin.failure import Exit, Failure
 from kiwi_operator.plugin.kubectl import Kubectl, Result, complaint, is_forbidden
+from kiwi_operator.plugin.output import Exit
 from kiwi_operator.plugin.reasons import Reason
-from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_operator.plugin.snapshot import LiveStatus, Snapshot
+from kiwi_operator.resource.base import GROUP, PLURAL
 
-RESOURCE = "kiwistores.kiwistore.io"
-CONTAINER = "sidecar"
-VOLUME = "/kiwistore-claim/kiwistore"
-
+RESOURCE = f"{PLURAL}.{GROUP}"
+_VOLUME = f"{MOUNTS['claim']}/{STORE_DIRECTORY}"
 _EXIT_USAGE = 2
 _COMMAND_ENDED = re.compile(r"command terminated with exit code \d+\n?")
 _POD_IS_AWAY = re.compile(
@@ -36,7 +41,7 @@ class Store:
 
     @property
     def pod(self) -> str:
-        return f"{self.name}-0"
+        return Names(self.kubectl.namespace or "", self.name).pod
 
     def suggest(self, command: str, *words: str) -> str:
         return self.kubectl.suggest("kiwi", command, self.name, *words)
@@ -47,7 +52,7 @@ class Store:
             return dict(json.loads(result.stdout))
         if f'"{self.name}" not found' in result.stderr or "namespaces " in result.stderr:
             namespace = self.kubectl.namespace
-            raise Failure(
+            raise Refusal(
                 Reason.STORE_NOT_FOUND,
                 expected=f"a KiwiStore named {self.name}",
                 found=f"none in {f'namespace {namespace}' if namespace else 'this namespace'}",
@@ -61,10 +66,21 @@ class Store:
             asking = pool.submit(self.ask_status)
             return Snapshot(self.read(), asking.result())
 
-    def ask_status(self) -> Json | Failure:
+    def status(self) -> LiveStatus:
         try:
-            return self.ask("status")
-        except Failure as failure:
+            return LiveStatus.from_document(self.ask("status"))
+        except ValidationError:
+            raise Refusal(
+                Reason.SIDECAR_FAILED,
+                expected=f"a status from pod {self.pod} that this plugin can read",
+                found="another",
+                next_step="Use the plugin of the sidecar's release.",
+            ) from None
+
+    def ask_status(self) -> LiveStatus | Refusal:
+        try:
+            return self.status()
+        except Refusal as failure:
             return failure
 
     def ask(self, command: str, *options: str) -> Json:
@@ -80,8 +96,8 @@ class Store:
         return self.kubectl.suggest("describe", "kiwistore", self.name)
 
     def _exec(self, command: str, options: tuple[str, ...]) -> tuple[str, ...]:
-        target = ("exec", f"pod/{self.pod}", f"--container={CONTAINER}")
-        return *target, "--", "kiwi-store", command, VOLUME, *options, "--json"
+        target = ("exec", f"pod/{self.pod}", f"--container={SIDECAR_CONTAINER}")
+        return *target, "--", "kiwi-store", command, _VOLUME, *options, "--json"
 
     def _answer(self, command: str, result: Result) -> Json:
         has_run = _COMMAND_ENDED.search(result.stderr) is not None
@@ -89,37 +105,37 @@ class Store:
             raise self._unreachable(result)
         if result.returncode in (0, Exit.REFUSED) and result.stdout.endswith("}\n"):
             answer = dict(json.loads(result.stdout))
-            if answer.get("reason") == "VolumeEmpty":  # its own advice is for use without a pod
+            if answer.get("reason") == VolumeReason.VOLUME_EMPTY:  # its advice assumes no pod
                 answer["next_step"] = (
                     "Wait if the store is being created, adopted or restored. "
                     f"Otherwise see {self._describe}."
                 )
             if result.returncode:
-                raise Failure.of(answer)
+                raise Refusal.of(Finding.model_validate(answer))
             return answer
         last_words = _COMMAND_ENDED.sub("", result.stderr).strip().rpartition("\n")[2].rstrip(".")
         if result.returncode == _EXIT_USAGE and re.search("No such (command|option)", last_words):
-            raise Failure(
+            raise Refusal(
                 Reason.SIDECAR_TOO_OLD,
                 expected=f"a sidecar that has this release's `kiwi-store {command}`",
                 found=f"an older one in pod {self.pod}",
                 next_step=f"{self.suggest('restart')} moves the store to the operator's sidecar, "
                 "unless spec.sidecar.image names one.",
             )
-        logs = self.kubectl.suggest("logs", self.pod, "-c", CONTAINER)
-        raise Failure(
+        logs = self.kubectl.suggest("logs", self.pod, "-c", SIDECAR_CONTAINER)
+        raise Refusal(
             Reason.SIDECAR_FAILED,
             expected=f"an answer from `kiwi-store {command}` in pod {self.pod}",
             found=f"exit status {result.returncode}" + f" ({last_words})" * bool(last_words),
             next_step=f"See {logs}. 137 means that the pod was stopped, or ran out of memory.",
         )
 
-    def _unreachable(self, result: Result) -> Failure:
+    def _unreachable(self, result: Result) -> Refusal:
         if is_forbidden(result) or not _POD_IS_AWAY.search(result.stderr):
             return self.kubectl.failure(result, doing=f"run commands in pod {self.pod}")
-        return Failure(
+        return Refusal(
             Reason.POD_UNAVAILABLE,
-            expected=f"a running container {CONTAINER} in pod {self.pod}",
+            expected=f"a running container {SIDECAR_CONTAINER} in pod {self.pod}",
             found=complaint(result),
             next_step=f"Wait if the pod is starting. Otherwise see {self._describe}.",
         )

@@ -7,8 +7,8 @@ from kiwi_model.backup.credentials import Credentials
 from kiwi_model.backup.location import Location
 from kiwi_model.protocol import Remote, Report, revision_of
 from kiwi_model.refusal import Finding, Refusal
+from kiwi_operator.children.names import BACKUP_MOUNT
 from kiwi_operator.children.objects import secret_values
-from kiwi_operator.children.pod import BACKUP_MOUNT
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster

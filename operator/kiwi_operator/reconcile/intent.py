@@ -12,7 +12,6 @@ from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import Origin, ReshardRequest, SlotRange, SwitchWindow
 from kiwi_model.settings import check_settings
 from kiwi_model.state import Phase
-from kiwi_model.topology.balancing import as_pins
 from kiwi_model.topology.plans import check_choices
 from kiwi_operator.kube.quantity import byte_count
 from kiwi_operator.reasons import Problem
@@ -108,11 +107,6 @@ def is_accepted(report: Report) -> bool:
     )
 
 
-def _is_met(request: ReshardRequest, report: Report) -> bool:
-    pins = as_pins((*report.pinned, *request.slots)) if request.slots else None
-    return request.target == report.topology and (pins is None or pins == as_pins(report.pinned))
-
-
 def next_intent(request: ReshardRequest | None, report: Report) -> Intent | None:
     """None if the sidecar needs to hear nothing, or cannot act on it yet."""
     running, stopped = report.reshard, report.stopped_reshard
@@ -123,7 +117,7 @@ def next_intent(request: ReshardRequest | None, report: Report) -> Intent | None
     if running and running.request == request:
         return None
 
-    if request is None or _is_met(request, report):
+    if request is None or report.has_reached(request.target, request.slots):
         return Intent(epoch=report.epoch, request=None) if running or stopped else None
     if stopped and stopped.request == request and not running:
         return None

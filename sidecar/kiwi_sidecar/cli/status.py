@@ -3,9 +3,10 @@ from pathlib import Path
 
 import click
 
-from kiwi_model.protocol import BackupReport, InstanceReport, Report, ReshardReport, report_of
+from kiwi_model.protocol import BackupReport, InstanceReport, Report, ReshardReport
 from kiwi_model.reshard.slots import SlotRecord, slot_records
 from kiwi_model.state import Compaction, Outcome
+from kiwi_model.status import StoreStatus
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.cli.client import ControlClient, SidecarAway
 from kiwi_sidecar.control.sizes import measure
@@ -21,55 +22,33 @@ def command(volume: Path, slots: bool) -> None:
     """Show the manifest and the phase of the store in VOLUME. It is safe while the store serves."""
     live = _ask_sidecar(volume)
     state = read_state(volume)
-    progress = live.reshard.progress if live and live.reshard else None
-    stored = report_of(state, progress, disk_bytes=measure(volume, state.layout))
-    judged = live or stored
-    data_dirs = [volume / root for root in state.layout.data_roots]
-    running = state.reshard
-    compacting = running.request.compact if running and running.is_automatic else None
-    fields = {
-        "phase": judged.phase if judged.refusal else stored.phase,
-        "routing": state.topology.routing,
-        **state.layout.placement.manifest.model_dump(),
-        "store_id": state.store_id,
-        "epoch": state.epoch,
-    }
-    document = {
-        **fields,
-        "data_dirs": data_dirs,
-        "serving": live.serving if live else None,
-        "instances": stored.instances,
-        "pinned": stored.pinned,
-        "former_topologies": state.former_topologies,
-        "reshard": stored.reshard,
-        "last_reshard": state.last_reshard,
-        "compaction": state.compaction,
-        "compacting": compacting,
-        "backup": judged.backup,
-        "refusal": judged.refusal,
-        "warnings": judged.warnings,
-    }
+    status = StoreStatus.of(volume, state, live, disk_bytes=measure(volume, state.layout))
+    document = status.to_document()
     rows = {
-        **fields,
-        "data_dirs": ", ".join(map(str, data_dirs)),
+        "phase": status.phase,
+        "routing": status.topology.routing,
+        **dict(status.manifest),
+        "store_id": status.store_id,
+        "epoch": status.epoch,
+        "data_dirs": ", ".join(map(str, status.data_dirs)),
         "serving": "no sidecar answers" if live is None else "yes" if live.serving else "no",
     }
-    if stored.reshard:
-        rows["reshard"] = _describe_reshard(stored.reshard, is_driven=live is not None)
-    if state.last_reshard:
-        rows["last_reshard"] = _describe_outcome(state.last_reshard)
-    if state.compaction:
-        rows["compaction"] = _describe_compaction(state.compaction, compacting)
-    if judged.backup:
-        rows["backup"] = _describe_backups(judged.backup)
-    lines = [output.table(rows), *_instance_lines(stored.instances)]
-    if judged.refusal:
-        lines.append(output.describe("Refused", judged.refusal))
+    if status.reshard:
+        rows["reshard"] = _describe_reshard(status.reshard, is_driven=live is not None)
+    if status.last_reshard:
+        rows["last_reshard"] = _describe_outcome(status.last_reshard)
+    if status.compaction:
+        rows["compaction"] = _describe_compaction(status.compaction, status.compacting)
+    if status.backup:
+        rows["backup"] = _describe_backups(status.backup)
+    lines = [output.table(rows), *_instance_lines(status.instances)]
+    if status.refusal:
+        lines.append(output.describe("Refused", status.refusal))
     if slots:
         records = document["slots"] = list(slot_records(state))
         lines += _slot_lines(records)
     output.emit(document, "\n".join(lines))
-    output.show_warnings(judged.warnings)
+    output.show_warnings(status.warnings)
 
 
 def _ask_sidecar(volume: Path) -> Report | None:

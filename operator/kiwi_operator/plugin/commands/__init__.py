@@ -1,1 +1,1 @@
-"""One module for each command."""
+"""What each command does. `cli` has their options and help, and calls their `run`."""

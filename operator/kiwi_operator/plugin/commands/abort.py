@@ -6,35 +6,28 @@ abort, so the spec does not start the reshard again in between.
 
 import json
 
-import click
-
-from kiwi_operator.plugin import Json, blocks, editing, options, output, watching
-from kiwi_operator.plugin.failure import Failure
-from kiwi_operator.plugin.goals import Goal, Shape
+from kiwi_model.protocol import ReshardReport
+from kiwi_model.refusal import Refusal
+from kiwi_model.reshard.request import Origin
+from kiwi_model.state import Outcome, Result
+from kiwi_operator.plugin import editing, output, planning, watching
 from kiwi_operator.plugin.reasons import Reason
-from kiwi_operator.plugin.snapshot import Snapshot
+from kiwi_operator.plugin.snapshot import Goal, Snapshot
 from kiwi_operator.plugin.store import Store
 
 
-@click.command("abort", short_help="Drop a reshard that has not switched yet.")
-@options.store
-@options.print_patch
-def command(store: Store, print_patch: bool) -> None:
-    """Drop the reshard or the repair of NAME, and make the spec ask for what the store has.
-
-    After the commit it is too late: reshard back instead.
-    """
+def run(store: Store, print_patch: bool) -> None:
     snapshot = store.look()
     if failure := snapshot.unreachable:
         raise _with_way_out(store, failure)
     running = snapshot.running
-    is_abortable = running is not None and not running["committed"]
-    is_request_running = running and is_abortable and running["request"]["origin"] == "Spec"
-    changes = {"reshard": blocks.block_at_rest(snapshot)} if snapshot.pending else {}
+    is_abortable = running is not None and not running.committed
+    is_request_running = running and is_abortable and running.request.origin is Origin.SPEC
+    changes = {"reshard": planning.block_for_abort(snapshot)} if snapshot.pending else {}
     if not (is_abortable or changes):
         _check_is_not_too_late(store, snapshot)
     if print_patch:
-        if running and running["request"]["origin"] != "Spec":
+        if running and running.request.origin is not Origin.SPEC:
             output.warn("no edit stops what a command has started. Abort without --print-patch.")
         elif is_abortable:
             output.warn("the reshard goes on until this is applied, and may commit first.")
@@ -52,50 +45,50 @@ def command(store: Store, print_patch: bool) -> None:
     if changes and not is_request_running:
         _catch_late_start(store, snapshot)
     document = {"aborted": is_abortable, "changed": bool(changes)}
-    output.emit(document, f"{text} The store has {snapshot.shape}.")
+    output.emit(document, f"{text} The store has {snapshot.topology}.")
 
 
-def _abort_in_pod(store: Store, snapshot: Snapshot, running: Json) -> None:
+def _abort_in_pod(store: Store, snapshot: Snapshot, running: ReshardReport) -> None:
     try:
         after = store.ask("reshard", "--abort")
-    except Failure as failure:
+    except Refusal as failure:
         if failure.reason == Reason.RESHARD_COMMITTED:
             raise _too_late(store, running) from None
         raise
-    if after["epoch"] != snapshot.live["epoch"]:  # it has finished since we looked
+    if after["epoch"] != snapshot.live.epoch:  # it has finished since we looked
         raise _too_late(store, running)
 
 
 def _catch_late_start(store: Store, before: Snapshot) -> None:
     """The operator may have passed the request on between our look and our edit."""
-    live = store.ask("status")
-    if live["epoch"] != before.live["epoch"]:
-        raise Failure(
+    live = store.status()
+    if live.epoch != before.live.epoch:
+        raise Refusal(
             Reason.RESHARD_COMMITTED,
             expected="a request that had not been acted on",
-            found=f"that the store switched to {Shape.of(live)} while it was being withdrawn",
-            next_step=f"The spec asks for {before.shape} again. See {store.suggest('status')}.",
+            found=f"that the store switched to {live.topology} while it was being withdrawn",
+            next_step=f"The spec asks for {before.topology} again. See {store.suggest('status')}.",
         )
-    running = live["reshard"]
-    if running and not running["committed"] and running["request"]["origin"] == "Spec":
+    running = live.reshard
+    if running and not running.committed and running.request.origin is Origin.SPEC:
         _abort_in_pod(store, before, running)
 
 
 def _check_is_not_too_late(store: Store, snapshot: Snapshot) -> None:
-    outcome, goal = snapshot.live["last_reshard"], Goal.of_spec(snapshot.spec)
+    outcome, goal = snapshot.live.last_reshard, Goal.of_spec(snapshot.spec)
     if snapshot.running:
         raise _too_late(store, snapshot.running)
-    if outcome and outcome["result"] == "Finished" and Goal.of_request(outcome["request"]) == goal:
+    if outcome and outcome.result is Result.FINISHED and Goal.of_request(outcome.request) == goal:
         raise _too_late(store, outcome)
 
 
-def _too_late(store: Store, reshard: Json) -> Failure:
-    source = Shape.of(reshard["plan"]["source"])
-    back = store.suggest("reshard", f"--to={source.instances}", f"--routing={source.routing}")
-    if source == Shape.of(reshard["plan"]["target"]):
+def _too_late(store: Store, reshard: ReshardReport | Outcome) -> Refusal:
+    source = reshard.plan.source
+    back = store.suggest("reshard", f"--to={source.db_instance_num}", f"--routing={source.routing}")
+    if source == reshard.plan.target:
         back = store.suggest("reshard", "--move", "SLOTS:INSTANCE")
-    way_back = "" if reshard["request"]["repair"] else f" To move the data back: {back}"
-    return Failure(
+    way_back = "" if reshard.request.repair else f" To move the data back: {back}"
+    return Refusal(
         Reason.RESHARD_COMMITTED,
         expected="a reshard that has not switched yet",
         found=f"one that has ({watching.describe_move(reshard)})",
@@ -103,12 +96,12 @@ def _too_late(store: Store, reshard: Json) -> Failure:
     )
 
 
-def _with_way_out(store: Store, failure: Failure) -> Failure:
+def _with_way_out(store: Store, failure: Refusal) -> Refusal:
     removal = json.dumps({"spec": {"reshard": None}})
     patch = store.kubectl.suggest("patch", "kiwistore", store.name, "--type=merge", "-p", removal)
     next_step = (
-        f"{failure.finding['next_step']} Only the pod knows whether the reshard has switched. "
+        f"{failure.finding.next_step} Only the pod knows whether the reshard has switched. "
         f"If you cannot wait, {patch} never moves data, "
         "but may leave the store Stalled until a fold."
     )
-    return Failure.of(failure.finding | {"next_step": next_step})
+    return Refusal.of(failure.finding.model_copy(update={"next_step": next_step}))

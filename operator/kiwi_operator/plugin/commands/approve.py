@@ -2,38 +2,26 @@ import sys
 
 import click
 
-from kiwi_operator.plugin import editing, options, output, watching
-from kiwi_operator.plugin.failure import Failure
+from kiwi_model.refusal import Refusal
+from kiwi_operator.plugin import Json, editing, options, output, planning, watching
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.store import Store
 
 
-@click.command("approve", short_help="Approve the plan that a reshard waits for.")
-@options.store
-@click.argument("digest", required=False, callback=options.as_digest)
-@options.watch
-@options.timeout
-@options.print_patch
-def command(
+def run(
     store: Store, digest: str | None, watch: bool, timeout: float | None, print_patch: bool
 ) -> None:
-    """Show the plan that the spec of NAME asks for, and approve it if it has this DIGEST.
-
-    Without a DIGEST, it asks on the terminal.
-    """
-    from kiwi_operator.plugin.planning import propose
-
     options.check_waiting(waits=watch, timeout=timeout, print_patch=print_patch)
     snapshot = store.look()
     if (goal := snapshot.pending) is None:
-        raise Failure(
+        raise Refusal(
             Reason.NOTHING_TO_APPROVE,
             expected="a reshard that the spec asks for",
-            found=f"none, and the store has {snapshot.shape}",
+            found=f"none, and the store has {snapshot.topology}",
             next_step=f"Ask for one with {store.suggest('reshard', '--to', 'N')}.",
         )
     block = snapshot.spec["reshard"]
-    proposal = propose(store, snapshot, block)
+    proposal = planning.propose(store, snapshot, block)
     output.note(proposal.text + "\n")
     if digest:
         proposal.check_is(digest, store)
@@ -44,19 +32,19 @@ def command(
         editing.show_patch(snapshot.resource, changes)
         return
     if changes and not (digest or _is_confirmed(str(proposal.digest))):
-        raise Failure(
+        raise Refusal(
             Reason.NOT_APPROVED,
             expected=f"your approval of plan {proposal.digest}",
             found="none",
             next_step=f"To give it: {store.suggest('approve', str(proposal.digest))}",
         )
     editing.edit(store, snapshot.resource, changes)
-    document = {"plan": proposal.plan, "changed": bool(changes)}
+    document: Json = {"plan": proposal.plan, "changed": bool(changes)}
     text = f"Approved plan {proposal.digest}." if changes else "The plan waits for no approval."
     if watch:
         output.note(text)
         after = watching.await_goal(store, goal, timeout)
-        document["live"], text = after.live, watching.describe_arrival(snapshot, after)
+        document["live"], text = after.live.document, watching.describe_arrival(snapshot, after)
     output.emit(document, text)
 
 

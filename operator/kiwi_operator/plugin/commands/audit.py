@@ -4,27 +4,16 @@ from contextlib import contextmanager
 
 import click
 
-from kiwi_operator.plugin import Json, options, output, watching
-from kiwi_operator.plugin.failure import Exit
+from kiwi_model.refusal import Refusal
+from kiwi_operator.plugin import Json, output, watching
+from kiwi_operator.plugin.options import REPAIR_CAVEAT
+from kiwi_operator.plugin.output import Exit
 from kiwi_operator.plugin.store import Store
 
-_CAVEAT = "A repair can bring back a key that was deleted while it was hidden."
 _LOOK_SECONDS = 2
 
 
-@click.command("audit", short_help="Find keys that are stored in the wrong instance.")
-@options.store
-@click.option(
-    "--repair",
-    is_flag=True,
-    help=f"Make them reachable, by a reshard that starts at once and restarts Kiwi. {_CAVEAT}",
-)
-@click.option("-w", "--watch", is_flag=True, help="Show the repair's progress.")
-def command(store: Store, repair: bool, watch: bool) -> None:
-    """Find keys of NAME that are stored where Kiwi never looks for them. The store goes on serving.
-
-    The exit status is 4 if there are any left.
-    """
+def run(store: Store, repair: bool, watch: bool) -> None:
     if watch and not repair:
         raise click.UsageError("--watch needs --repair.")
     store.read()
@@ -36,7 +25,7 @@ def command(store: Store, repair: bool, watch: bool) -> None:
             return store.work("audit", *flags, on_line=lambda _: None)
 
         if repair:
-            output.note(_CAVEAT)
+            output.note(REPAIR_CAVEAT)
             with _showing_repair(store, advance, is_wanted=watch):
                 report = audit("--repair")
             if "hidden_keys" not in report:  # there was something to repair
@@ -56,7 +45,7 @@ def _showing_repair(store: Store, advance: output.Advance, *, is_wanted: bool) -
     def show() -> None:
         while is_wanted and not ended.wait(_LOOK_SECONDS):
             live = store.ask_status()
-            if isinstance(live, dict) and live["reshard"]:
+            if not isinstance(live, Refusal):
                 watching.show_progress(live, advance)
 
     thread = threading.Thread(target=show)
@@ -78,7 +67,9 @@ def _describe(store: Store, report: Json) -> str:
     ]
     if report["quarantined_keys"]:
         rows.append(("quarantine", "0", kinds(report["quarantined_by_type"])))
-    advice = {"next_step": f"{store.suggest('audit', '--repair')} brings them back. {_CAVEAT}"}
+    advice = {
+        "next_step": f"{store.suggest('audit', '--repair')} brings them back. {REPAIR_CAVEAT}"
+    }
     return output.paragraphs(
         "{reachable_keys:,} keys are reachable and {hidden_keys:,} are hidden.".format_map(report),
         output.table([("INSTANCE", "REACHABLE", "HIDDEN"), *rows]),

@@ -1,29 +1,20 @@
 import json
 from contextlib import suppress
+from datetime import datetime
 
-import click
-
+from kiwi_model.refusal import Refusal
 from kiwi_model.terminal import format_bytes, format_estimate
-from kiwi_operator.plugin import Json, options, output
-from kiwi_operator.plugin.failure import Failure
-from kiwi_operator.plugin.goals import Shape
+from kiwi_operator.plugin import Json, output
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store
 from kiwi_operator.plugin.watching import OPERATOR_SECONDS, ticks
 
 
-@click.command("backup", short_help="Take a backup now, or list the backups.")
-@options.store
-@click.option("--list", "lists", is_flag=True, help="List the backups, and take none.")
-def command(store: Store, lists: bool) -> None:
-    """Back NAME up to the URL in its spec.backup, and wait for the end.
-
-    The store goes on serving. The sidecar uses the store's own credentials.
-    """
+def run(store: Store, lists: bool) -> None:
     snapshot = Snapshot(store.read())
     if "backup" not in snapshot.spec:
-        raise Failure(
+        raise Refusal(
             Reason.BACKUP_NOT_DECLARED,
             expected=f"spec.backup in {store.name}",
             found="none",
@@ -62,7 +53,7 @@ def _await_destination(store: Store, snapshot: Snapshot) -> str:
         else:
             found = f"that the operator has not passed it on in {OPERATOR_SECONDS} s"
         if stall or waited >= OPERATOR_SECONDS:
-            raise Failure(
+            raise Refusal(
                 stall["reason"] if stall else Reason.STATUS_STALE,
                 expected=f"the sidecar to know of {url}",
                 found=found,
@@ -77,8 +68,9 @@ def _describe(listing: Json, url: str) -> str:
     rows = [
         (
             one["id"],
-            output.moment(one["started_at"]),
-            *Shape.of(one["topology"]),
+            output.moment(datetime.fromisoformat(one["started_at"])),
+            one["topology"]["db_instance_num"],
+            one["topology"]["routing"],
             format_estimate(one.get("estimated_keys")),
             format_bytes(one["size_bytes"]),
             one["store_id"],

@@ -3,29 +3,18 @@ from datetime import UTC, datetime
 
 import click
 
+from kiwi_model.refusal import Refusal
 from kiwi_operator.plugin import Json, editing, options, output, watching
-from kiwi_operator.plugin.failure import Failure
-from kiwi_operator.plugin.kubectl import is_forbidden
+from kiwi_operator.plugin.kubectl import Kubectl, is_forbidden
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store, list_stores
+from kiwi_operator.reasons import Problem
 
 ANNOTATION = "kiwistore.io/restarted-at"
 _ROLL_TIMEOUT_SECONDS = 600
 
 
-@click.command("restart", short_help="Replace a store's pod, which also updates its sidecar.")
-@options.optional_store
-@click.option(
-    "--outdated",
-    is_flag=True,
-    help="Restart every store whose sidecar is outdated, one at a time. "
-    "It stops at the first that does not serve again, by default within 600 s.",
-)
-@options.selection
-@options.watch
-@options.timeout
-@options.print_patch
-def command(
+def run(
     store: Store | None,
     outdated: bool,
     everywhere: bool,
@@ -34,10 +23,6 @@ def command(
     timeout: float | None,
     print_patch: bool,
 ) -> None:
-    """Replace the pod of NAME. The new one has the operator's current sidecar and router.
-
-    The store does not serve in between. During a reshard, the pod is replaced once that ends.
-    """
     if outdated == (store is not None) or (store and (everywhere or selector)):
         raise click.UsageError("Give either a NAME, or --outdated with any of -A and -l.")
     waits = watch or (outdated and not print_patch)
@@ -78,7 +63,7 @@ def _is_outdated(resource: Json) -> bool:
 def _restart_outdated(
     everywhere: bool, selector: str | None, timeout_seconds: float, print_patch: bool
 ) -> None:
-    kubectl = options.kubectl()
+    kubectl = Kubectl(**options.kubectl_flags())
     resources = filter(_is_outdated, list_stores(kubectl, everywhere=everywhere, selector=selector))
     if print_patch:
         editing.show_patches([editing.patch_of(one, _changes(Snapshot(one))) for one in resources])
@@ -115,9 +100,9 @@ def _obstacle(snapshot: Snapshot) -> str | None:
         return f"its pod gave no status ({snapshot.unreachable.reason})"
     if snapshot.running or snapshot.pending:
         return "it has a reshard to finish"
-    if "running" in snapshot.backup:
+    if snapshot.backup and snapshot.backup.running:
         return "a backup is running"
-    return None if snapshot.live["serving"] or snapshot.spec["stopped"] else "it is not serving"
+    return None if snapshot.live.serving or snapshot.spec["stopped"] else "it is not serving"
 
 
 def _await_new_pod(store: Store, before: Snapshot, timeout_seconds: float | None) -> None:
@@ -131,20 +116,20 @@ def _await_new_pod(store: Store, before: Snapshot, timeout_seconds: float | None
             is_new = stamp == _stamp_of(snapshot) != _stamp_of(before)
             if not was_new:  # so the snapshot may be of the old pod
                 advance("Starting" if is_new else "Waiting for the pod to be replaced", None, "")
-            elif snapshot.is_live and snapshot.live["refusal"]:
-                raise Failure.of(snapshot.live["refusal"])
+            elif snapshot.is_live and snapshot.live.refusal:
+                raise Refusal.of(snapshot.live.refusal)
             elif snapshot.is_live and _is_up(snapshot, pod):
                 return
-            elif (stall := snapshot.stall) and stall["reason"] == "ContainerFailing":
+            elif (stall := snapshot.stall) and stall["reason"] == Problem.CONTAINER_FAILING:
                 next_step = f"See {store.suggest('status')}."
                 raise watching.stalled(stall, expected=expected, next_step=next_step)
 
 
 def _is_up(snapshot: Snapshot, pod: Json) -> bool:
     if snapshot.spec["stopped"]:
-        return snapshot.live["serving"] is not None
+        return snapshot.live.serving is not None
     conditions = {one["type"]: one["status"] for one in pod.get("status", {}).get("conditions", ())}
-    return bool(snapshot.live["serving"]) and conditions.get("Ready") == "True"
+    return bool(snapshot.live.serving) and conditions.get("Ready") == "True"
 
 
 def _read_pod(store: Store) -> Json:

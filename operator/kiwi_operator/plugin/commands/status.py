@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from kiwi_operator.plugin import Json, options, output, watching
-from kiwi_operator.plugin.failure import Exit
+from kiwi_operator.plugin.kubectl import Kubectl
+from kiwi_operator.plugin.output import Exit
 from kiwi_operator.plugin.overview import describe_list, describe_store
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store, list_stores
@@ -11,13 +12,7 @@ from kiwi_operator.plugin.store import Store, list_stores
 _PODS_AT_ONCE = 8
 
 
-@click.command("status", short_help="Show a store as its pod sees it, or list the stores.")
-@options.optional_store
-@options.selection
-@click.option("--recorded", is_flag=True, help="Ask no pod: show what the operator last wrote.")
-@options.watch
-@options.timeout
-def command(
+def run(
     store: Store | None,
     everywhere: bool,
     selector: str | None,
@@ -25,10 +20,6 @@ def command(
     watch: bool,
     timeout: float | None,
 ) -> None:
-    """Show store NAME as its pod sees it now, or list the stores. It needs no operator.
-
-    With --watch, a reshard is first followed to its end.
-    """
     options.check_waiting(waits=watch, timeout=timeout)
     if watch and (recorded or store is None):
         raise click.UsageError("--watch needs a NAME, and does not go with --recorded.")
@@ -41,18 +32,18 @@ def command(
     if everywhere or selector:
         raise click.UsageError("Give either a NAME, or -A and -l.")
     if watch:
-        snapshot = watching.await_rest(store, timeout)
+        snapshot = watching.await_idle(store, timeout)
     else:
         snapshot = Snapshot(store.read()) if recorded else store.look()
     output.emit(_document(snapshot), describe_store(store, snapshot))
-    if snapshot.unreachable and snapshot.unreachable.exit is Exit.UNREACHABLE:
+    if snapshot.unreachable and output.exit_status(snapshot.unreachable.reason) is Exit.UNREACHABLE:
         raise click.exceptions.Exit(Exit.UNREACHABLE)
     if not snapshot.is_healthy:
         raise click.exceptions.Exit(Exit.UNWELL)
 
 
 def _look_at_all(everywhere: bool, selector: str | None, recorded: bool) -> list[Snapshot]:
-    kubectl = options.kubectl()
+    kubectl = Kubectl(**options.kubectl_flags())
     resources = list_stores(kubectl, everywhere=everywhere, selector=selector)
     if recorded:
         return list(map(Snapshot, resources))
@@ -67,8 +58,8 @@ def _document(snapshot: Snapshot) -> Json:
         "name": metadata["name"],
         "namespace": metadata["namespace"],
         "healthy": snapshot.is_healthy,
-        "live": snapshot.live if snapshot.is_live else None,
-        "unreachable": snapshot.unreachable and snapshot.unreachable.finding,
+        "live": snapshot.live.document if snapshot.is_live else None,
+        "unreachable": snapshot.unreachable and dict(snapshot.unreachable.finding),
         "recorded": snapshot.recorded,
         "recorded_is_stale": snapshot.staleness is not None,
     }
