@@ -14,7 +14,7 @@ from kiwi_model.reshard.request import Origin
 from kiwi_model.state import Phase, Result
 from kiwi_operator import reasons
 from kiwi_operator.children.names import Names
-from kiwi_operator.reconcile import deferral, events
+from kiwi_operator.reconcile import events, restarts
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.reconcile.status import describe
 from kiwi_operator.resource.reference import field_reference
@@ -204,7 +204,7 @@ POD_EDITS = {
 def test_when_an_edit_may_replace_the_pod(case):
     found_pod, found_report, when = POD_EDITS[case]
     spec = Spec.model_validate(store(**TO_FOUR)["spec"])
-    stays = deferral.pod_must_stay(spec, Facts(pod=found_pod, report=found_report))
+    stays = restarts.pod_must_stay(spec, Facts(pod=found_pod, report=found_report))
     assert ("later" if stays else "now") == when
 
 

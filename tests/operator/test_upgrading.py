@@ -7,7 +7,7 @@ from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.children.pod import PodDefaults
 from kiwi_operator.kube.cache import Cache
 from kiwi_operator.reconcile.facts import Facts
-from kiwi_operator.reconcile.roll import Roll
+from kiwi_operator.reconcile.restarts import Rollout
 from kiwi_operator.resource.spec import Spec
 from tests.support.operator import (
     NOON,
@@ -91,7 +91,7 @@ def test_a_roll_leaves_the_pod_of_a_stopped_store_to_whoever_is_working_in_it():
             is_outdated=True,
         )
         spec = Spec.model_validate(store(stopped=stopped)["spec"])
-        with Roll(is_wanted=True).turn(Cache(), spec, facts) as rolling:
+        with Rollout(is_wanted=True).turn(Cache(), spec, facts) as rolling:
             return rolling
 
     assert (has_its_turn(stopped=False), has_its_turn(stopped=True)) == (True, False)

@@ -30,7 +30,7 @@ from kiwi_operator.kube.cache import Cache, Key
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.kube.lease import Lease
 from kiwi_operator.reasons import StartupReason
-from kiwi_operator.reconcile.roll import Roll
+from kiwi_operator.reconcile.restarts import Rollout
 from kiwi_operator.reconcile.sidecar import new_session
 from kiwi_operator.reconcile.store import Reconciler
 from kiwi_operator.resource.base import MANAGER
@@ -60,8 +60,8 @@ async def run(options: Options) -> None:
         _serve_metrics(options.metrics_url)
     async with ApiClient(configuration) as client, new_session() as session:
         cluster, limiter = Cluster(Api(client), Cache()), PassLimiter()
-        roll = Roll(is_wanted=options.roll_sidecars)
-        reconciler = Reconciler(cluster, session, options.defaults, limiter, roll)
+        rollout = Rollout(is_wanted=options.roll_sidecars)
+        reconciler = Reconciler(cluster, session, options.defaults, limiter, rollout)
         queue = WorkQueue(reconciler, limiter)
         await queue.close()
         metrics.QUEUE_DEPTH.set_function(lambda: limiter.waiting)

@@ -1,14 +1,17 @@
-"""The claim is created once, and after that only grown."""
+"""Checks the claims for the data and the backups. The first is created once, then only grown."""
 
-from kiwi_model.refusal import Refusal
+from kiwi_model.backup.location import Location
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_operator.children.names import BACKUP_MOUNT
 from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.kube.quantity import byte_count
-from kiwi_operator.reasons import Problem
-from kiwi_operator.reconcile.facts import Facts
+from kiwi_operator.reasons import Problem, WarningReason
+from kiwi_operator.reconcile.facts import Facts, noting_problems
 from kiwi_operator.resource.base import Json
+from kiwi_operator.resource.spec import Spec
 
 
 def requested_size(claim: Json | None) -> str:
@@ -48,13 +51,31 @@ def check(blueprint: Blueprint, claim: Json | None, facts: Facts) -> None:
         facts.warnings.append(refusal.finding)
 
 
-async def check_backup_claim(cluster: Cluster, blueprint: Blueprint) -> None:
-    """Passes if a new pod could mount it. One that cannot is never scheduled."""
-    if name := blueprint.spec.sidecar.backup_claim:
-        claim = await cluster.find(kinds.CLAIM, Key(blueprint.names.namespace, name))
-        if claim is None:
-            raise _not_found(name, "sidecar.backupClaim")
-        _check_stays(claim)
+async def can_mount_backups(cluster: Cluster, blueprint: Blueprint, facts: Facts) -> bool:
+    """Notes the problem if a new pod could not. Such a pod is never scheduled."""
+    with noting_problems(facts):
+        if name := blueprint.spec.sidecar.backup_claim:
+            claim = await cluster.find(kinds.CLAIM, Key(blueprint.names.namespace, name))
+            if claim is None:
+                raise _not_found(name, "sidecar.backupClaim")
+            _check_stays(claim)
+        return True
+    return False
+
+
+def backup_disk_warning(spec: Spec) -> Finding | None:
+    """Unless something else adds a volume to the pod, such a directory is read-only."""
+    if spec.backup is None or not spec.backup.url.startswith("local:"):
+        return None
+    top = Location.parse(spec.backup.url).path.partition("/")[0]
+    if spec.sidecar.backup_claim and f"/{top}" == BACKUP_MOUNT:
+        return None
+    return Finding(
+        reason=WarningReason.BACKUP_DISK_UNKNOWN,
+        expected="backups on a disk that outlives the pod and its volume",
+        found=f"{spec.backup.url}, where the operator mounts none",
+        next_step=f"Use s3://, or name a claim in sidecar.backupClaim and use local://{BACKUP_MOUNT}.",
+    )
 
 
 def _not_found(name: str, field: str) -> Refusal:

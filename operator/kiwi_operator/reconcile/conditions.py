@@ -5,14 +5,16 @@ are never both true, and a reshard, however long, sets neither. They take a Read
 as in progress, so a store that has stopped as it was asked to has no Ready at all.
 """
 
+from collections.abc import Iterator
 from typing import Literal
 
 from kiwi_model.protocol import Report
+from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding
 from kiwi_model.state import Phase
 from kiwi_model.topology.model import Topology
 from kiwi_operator.reasons import Problem, State, Wait
-from kiwi_operator.reconcile import backups, intent, pod_state
+from kiwi_operator.reconcile import intent, pod_state
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import ConditionType, OutcomeStatus, Status, TopologyStatus
@@ -34,7 +36,7 @@ def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionT
     wait = _wait(spec, facts) if spec else None
     is_paused = spec is not None and spec.paused
 
-    reconciling: Verdict = ("True", wait) if wait else ("False", _at_rest(spec, status))
+    reconciling: Verdict = ("True", wait) if wait else ("False", _why_idle(spec, status))
     if stall or is_paused:
         reconciling = "False", Note(stall.reason, "See Stalled.") if stall else _PAUSED
     obstacle = stall or wait
@@ -50,7 +52,7 @@ def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionT
     }
 
 
-def _at_rest(spec: Spec | None, status: Status) -> Note:
+def _why_idle(spec: Spec | None, status: Status) -> Note:
     """Why the operator has nothing to do. `kubectl get` shows the reason."""
     if spec and spec.stopped:
         return _STOPPED
@@ -66,10 +68,18 @@ def _problem(spec: Spec | None, facts: Facts) -> Finding | None:
         *facts.problems,
         report.refusal if report else None,
         pod_state.failure(facts.pod),
-        *(backups.problems(report) if spec and report else ()),
+        *(_backup_problems(report) if spec and report else ()),
         _disagreement(spec, report) if spec and report and intent.is_accepted(report) else None,
     )
     return next(filter(None, candidates), None)
+
+
+def _backup_problems(report: Report) -> Iterator[Finding]:
+    """The sidecar only waits or warns for these, but neither ends until somebody acts."""
+    obstacle = report.reshard.progress.waiting_for if report.reshard else None
+    if obstacle and obstacle.reason == ServiceReason.BACKUP_FAILED:
+        yield obstacle
+    yield from (one for one in report.warnings if one.reason == ServiceReason.SCHEDULE_INVALID)
 
 
 def _disagreement(spec: Spec, report: Report) -> Finding | None:

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from kiwi_model.state import Result
 from kiwi_operator.kube import kinds
 from kiwi_operator.reasons import EventReason, Wait
-from kiwi_operator.reconcile.backups import removal_message
 from kiwi_operator.reconcile.conditions import outcome_note
 from kiwi_operator.reconcile.facts import Note
 from kiwi_operator.resource.base import MANAGER, Json
@@ -38,6 +37,18 @@ def _note_while_true(status: Status, kind: ConditionType) -> Note | None:
     return Note(condition.reason, condition.message) if condition and condition.holds else None
 
 
+def _removal_message(before: BackupStatus | None, after: BackupStatus) -> str | None:
+    """Of all that retention has removed since, also while the operator was away."""
+    if before is None or before.url != after.url:
+        before = BackupStatus(url=after.url)
+    new = [one for one in after.last_removed or () if one not in (before.last_removed or ())]
+    if not new:
+        return None
+    more = (after.removed_count or 0) - (before.removed_count or 0) - len(new)
+    others = f" The sidecar's log names {more} more." if more > 0 else ""
+    return f"Retention removed {', '.join(new)} from {after.url}.{others}"
+
+
 def _about_backups(before: BackupStatus | None, after: BackupStatus) -> Iterator[Event]:
     success, failure = after.last_success, after.last_failure
     if failure and failure != (before and before.last_failure):
@@ -47,7 +58,7 @@ def _about_backups(before: BackupStatus | None, after: BackupStatus) -> Iterator
     if success and success != (before and before.last_success):
         message = f"Backup {success.backup_id} is at {after.url}."
         yield Event("Normal", Note(EventReason.BACKUP_FINISHED, message))
-    if removal := removal_message(before, after):
+    if removal := _removal_message(before, after):
         yield Event("Normal", Note(EventReason.BACKUP_REMOVED, removal))
 
 

@@ -1,11 +1,15 @@
 """What one pass has found out."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from uuid import UUID
 
 from kiwi_model.protocol import Report
-from kiwi_model.refusal import Finding
+from kiwi_model.refusal import Finding, Refusal
+from kiwi_operator.kube.api import Rejected
+from kiwi_operator.reasons import Problem
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.status import FindingStatus
 
@@ -24,7 +28,7 @@ class Note(NamedTuple):
 
 @dataclass
 class Facts:
-    problems: list[Finding] = field(default_factory=list)
+    problems: list[Finding] = field(default_factory=list)  # Stalled shows the first
     warnings: list[Finding] = field(default_factory=list)
     waits: list[Note] = field(default_factory=list)
     store_id: UUID | None = None  # from the identity ConfigMap
@@ -33,3 +37,20 @@ class Facts:
     is_outdated: bool = False
     pod: Json | None = None
     report: Report | None = None
+
+
+@contextlib.contextmanager
+def noting_problems(facts: Facts) -> Iterator[None]:
+    """Records a refusal as a problem, which ends this block but not the pass."""
+    try:
+        yield
+    except Refusal as refusal:
+        facts.problems.append(refusal.finding)
+    except Rejected as error:
+        finding = Finding(
+            reason=Problem.API_REJECTED,
+            expected="the API server to accept the store's objects",
+            found=str(error).rstrip("."),
+            next_step="Correct the spec, or the quota or policy that is named.",
+        )
+        facts.problems.append(finding)

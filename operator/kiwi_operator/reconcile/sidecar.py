@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import NamedTuple
 
 import aiohttp
 from pydantic import BaseModel, ValidationError
@@ -12,7 +13,10 @@ from yarl import URL
 from kiwi_model.protocol import Declaration, Intent, Report
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_operator import metrics
-from kiwi_operator.children.names import CONTROL_PORT_NAME, SIDECAR_CONTAINER
+from kiwi_operator.children.names import CONTROL_PORT_NAME, SIDECAR_CONTAINER, Names
+from kiwi_operator.children.objects import token_of
+from kiwi_operator.kube import kinds
+from kiwi_operator.kube.cache import Cache, Key
 from kiwi_operator.resource.base import Json
 
 _READ_TIMEOUT = aiohttp.ClientTimeout(total=3)
@@ -80,7 +84,7 @@ class Sidecar:
                 allow_redirects=False,
             ) as response:
                 if is_write and response.status == HTTPStatus.CONFLICT:
-                    raise Refusal(**Finding.model_validate_json(await response.read()).model_dump())
+                    raise Refusal.of(Finding.model_validate_json(await response.read()))
                 if response.status != HTTPStatus.OK:
                     raise Unreachable(f"answers {response.status} {response.reason}")
                 return Report.read(await response.read())
@@ -89,3 +93,42 @@ class Sidecar:
         except (aiohttp.ClientError, TimeoutError):
             # Without the error's text, which varies and would cause a status write each time.
             raise Unreachable("does not answer") from None
+
+
+Connect = Callable[[URL, str], Sidecar]
+
+
+class Address(NamedTuple):
+    pod_uid: str
+    url: URL
+    token: str
+
+    @classmethod
+    def of(cls, pod: Json | None, token: str) -> "Address | None":
+        url = control_url(pod) if pod else None
+        return cls(pod["metadata"]["uid"], url, token) if pod and url else None
+
+    @classmethod
+    def in_cache(cls, cache: Cache, names: Names) -> "Address | None":
+        def get(kind: kinds.Kind, name: str) -> Json | None:
+            return cache.get(kind, Key(names.namespace, name))
+
+        pod = get(kinds.POD, names.pod)
+        if not kinds.controls(get(kinds.STATEFUL_SET, names.store), pod):
+            return None
+        return cls.of(pod, token_of(get(kinds.SECRET, names.token)))
+
+
+class Answer(NamedTuple):
+    address: Address | None
+    report: Report | None = None
+    error: str | None = None  # why there is no report
+
+
+async def ask(connect: Connect, address: Address | None) -> Answer:
+    if address is None:
+        return Answer(None)
+    try:
+        return Answer(address, await connect(address.url, address.token).report())
+    except Unreachable as error:
+        return Answer(address, error=str(error))

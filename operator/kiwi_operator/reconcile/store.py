@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 import aiohttp
 from pydantic import ValidationError
@@ -28,15 +29,13 @@ from kiwi_operator.controller.concurrency import PassLimiter
 from kiwi_operator.controller.queue import Pace
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Key, key_of
-from kiwi_operator.kube.cluster import Cluster
+from kiwi_operator.kube.cluster import Cluster, Versions
 from kiwi_operator.reasons import Problem, Wait
-from kiwi_operator.reconcile import backups, capabilities, events, intent, pod_state
-from kiwi_operator.reconcile.answer import Address, Answer, Connect, ask
-from kiwi_operator.reconcile.children import Children, noting_problems
-from kiwi_operator.reconcile.facts import Facts, Note
-from kiwi_operator.reconcile.rest import Rest, digest_of
-from kiwi_operator.reconcile.roll import Roll
-from kiwi_operator.reconcile.sidecar import Sidecar, Unreachable
+from kiwi_operator.reconcile import capabilities, claim, events, intent, pod_state
+from kiwi_operator.reconcile.children import Children
+from kiwi_operator.reconcile.facts import Facts, Note, noting_problems
+from kiwi_operator.reconcile.restarts import Rollout
+from kiwi_operator.reconcile.sidecar import Address, Answer, Connect, Sidecar, Unreachable, ask
 from kiwi_operator.reconcile.status import describe
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import Spec
@@ -45,25 +44,41 @@ from kiwi_operator.resource.status import ConditionType, Status
 logger = logging.getLogger(__name__)
 
 
+class _Settled(NamedTuple):
+    """What the last pass of a settled store read. Passes are skipped until some of it changes."""
+
+    versions: Versions
+    report_digest: int
+    is_outdated: bool
+
+    async def is_current(self, cluster: Cluster, report: Report | None) -> bool:
+        return _digest_of(report) == self.report_digest and await cluster.still_has(self.versions)
+
+
+def _digest_of(report: Report | None) -> int:
+    return hash(report and report.model_dump_json())
+
+
 @dataclass(frozen=True)
 class Reconciler:
     cluster: Cluster
     session: aiohttp.ClientSession
     defaults: PodDefaults
     limiter: PassLimiter = field(default_factory=PassLimiter)
-    roll: Roll = field(default_factory=Roll)
-    _rests: dict[Key, Rest] = field(default_factory=dict, init=False)
+    rollout: Rollout = field(default_factory=Rollout)
+    _settled: dict[Key, _Settled] = field(default_factory=dict, init=False)
 
     async def __call__(self, key: Key) -> Pace | None:
         """Says how soon to look again, or None if the store is gone."""
         connect = partial(
             Sidecar, self.session, while_waiting=partial(self.limiter.released_if_slow, key)
         )
+        # Before the objects are read, so that a call that hangs holds almost no memory.
         answer = await ask(connect, Address.in_cache(self.cluster.cache, Names(*key)))
-        rest = self._rests.pop(key, None)
-        may_roll = rest and rest.is_outdated and self.roll.has_room(self.cluster.cache)
-        if rest and not may_roll and await rest.lasts(self.cluster, answer.report):
-            self._rests[key] = rest
+        last = self._settled.pop(key, None)
+        may_roll = last and last.is_outdated and self.rollout.has_room(self.cluster.cache)
+        if last and not may_roll and await last.is_current(self.cluster, answer.report):
+            self._settled[key] = last
             return Pace.SETTLED
         store = self.cluster.cache.get(kinds.STORE, key)
         if store is None or "deletionTimestamp" in store["metadata"]:
@@ -72,7 +87,7 @@ class Reconciler:
         return await self._reconcile(key, store, connect, answer)
 
     def forget_all(self) -> None:
-        self._rests.clear()
+        self._settled.clear()
         metrics.STORES.forget_all()
 
     async def _reconcile(self, key: Key, store: Json, connect: Connect, answer: Answer) -> Pace:
@@ -82,7 +97,7 @@ class Reconciler:
             spec = _read_spec(store)
         if spec:
             blueprint = Blueprint(names, store["metadata"]["uid"], spec, self.defaults)
-            await _Pass(cluster, blueprint, facts).run(connect, answer, self.roll)
+            await _Pass(cluster, blueprint, facts).run(connect, answer, self.rollout)
         if facts.problems and await self._is_being_deleted(names.namespace):
             # Its objects go in no particular order, and none can be made again.
             message = "The namespace is being deleted, and the store with it."
@@ -91,8 +106,8 @@ class Reconciler:
         status = await self._report(store, spec, facts)
         pace = _pace(status, facts)
         if pace is Pace.SETTLED:
-            digest = digest_of(facts.report)
-            self._rests[key] = Rest(cluster.versions_read, digest, facts.is_outdated)
+            digest = _digest_of(facts.report)
+            self._settled[key] = _Settled(cluster.versions_read, digest, facts.is_outdated)
         return pace
 
     async def _report(self, store: Json, spec: Spec | None, facts: Facts) -> Status:
@@ -123,33 +138,33 @@ class _Pass:
         self._spec = blueprint.spec
         self._facts = facts
 
-    async def run(self, connect: Connect, answer: Answer, roll: Roll) -> None:
+    async def run(self, connect: Connect, answer: Answer, rollout: Rollout) -> None:
         spec, facts = self._spec, self._facts
-        may_write = await self._children.survey() and not spec.paused
-        address = Address.of(facts.pod, self._children.token)
+        may_write = await self._children.read() and not spec.paused
+        address = Address.of(facts.pod, self._children.inventory.token)
         if address != answer.address:
             answer = await ask(connect, address)
         # Before any write, since a reshard in progress holds some edits back.
         facts.report = answer.report
         sidecar = connect(address.url, address.token) if address else None
-        if sidecar and answer.silence:
-            facts.waits.append(_silence(sidecar, answer.silence))
+        if sidecar and answer.error:
+            facts.waits.append(_unreachable(sidecar, answer.error))
 
         declaration = request = None
         with noting_problems(facts):
-            facts.warnings.extend(filter(None, [backups.disk_warning(spec)]))
+            facts.warnings.extend(filter(None, [claim.backup_disk_warning(spec)]))
         if not spec.paused:
             with noting_problems(facts):
                 request = intent.request_of(spec)
         if may_write:
             with noting_problems(facts):
                 declaration = intent.declaration_of(spec, facts.store_id)
-            wanted, declaration = declaration, await self._children.converge(declaration, roll)
+            wanted, declaration = declaration, await self._children.converge(declaration, rollout)
             if wanted and (finding := capabilities.too_old(spec, wanted, facts)):
                 facts.problems.append(finding)
 
         if sidecar and facts.report and not spec.paused:
-            with _noting_silence(sidecar, facts):
+            with _noting_unreachable(sidecar, facts):
                 await self._tell(sidecar, declaration, request, facts.report)
 
     async def _tell(
@@ -209,14 +224,14 @@ class _Pass:
 
 
 @contextlib.contextmanager
-def _noting_silence(sidecar: Sidecar, facts: Facts) -> Iterator[None]:
+def _noting_unreachable(sidecar: Sidecar, facts: Facts) -> Iterator[None]:
     try:
         yield
     except Unreachable as error:
-        facts.waits.append(_silence(sidecar, str(error)))
+        facts.waits.append(_unreachable(sidecar, str(error)))
 
 
-def _silence(sidecar: Sidecar, cause: str) -> Note:
+def _unreachable(sidecar: Sidecar, cause: str) -> Note:
     return Note(Wait.SIDECAR_UNREACHABLE, f"The sidecar at {sidecar.url.raw_authority} {cause}.")
 
 

@@ -1,21 +1,57 @@
-"""Brings outdated pods up to date when asked to, one store at a time.
+"""When a store's pod may be restarted.
 
-The store whose turn it is has a label on its StatefulSet until its new pod works. So a new operator
-knows where the last one was, and an image that does not work takes down one store and no more.
+An edit that would restart it waits for a running reshard. A `Rollout` replaces outdated pods one
+store at a time. That store has a label on its StatefulSet until its new pod works, so a new
+operator knows where the last one was, and a broken image takes down one store and no more.
 """
 
 import contextlib
 from collections.abc import Iterator
 
+from kiwi_model.state import Phase
 from kiwi_operator.children.objects import ROLLING_LABEL, is_rolling
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Cache
+from kiwi_operator.reasons import Wait
 from kiwi_operator.reconcile import intent, pod_state
-from kiwi_operator.reconcile.facts import Facts
+from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.resource.spec import Spec
 
 
-class Roll:
+def may_be_resharding(spec: Spec, facts: Facts) -> bool:
+    """Never true of a store that is down, since the edit may be its cure."""
+    if not pod_state.is_up(facts.pod, facts.report):
+        return _is_switching(facts)
+    if facts.report is None or facts.report.phase is None:
+        return spec.reshard is not None
+    return facts.report.reshard is not None
+
+
+def pod_must_stay(spec: Spec, facts: Facts) -> bool:
+    """A plan that waits has no work to lose, and may be waiting for a higher memory limit."""
+    report = facts.report
+    if pod_state.failure(facts.pod):  # Kiwi may serve beside a sidecar that keeps crashing
+        return False
+    if report and report.phase is Phase.PREPARING and report.reshard:
+        return report.reshard.progress.waiting_for is None and may_be_resharding(spec, facts)
+    return may_be_resharding(spec, facts)
+
+
+def after_reshard(what: str) -> Note:
+    message = f"{what} when the reshard ends. To have that now, remove spec.reshard."
+    return Note(Wait.WAITING_FOR_RESHARD, message)
+
+
+def _is_switching(facts: Facts) -> bool:
+    """A long switch fails the pod's probe, with nothing wrong. So might an unknown phase."""
+    report = facts.report
+    if report is None or report.phase is None or pod_state.failure(facts.pod):
+        return False
+    is_unknown = report.reshard is not None and not report.phase.is_known
+    return is_unknown or report.phase in (Phase.SWITCHING, Phase.CLEANING)
+
+
+class Rollout:
     def __init__(self, *, is_wanted: bool = False) -> None:
         self._is_wanted = is_wanted
         self._is_being_labelled = False

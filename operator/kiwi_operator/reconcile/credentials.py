@@ -1,0 +1,107 @@
+"""Chooses the password and the S3 credentials that a store's pod is given.
+
+The user's Secrets are copied and never mounted, so a bad or missing one does not reach a pod.
+"""
+
+import secrets
+from typing import TypeVar
+
+from kiwi_model.backup.credentials import BACKUP_KEY, RESTORE_KEY, Credentials
+from kiwi_model.protocol import Declaration, Remote, revision_of
+from kiwi_model.refusal import Refusal
+from kiwi_model.settings import parse_password
+from kiwi_operator.children.objects import Blueprint, secret_value, secret_values
+from kiwi_operator.kube import kinds
+from kiwi_operator.kube.cache import Key
+from kiwi_operator.kube.cluster import Cluster
+from kiwi_operator.reasons import Problem
+from kiwi_operator.reconcile import capabilities, restarts
+from kiwi_operator.reconcile.facts import Facts, noting_problems
+from kiwi_operator.reconcile.inventory import Inventory
+from kiwi_operator.resource.spec import SecretRef
+
+AnyRemote = TypeVar("AnyRemote", bound=Remote)
+
+
+async def choose_password(
+    cluster: Cluster, blueprint: Blueprint, facts: Facts, current: bytes
+) -> str:
+    """A pod with no router restarts Kiwi for a new one, so there it waits for a reshard."""
+    wanted = await _wanted_password(cluster, blueprint, current)
+    if capabilities.serves_through_router(blueprint, facts):
+        return wanted
+    if not (current and restarts.may_be_resharding(blueprint.spec, facts)):
+        return wanted
+    if (kept := parse_password(current)) != wanted:
+        facts.waits.append(restarts.after_reshard("The password is changed"))
+    return kept
+
+
+async def _wanted_password(cluster: Cluster, blueprint: Blueprint, current: bytes) -> str:
+    reference = blueprint.spec.auth.password_secret_ref
+    if reference is None:
+        return parse_password(current) if current else secrets.token_hex(24)
+    secret = await cluster.find(kinds.SECRET, Key(blueprint.names.namespace, reference.name))
+    if password := secret_value(secret, reference.key):
+        return parse_password(password)
+    raise Refusal(
+        Problem.PASSWORD_NOT_FOUND,
+        expected=f"a password under {reference.key} in Secret {reference.name}",
+        found="no such value" if secret else "no such Secret",
+        next_step="Put it there, or correct spec.auth.passwordSecretRef.",
+    )
+
+
+async def choose_for_s3(
+    cluster: Cluster, blueprint: Blueprint, facts: Facts, inventory: Inventory
+) -> dict[str, bytes]:
+    """By their keys in the token's Secret. The last good ones outlive a bad Secret."""
+    spec, mounted, copied, chosen = blueprint.spec, inventory.declaration, copies(inventory), {}
+    restore = spec.bootstrap.restore if facts.store_id is None else None
+    for key, remote, former in (
+        (BACKUP_KEY, spec.backup, mounted.backup if mounted else None),
+        (RESTORE_KEY, restore, mounted.restore if mounted else None),
+    ):
+        if remote and (reference := remote.credentials_secret_ref):
+            # Those of another URL would send the data to a bucket of this name on their server.
+            if copied.get(key) and former and former.url == remote.url:
+                chosen[key] = copied[key]
+            with noting_problems(facts):
+                chosen[key] = await _read_credentials(cluster, blueprint.names.namespace, reference)
+    return chosen
+
+
+def copies(inventory: Inventory) -> dict[str, bytes]:
+    values = secret_values(inventory.token_secret)
+    return {key: values[key] for key in (BACKUP_KEY, RESTORE_KEY) if key in values}
+
+
+def complete(declaration: Declaration, s3: dict[str, bytes], inventory: Inventory) -> Declaration:
+    """Adds what the spec cannot tell: the credentials' revisions, and who owns the backups."""
+    backup = _with_revision(declaration.backup, s3.get(BACKUP_KEY), inventory.token)
+    if backup and inventory.claim:
+        backup = backup.model_copy(update={"owner": inventory.claim["metadata"]["uid"]})
+    restore = _with_revision(declaration.restore, s3.get(RESTORE_KEY), inventory.token)
+    return declaration.model_copy(update={"backup": backup, "restore": restore})
+
+
+async def _read_credentials(cluster: Cluster, namespace: str, reference: SecretRef) -> bytes:
+    secret = await cluster.find(kinds.SECRET, Key(namespace, reference.name))
+    if secret is None:
+        raise Refusal(
+            Problem.CREDENTIALS_NOT_FOUND,
+            expected=f"S3 credentials in Secret {reference.name}",
+            found="no such Secret",
+            next_step="Create it in the store's namespace, or correct credentialsSecretRef.",
+        )
+    try:
+        return Credentials.from_secret(secret_values(secret)).encode()
+    except Refusal as refusal:
+        where = {"next_step": f"Correct Secret {reference.name}."}
+        raise Refusal.of(refusal.finding.model_copy(update=where)) from None
+
+
+def _with_revision(remote: AnyRemote | None, content: bytes | None, token: str) -> AnyRemote | None:
+    if remote is None or content is None:
+        return remote
+    return remote.model_copy(update={"credentials_revision": revision_of(content, token.encode())})
