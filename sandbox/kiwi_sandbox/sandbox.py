@@ -11,8 +11,8 @@ from kiwi_sandbox.control_plane import ControlPlane, control_plane
 from kiwi_sandbox.engine import Engine, find_engine, stand_in_engine
 from kiwi_sandbox.kubectl import Object
 from kiwi_sandbox.network import usable_port
+from kiwi_sandbox.node.claims import STORAGE_CLASS
 from kiwi_sandbox.node.launch import start_node
-from kiwi_sandbox.node.storage_class import STORAGE_CLASS
 from kiwi_sandbox.processes import Daemon
 from kiwi_sandbox.reasons import Reason
 

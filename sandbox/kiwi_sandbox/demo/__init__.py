@@ -1,1 +1,1 @@
-"""The main job, shown from start to end."""
+"""`kiwi-sandbox demo`: `story` adopts a `sample`, reshards it under `writers`, and checks it."""

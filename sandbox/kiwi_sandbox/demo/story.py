@@ -3,27 +3,58 @@
 import shlex
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import redis
 import yaml
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from kiwi_model.refusal import Refusal
 from kiwi_model.state import Phase, Result
 from kiwi_operator.resource.status import ConditionType, Status
 from kiwi_sandbox.demo import sample
-from kiwi_sandbox.demo.progress import ReshardProgress
-from kiwi_sandbox.demo.writers import CLIENTS, writing
+from kiwi_sandbox.demo.writers import CLIENTS, Writer, writing
 from kiwi_sandbox.readback import Entry, differences, read_server
 from kiwi_sandbox.reasons import Reason
 from kiwi_sandbox.sandbox import sandbox
-from kiwi_sandbox.screen import busy, download_tools, heading, say, show_command
+from kiwi_sandbox.screen import busy, console, download_tools, heading, say, show_command
 from kiwi_sandbox.store import Store, data_directory, is_ready
 
 CLAIM = "orders-volume"
 TARGET_INSTANCES = 4
 RATE_LIMIT = "1Mi"
 PROBLEMS_SHOWN = 10
+
+
+class ReshardProgress(Progress):
+    def __init__(self, writers: Sequence[Writer]) -> None:
+        super().__init__(
+            TextColumn("   {task.description:<10}"),
+            BarColumn(bar_width=24),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[figures]}", style="dim"),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        self._writers = writers
+        self._task = self.add_task("", total=100, figures="")
+        self._stage = ("", "")
+
+    def show(self, status: Status) -> None:
+        if status.reshard is None or status.phase is None:
+            return
+        writes = sum(writer.acknowledged for writer in self._writers)
+        figures = f"{status.reshard.rows_copied:,} rows copied, {writes:,} writes"
+        if status.reshard.step not in ("", status.phase.lower()):
+            figures += f"; {status.reshard.step}"
+        self.update(
+            self._task, description=status.phase, completed=status.reshard.percent, figures=figures
+        )
+        if self._stage != (stage := (status.phase, status.reshard.step)):
+            self._stage = stage
+            say(f"{status.phase:<10} {status.reshard.percent:>3}%  {figures}")
 
 
 def run_demo(directory: Path) -> None:

@@ -1,4 +1,5 @@
 """The sandbox's one node: scheduler, kubelet, volume provisioner and Service proxy.
 
-Containers are local processes. Images are never pulled, and nothing is isolated.
+`launch` starts it as a process. `cluster` mirrors the API server, and `pod`, `claims` and
+`services` act on each change. Containers are local processes, with no images and no isolation.
 """

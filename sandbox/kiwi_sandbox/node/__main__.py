@@ -7,9 +7,9 @@ from pathlib import Path
 
 from kiwi_sandbox.node.claims import provision_claims
 from kiwi_sandbox.node.cluster import RESOURCES, Cluster
+from kiwi_sandbox.node.launch import NodeSettings
 from kiwi_sandbox.node.pod import Pod
 from kiwi_sandbox.node.services import Services
-from kiwi_sandbox.node.settings import NodeSettings
 from kiwi_sandbox.node.streams import serving_streams
 
 

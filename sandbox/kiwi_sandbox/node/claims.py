@@ -5,8 +5,17 @@ from pathlib import Path
 
 from kiwi_sandbox.kubectl import Object
 from kiwi_sandbox.node.cluster import CLAIMS, VOLUMES, Cluster, is_deleting
-from kiwi_sandbox.node.storage_class import STORAGE_CLASS
 
+STORAGE_CLASS: Object = {
+    "apiVersion": "storage.k8s.io/v1",
+    "kind": "StorageClass",
+    "metadata": {
+        "name": "standard",
+        "annotations": {"storageclass.kubernetes.io/is-default-class": "true"},
+    },
+    "provisioner": "kiwistore.io/sandbox",
+    "allowVolumeExpansion": True,
+}
 CLASS_NAME = STORAGE_CLASS["metadata"]["name"]
 PROVISIONED_BY = {"pv.kubernetes.io/provisioned-by": STORAGE_CLASS["provisioner"]}
 

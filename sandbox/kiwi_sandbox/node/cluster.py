@@ -10,7 +10,7 @@ from typing import TypeVar
 import aiohttp
 
 from kiwi_sandbox.kubectl import Object
-from kiwi_sandbox.node.settings import NodeSettings
+from kiwi_sandbox.node.launch import NodeSettings
 
 T = TypeVar("T")
 

@@ -7,10 +7,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from kiwi_sandbox.kubectl import Object
-from kiwi_sandbox.node.address import PodAddress
-from kiwi_sandbox.node.invocation import Invocation
-from kiwi_sandbox.node.probes import Probe
-from kiwi_sandbox.node.process import kill, running, start
+from kiwi_sandbox.node.invocation import Invocation, kill, running, start
+from kiwi_sandbox.node.probes import PodAddress, Probe
 
 LONGEST_BACKOFF_SECONDS = 10
 

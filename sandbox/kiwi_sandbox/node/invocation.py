@@ -1,16 +1,20 @@
-"""Turns a container's command and environment into a local process's.
+"""Runs a container's command as a local process. When that ends, so does all that it started.
 
 Only the pod spec's own text is rewritten. A value from a Secret or a ConfigMap is left as it is.
 """
 
+import asyncio
+import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from kiwi_sandbox.kubectl import Object
 from kiwi_sandbox.node.sources import NotStartable, Sources
+from kiwi_sandbox.processes import WARDEN
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,46 @@ class Invocation:
             case _:
                 raise NotStartable(f"the sandbox does not support the source of {variable['name']}")
         return None if content is None else os.fsdecode(content)
+
+
+@contextlib.asynccontextmanager
+async def running(
+    command: Sequence[str], invocation: Invocation, log: Path
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """For a command in a pod's spec."""
+    with log.open("ab") as output:
+        process = await start(invocation.command(command), invocation, output=output)
+    try:
+        yield process
+    finally:
+        await kill(process)
+
+
+async def start(
+    command: Sequence[str],
+    invocation: Invocation,
+    *,
+    output: IO[bytes] | int,
+    stdin: int | None = None,
+) -> asyncio.subprocess.Process:
+    inherited = [] if stdin is None else [stdin]
+    return await asyncio.create_subprocess_exec(
+        *WARDEN,
+        *(f"--stdin={descriptor}" for descriptor in inherited),
+        *command,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        pass_fds=inherited,
+        cwd=invocation.home,
+        env=invocation.environment,
+    )
+
+
+async def kill(process: asyncio.subprocess.Process) -> None:
+    assert process.stdin is not None
+    process.stdin.close()
+    await process.wait()
 
 
 def _any_word(words: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Adds the node to a control plane."""
+"""Adds the node to a control plane, and gives it its settings through a private file."""
 
 import os
 import sys
@@ -6,11 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import platformdirs
+from pydantic import BaseModel
 
-from kiwi_sandbox.control_plane import ControlPlane
-from kiwi_sandbox.credentials import write_private
-from kiwi_sandbox.node.settings import NodeSettings
+from kiwi_sandbox.control_plane import ControlPlane, write_private
+from kiwi_sandbox.network import Network
 from kiwi_sandbox.processes import python_environment
+
+
+class NodeSettings(BaseModel):
+    directory: Path
+    server: str
+    certificate: Path
+    key: Path
+    caller_certificate: Path
+    token: str
+    network: Network
+    environment: dict[str, str]  # stands for an image's own: every container starts from it
 
 
 def start_node(plane: ControlPlane, *, programs: Sequence[Path] = ()) -> None:

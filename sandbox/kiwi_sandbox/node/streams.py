@@ -18,8 +18,8 @@ from aiohttp import web
 from kiwi_sandbox.kubectl import Object
 from kiwi_sandbox.node.cluster import Cluster, key_of
 from kiwi_sandbox.node.container import Container
+from kiwi_sandbox.node.launch import NodeSettings
 from kiwi_sandbox.node.pod import NODE_NAME, Pod
-from kiwi_sandbox.node.settings import NodeSettings
 
 PROTOCOLS = ("v5.channel.k8s.io", "v4.channel.k8s.io")
 CHUNK_BYTES = 2**15
