@@ -1,1 +1,4 @@
-"""What the operator, the control process and `backup` all say about backups. It needs no S3."""
+"""What the operator and the sidecar both know of backups: location, credentials and retention.
+
+Nothing here reaches S3. `kiwi_sidecar.backup` does the work, and returns a `summary`.
+"""

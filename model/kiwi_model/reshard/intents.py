@@ -98,7 +98,7 @@ def abort(state: StoreState, now: datetime) -> StoreState:
 
 
 def _restate(state: StoreState, running: Reshard, request: ReshardRequest) -> StoreState:
-    """The same move on other terms keeps its work."""
+    """A request that changes only the approval, window or rate limit keeps the work so far."""
     if request.origin is running.request.origin:
         return amend(state, request=request)
     return amend(state, approved_by_command=True) if request.origin is Origin.COMMAND else state

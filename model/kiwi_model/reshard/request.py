@@ -86,7 +86,7 @@ class ReshardRequest(Frozen):
 
     @property
     def goal(self) -> object:
-        """Equal for the same work on other terms."""
+        """Equal for requests that differ only in approval, switch window or rate limit."""
         return self.target, self.slots, self.repair, self.compact
 
     @property

@@ -1,4 +1,4 @@
-"""What people's terms make a reshard wait for."""
+"""Whether a reshard must wait for its approval or its switch window."""
 
 from datetime import datetime, timedelta
 
