@@ -43,7 +43,7 @@ from .errors import (
 )
 from .guard import ReaderGuard
 from .hosting import HostedTransport, ManagedMeta
-from .media import Medium, S3Medium, Segments, medium_at
+from .media import Medium, S3Medium, Segments, medium_at, s3_pages
 from .meta import DisabledMeta, MetaPolicy, MetaStore, MetaTransport, TransportMeta
 from .persistence import AsyncPersistence, NoPersistence, Persistence, SyncPersistence
 from .record import Address, Kind, Record, RecordCodec
@@ -89,4 +89,5 @@ __all__ = [
     "Version",
     "VersionedValue",
     "medium_at",
+    "s3_pages",
 ]

@@ -58,13 +58,13 @@ def test_bad_payloads_and_sequences_change_nothing(memory_url):
 def test_importing_and_constructing_load_nothing_heavy_and_touch_nothing(tmp_path):
     script = f"""
 import sys
-from kiwi_sidecar.metadata import VersionedValue
+from kiwi_metadata import VersionedValue
 VersionedValue("s3://bucket/prefix", size=1).close()
 VersionedValue("local://{tmp_path}/meta", size=1).close()
 print(*sys.modules)
 """
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"asyncio", "boto3", "botocore", "pydantic"} & set(modules)
-    ours = {name.split(".")[1] for name in modules if name.startswith("kiwi_") and "." in name}
-    assert ours == {"metadata"}
+    ours = {name.split(".")[0] for name in modules if name.startswith("kiwi_")}
+    assert ours == {"kiwi_metadata"}
     assert list(tmp_path.iterdir()) == []

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from ..errors import UsageError
 from .base import Medium, Segments
+from .bucket import s3_pages
 from .local import LocalMedium
 from .memory import MemoryMedium
 from .s3 import S3Medium
 
-__all__ = ["Medium", "S3Medium", "Segments", "medium_at"]
+__all__ = ["Medium", "S3Medium", "Segments", "medium_at", "s3_pages"]
 
 _BUCKET_AND_PREFIX = re.compile(r"//([\w.-]+)(/.*)?")
 

@@ -41,7 +41,7 @@ class Bucket:
         with _os_errors():
             return {
                 item["Key"]: item["Size"]
-                for page in pages(self._client.list_objects_v2, Bucket=self._name, Prefix=prefix)
+                for page in s3_pages(self._client.list_objects_v2, Bucket=self._name, Prefix=prefix)
                 for item in page.get("Contents", [])
             }
 
@@ -69,7 +69,7 @@ class Bucket:
             self._client.delete_object(Bucket=self._name, Key=key)
 
 
-def pages(list_objects: Callable[..., Any], **request: Any) -> Iterator[Any]:
+def s3_pages(list_objects: Callable[..., Any], **request: Any) -> Iterator[Any]:
     """Each goes on from the last name, since SeaweedFS 4.09's own token can end a listing early."""
     position: dict[str, Any] = {}
     while True:

@@ -16,7 +16,7 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
-from kiwi_metadata.media.bucket import pages
+from kiwi_metadata import s3_pages
 from kiwi_model.backup.credentials import Credentials
 from kiwi_model.backup.location import Location
 from kiwi_model.reasons import BackupReason
@@ -168,7 +168,7 @@ class S3Objects:
 
     def _pages(self, prefix: str) -> Iterator[Any]:
         request = partial(self._with_retries, self._client.list_objects_v2)
-        return pages(request, Bucket=self.location.bucket, Prefix=prefix, Delimiter="/")
+        return s3_pages(request, Bucket=self.location.bucket, Prefix=prefix, Delimiter="/")
 
     def _write_as_allowed(self, key: str, content: bytes) -> None:
         """On AWS a policy forbids overwrites by denying every write that lacks this condition.
