@@ -9,7 +9,35 @@ from kiwi_operator.plugin import options, output
 from kiwi_operator.plugin.output import Exit
 
 
+class Command(click.Command):
+    """Calls `run` in the module of its name. That is imported late, so `--help` stays quick."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params += options.common()
+
+    def invoke(self, ctx: click.Context) -> None:
+        from kiwi_model.refusal import Refusal
+        from kiwi_operator.plugin.kubectl import Kubectl
+        from kiwi_operator.plugin.store import Store
+
+        if name := ctx.params["store"]:
+            ctx.params["store"] = Store(Kubectl(**options.kubectl_flags()), name)
+        try:
+            ctx.invoke(import_module(f"{__package__}.commands.{self.name}").run, **ctx.params)
+        except Refusal as refusal:
+            code = output.exit_status(refusal.reason)
+            if output.wants_json():
+                output.emit(dict(refusal.finding), "")
+            else:
+                heading = "Refused" if code is Exit.REFUSED else "Failed"
+                output.note(output.describe(heading, refusal.finding))
+            ctx.exit(code)
+
+
 class Commands(click.Group):
+    command_class = Command
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -36,49 +64,27 @@ def kiwi() -> None:
     """
 
 
-def _run(command: str, given: dict[str, Any]) -> None:
-    """Imports the command only now, so that `--help` does not wait for pydantic."""
-    from kiwi_model.refusal import Refusal
-    from kiwi_operator.plugin.kubectl import Kubectl
-    from kiwi_operator.plugin.store import Store
-
-    if name := given["store"]:
-        given["store"] = Store(Kubectl(**options.kubectl_flags()), name)
-    try:
-        import_module(f"kiwi_operator.plugin.commands.{command}").run(**given)
-    except Refusal as refusal:
-        code = output.exit_status(refusal.reason)
-        if output.wants_json():
-            output.emit(dict(refusal.finding), "")
-        else:
-            heading = "Refused" if code is Exit.REFUSED else "Failed"
-            output.note(output.describe(heading, refusal.finding))
-        raise click.exceptions.Exit(code) from None
-
-
 @kiwi.command(short_help="Show a store as its pod sees it, or list the stores.")
 @options.optional_store
 @options.selection
 @click.option("--recorded", is_flag=True, help="Ask no pod: show what the operator last wrote.")
 @options.watch
 @options.timeout
-def status(**given: Any) -> None:
+def status() -> None:
     """Show store NAME as its pod sees it now, or list the stores. It needs no operator.
 
     With --watch, a reshard is first followed to its end.
     """
-    _run("status", given)
 
 
 @kiwi.command(short_help="Show what a reshard would do, and change nothing.")
 @options.store
 @options.target
-def plan(**given: Any) -> None:
+def plan() -> None:
     """Show what a reshard of NAME would move and cost, and the digest that approves it.
 
     With no target, it shows the plan that the spec asks for. It changes nothing.
     """
-    _run("plan", given)
 
 
 @kiwi.command(short_help="Change the number of instances, the routing or the slots.")
@@ -113,12 +119,11 @@ def plan(**given: Any) -> None:
 @options.watch
 @options.timeout
 @options.print_patch
-def reshard(**given: Any) -> None:
+def reshard() -> None:
     """Show the plan, and set spec.reshard of NAME. The store serves while its data moves.
 
     What is not given stays as it is, so this also changes the terms of a running reshard.
     """
-    _run("reshard", given)
 
 
 @kiwi.command(short_help="Approve the plan that a reshard waits for.")
@@ -127,23 +132,21 @@ def reshard(**given: Any) -> None:
 @options.watch
 @options.timeout
 @options.print_patch
-def approve(**given: Any) -> None:
+def approve() -> None:
     """Show the plan that the spec of NAME asks for, and approve it if it has this DIGEST.
 
     Without a DIGEST, it asks on the terminal.
     """
-    _run("approve", given)
 
 
 @kiwi.command(short_help="Drop a reshard that has not switched yet.")
 @options.store
 @options.print_patch
-def abort(**given: Any) -> None:
+def abort() -> None:
     """Drop the reshard or the repair of NAME, and make the spec ask for what the store has.
 
     After the commit it is too late: reshard back instead.
     """
-    _run("abort", given)
 
 
 @kiwi.command(short_help="Find keys that are stored in the wrong instance.")
@@ -155,12 +158,11 @@ def abort(**given: Any) -> None:
     + options.REPAIR_CAVEAT,
 )
 @click.option("-w", "--watch", is_flag=True, help="Show the repair's progress.")
-def audit(**given: Any) -> None:
+def audit() -> None:
     """Find keys of NAME that are stored where Kiwi never looks for them. The store goes on serving.
 
     The exit status is 4 if there are any left.
     """
-    _run("audit", given)
 
 
 @kiwi.command(short_help="Replace a store's pod, which also updates its sidecar.")
@@ -175,27 +177,21 @@ def audit(**given: Any) -> None:
 @options.watch
 @options.timeout
 @options.print_patch
-def restart(**given: Any) -> None:
+def restart() -> None:
     """Replace the pod of NAME. The new one has the operator's current sidecar and router.
 
     The store does not serve in between. During a reshard, the pod is replaced once that ends.
     """
-    _run("restart", given)
 
 
 @kiwi.command(short_help="Take a backup now, or list the backups.")
 @options.store
 @click.option("--list", "lists", is_flag=True, help="List the backups, and take none.")
-def backup(**given: Any) -> None:
+def backup() -> None:
     """Back NAME up to the URL in its spec.backup, and wait for the end.
 
     The store goes on serving. The sidecar uses the store's own credentials.
     """
-    _run("backup", given)
-
-
-for each in kiwi.commands.values():
-    each.params += options.common()
 
 
 def main() -> None:
