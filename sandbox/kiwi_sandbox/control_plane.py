@@ -52,7 +52,7 @@ def write_private(path: Path, text: str) -> None:
     partial.replace(path)
 
 
-def write_key(path: Path) -> ec.EllipticCurvePrivateKey:
+def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(ec.SECP256R1())
     pem = key.private_bytes(
         serialization.Encoding.PEM,
@@ -63,7 +63,7 @@ def write_key(path: Path) -> ec.EllipticCurvePrivateKey:
     return key
 
 
-def write_certificate(path: Path, *, key: ec.EllipticCurvePrivateKey, address: str) -> None:
+def _write_certificate(path: Path, *, key: ec.EllipticCurvePrivateKey, address: str) -> None:
     """Self-signed: clients trust this very certificate."""
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "kiwi-sandbox")])
     now = datetime.datetime.now(datetime.UTC)
@@ -80,21 +80,6 @@ def write_certificate(path: Path, *, key: ec.EllipticCurvePrivateKey, address: s
         .sign(key, hashes.SHA256())
     )
     path.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
-
-
-def write_kubeconfig(path: Path, *, server: str, certificate: Path, token: str) -> None:
-    name = "kiwi-sandbox"
-    cluster = {"server": server, "certificate-authority": str(certificate)}
-    context = {"cluster": name, "user": name, "namespace": "default"}
-    config = {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": name,
-        "contexts": [{"name": name, "context": context}],
-        "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": name, "user": {"token": token}}],
-    }
-    write_private(path, yaml.safe_dump(config))
 
 
 class ControlPlane:
@@ -118,9 +103,18 @@ class ControlPlane:
 
     def write_kubeconfig(self, path: Path, *, token: str | None = None) -> None:
         """For the administrator, unless a token is given."""
-        write_kubeconfig(
-            path, server=self.server, certificate=self.certificate, token=token or self.admin_token
-        )
+        name = "kiwi-sandbox"
+        cluster = {"server": self.server, "certificate-authority": str(self.certificate)}
+        context = {"cluster": name, "user": name, "namespace": "default"}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "contexts": [{"name": name, "context": context}],
+            "clusters": [{"name": name, "cluster": cluster}],
+            "users": [{"name": name, "user": {"token": token or self.admin_token}}],
+        }
+        write_private(path, yaml.safe_dump(config))
 
     def check_running(self) -> None:
         for daemon in self._daemons:
@@ -132,9 +126,9 @@ class ControlPlane:
 
     def start_api_server(self) -> None:
         for certificate in (self.certificate, self.node_caller_certificate):
-            key = write_key(certificate.with_suffix(".key"))
-            write_certificate(certificate, key=key, address=self.network.node)
-        write_key(self.private / "accounts.key")
+            key = _write_key(certificate.with_suffix(".key"))
+            _write_certificate(certificate, key=key, address=self.network.node)
+        _write_key(self.private / "accounts.key")
         write_private(
             self.private / "tokens.csv", f"{self.admin_token},admin,admin,system:masters\n"
         )
