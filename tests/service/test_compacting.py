@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import subprocess
 from datetime import UTC, datetime, timedelta
 from unittest.mock import Mock
@@ -166,7 +167,8 @@ def test_a_reshard_takes_the_place_of_an_automatic_compaction(
 
 @pytest.mark.slow
 def test_a_lack_of_space_puts_the_compaction_off(moved, monkeypatch):
-    monkeypatch.setattr("kiwi_sidecar.reshard.planning.floor_bytes", lambda _: 1 << 60)
+    usage = shutil.disk_usage(moved)._replace(free=1 << 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with Store.open(moved) as store, Resharder(store, Mock()) as resharder:
         resharder.compact_if_due()
         wait_until(lambda: store.state.compaction.cause, "the failure")
