@@ -8,7 +8,9 @@ import errno
 import logging
 import os
 import shutil
+import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,16 +19,20 @@ from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding
 from kiwi_model.state import StoreState
 from kiwi_sidecar.formats.info_log import WriteWatch
+from kiwi_sidecar.paths import is_directory
 from kiwi_sidecar.processes.launcher import Launch
 from kiwi_sidecar.processes.plan import roots_of
 from kiwi_sidecar.processes.serving import ServingProcesses
+from kiwi_sidecar.volume import layout
 from kiwi_sidecar.volume.errors import some_of
 from kiwi_sidecar.volume.reserve import Needs, Reserve
 
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.25
+_PROBE_SECONDS = 1
 _KIWI_MEMTABLE_BYTES = 64 << 20
+_MEND = "Mend the disk, its mount or its quota, and then restart the store."
 
 
 class SpaceKeeper:
@@ -38,21 +44,56 @@ class SpaceKeeper:
         closing: threading.Event,
     ) -> None:
         self.reserve = Reserve(volume)
-        self.is_full = False  # these two are for any thread
-        self.warnings: tuple[Finding, ...] = ()
+        self.is_full = False  # this and `warnings` are for any thread
+        self._warnings: tuple[Finding, ...] = ()
+        self._unwritable: Finding | None = None
         self._volume, self._processes, self._read_state = volume, processes, read_state
         self._closing = closing
         self._watches: dict[tuple[Launch, int], WriteWatch] = {}
 
+    @property
+    def warnings(self) -> tuple[Finding, ...]:
+        found, unwritable = self._warnings, self._unwritable
+        if unwritable and all(one.reason != unwritable.reason for one in found):
+            return (*found, unwritable)
+        return found
+
     def run(self) -> None:
+        probe_at = 0.0
         while not self._closing.wait(_LOOK_SECONDS):
             with suppress(OSError):  # the gate and the syncer report a volume that has failed
                 self._look()
+            if time.monotonic() >= probe_at:
+                probe_at = time.monotonic() + _PROBE_SECONDS
+                found = self._probe() if self._processes.running else None
+                if found and found != self._unwritable:
+                    log.warning("%s", found)
+                self._unwritable = found
+
+    def _probe(self) -> Finding | None:
+        """RocksDB cannot log that its volume takes no writes, since its log is on that volume.
+
+        The file is new each time, so that a quota counts it, and has no name for a copy to find.
+        """
+        work = self._volume / layout.WORK
+        try:
+            directory = work if is_directory(work) else self._volume
+            with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
+                file.write(b"0")
+        except OSError as error:
+            if not (error.errno == errno.ENOSPC and self.is_full):  # `DiskFull` says that
+                return Finding(
+                    reason=ServiceReason.WRITES_FAILING,
+                    expected=f"{self._volume} to take writes",
+                    found=f"that a test write failed: {error.strerror}",
+                    next_step=_MEND,
+                )
+        return None
 
     def _look(self) -> None:
         state, running = self._read_state(), self._processes.running
         if state is None or not running:
-            self.warnings = ()
+            self._warnings = ()
             return
         settings = next(iter(running.values())).settings
         memtable = int(settings.get("rocksdb-write-buffer-size", _KIWI_MEMTABLE_BYTES))
@@ -71,9 +112,9 @@ class SpaceKeeper:
             warnings.append(_disk_full(shortfall))
         if failures:
             warnings.append(_writes_failing(failures, shortfall if lacks_space else None))
-        for warning in set(warnings) - set(self.warnings):
+        for warning in set(warnings) - set(self._warnings):
             log.warning("%s", warning)
-        self.warnings = tuple(warnings)
+        self._warnings = tuple(warnings)
         if self._processes.engines_serve and not lacks_space:
             # A reshard was planned with the space that was free, and gives up before that is gone.
             size = 0 if state.reshard else needs.reserve_bytes(capacity)
@@ -118,7 +159,5 @@ def _writes_failing(failures: dict[int, str], shortfall: int | None) -> Finding:
         expected="every instance to take writes",
         found=f"that RocksDB has stopped them in instance {some_of(map(str, failures))}, "
         f"saying: {failures[min(failures)]}",
-        next_step=f"{_growth(shortfall)} or more."
-        if shortfall
-        else "Mend the disk, its mount or its quota, and then restart the store.",
+        next_step=f"{_growth(shortfall)} or more." if shortfall else _MEND,
     )
