@@ -2,9 +2,13 @@
 
 import subprocess
 import threading
+import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+import pytest
+
+from kiwi_model.state import Phase, Reshard
 from kiwi_model.topology.model import Topology
 from kiwi_sidecar.control.space import SpaceKeeper
 from kiwi_sidecar.maintenance.create import init
@@ -45,3 +49,13 @@ def test_a_volume_that_goes_read_only_is_reported(tmp_path):
             assert warning.reason == "WritesFailing" and "Read-only file system" in warning.found
             subprocess.run(["mount", "-o", "remount,rw", disk.path], check=True)
             wait_until(lambda: not keeper.warnings, "no warning")
+
+
+@needs_a_disk
+@pytest.mark.parametrize(("phase", "is_made"), [(Phase.PREPARING, True), (Phase.COPYING, False)])
+def test_a_reshard_that_only_waits_does_not_hold_back_the_reserve(tmp_path, phase, is_made):
+    with Disk(tmp_path, 128) as disk:
+        init(volume := disk.path / "volume", Topology(db_instance_num=1))
+        with keeping(volume, reshard=Reshard.model_construct(phase=phase)):
+            wait_until(lambda: reserved(volume), "the reserve") if is_made else time.sleep(0.6)
+        assert bool(reserved(volume)) == is_made

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding
-from kiwi_model.state import StoreState
+from kiwi_model.state import Phase, StoreState
 from kiwi_sidecar.formats.info_log import WriteWatch
 from kiwi_sidecar.paths import is_directory
 from kiwi_sidecar.processes.launcher import Launch
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 _LOOK_SECONDS = 0.25
 _PROBE_SECONDS = 1
 _KIWI_MEMTABLE_BYTES = 64 << 20
+_NEEDS_ITS_SPACE = (Phase.COPYING, Phase.CATCHING_UP, Phase.SWITCHING)
 _MEND = "Mend the disk, its mount or its quota, and then restart the store."
 
 
@@ -117,7 +118,7 @@ class SpaceKeeper:
         self._warnings = tuple(warnings)
         if self._processes.engines_serve and not lacks_space:
             # A reshard was planned with the space that was free, and gives up before that is gone.
-            size = 0 if state.reshard else needs.reserve_bytes(capacity)
+            size = 0 if state.phase in _NEEDS_ITS_SPACE else needs.reserve_bytes(capacity)
             reserve.grow_towards(size, leaving=2 * margin, is_full=self.is_full)
 
     def _room(self) -> int:
