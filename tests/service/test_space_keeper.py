@@ -12,6 +12,7 @@ from kiwi_model.state import Phase, Reshard
 from kiwi_model.topology.model import Topology
 from kiwi_sidecar.control.space import SpaceKeeper
 from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.volume.reserve import Needs
 from kiwi_sidecar.volume.store import read_state
 from tests.support.disks import Disk, needs_a_disk
 from tests.support.serving import wait_until
@@ -59,3 +60,26 @@ def test_a_reshard_that_only_waits_does_not_hold_back_the_reserve(tmp_path, phas
         with keeping(volume, reshard=Reshard.model_construct(phase=phase)):
             wait_until(lambda: reserved(volume), "the reserve") if is_made else time.sleep(0.6)
         assert bool(reserved(volume)) == is_made
+
+
+@needs_a_disk
+@pytest.mark.slow
+def test_space_that_wals_have_allocated_ahead_does_not_fill_the_volume(tmp_path):
+    with Disk(tmp_path, 1024) as disk:
+        init(volume := disk.path / "volume", Topology(db_instance_num=10))
+        with keeping(volume) as keeper:
+            wait_until(lambda: reserved(volume) > 200 * MIB, "the reserve")
+            for number in range(10):  # as RocksDB does at an instance's first write
+                (wal := volume / f"generations/1/{number}/000099.log").touch()
+                subprocess.run(["fallocate", "--keep-size", "-l", "74M", wal], check=False)
+            time.sleep(1.5)
+            assert keeper.warnings == ()
+            assert reserved(volume) > 40 * MIB
+
+
+@pytest.mark.parametrize(("capacity", "instances"), [(1024 * MIB, 10), (10_240 * MIB, 110)])
+def test_many_instances_with_little_data_leave_room_for_writes(capacity, instances):
+    needs = Needs(instances, 64 * MIB, preallocated_bytes=instances * 70 * MIB)
+    room = capacity * 0.92 - instances * 75 * MIB  # less ext4's share, the WALs and the MANIFESTs
+    assert room > needs.reserve_bytes(capacity) + needs.margin_bytes(capacity)
+    assert room > needs.recovery_bytes(capacity)

@@ -25,7 +25,7 @@ from kiwi_sidecar.processes.plan import roots_of
 from kiwi_sidecar.processes.serving import ServingProcesses
 from kiwi_sidecar.volume import layout
 from kiwi_sidecar.volume.errors import some_of
-from kiwi_sidecar.volume.reserve import Needs, Reserve
+from kiwi_sidecar.volume.reserve import Needs, Reserve, preallocated_bytes
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,10 @@ class SpaceKeeper:
             return
         settings = next(iter(running.values())).settings
         memtable = int(settings.get("rocksdb-write-buffer-size", _KIWI_MEMTABLE_BYTES))
-        needs, failures = Needs(len(state.layout.instances), memtable), self._failures(state)
+        paths = [record.path for record in state.layout.instances]
+        needs = Needs(len(paths), memtable, preallocated_bytes(self._volume, paths))
+        self.reserve.shrink_to(needs.reserve_bytes(shutil.disk_usage(self._volume).total))
+        failures = self._failures(state)
         lacks_space = any(os.strerror(errno.ENOSPC) in cause for cause in failures.values())
         capacity, _, free = shutil.disk_usage(self._volume)
         reserve, margin = self.reserve, needs.margin_bytes(capacity)

@@ -2,10 +2,12 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from kiwi_sidecar.formats.files import list_wals
 from kiwi_sidecar.volume import layout
 
 # RocksDB allocates 4 MiB ahead for its MANIFEST, and cannot open on a disk with less.
@@ -21,19 +23,31 @@ class Needs:
 
     instances: int
     memtable_bytes: int
+    preallocated_bytes: int = 0  # of the live WALs
 
     def reserve_bytes(self, capacity: int) -> int:
+        """Its half for a start always has room for the MANIFESTs, which come before all else."""
+        return self._less_preallocated(capacity, least=2 * self.instances * OPEN_INSTANCE_BYTES)
+
+    def _less_preallocated(self, capacity: int, least: int) -> int:
+        """What the WALs hold is not set aside twice, but for one that a flush is replacing."""
+        whole = self._whole_bytes(capacity)
+        held = max(0, self.preallocated_bytes - int(self.memtable_bytes * WAL_ALLOCATION))
+        return min(whole, max(whole - held, least))
+
+    def _whole_bytes(self, capacity: int) -> int:
         """A start turns the WALs into tables, and the first write allocates a new WAL."""
         each = OPEN_INSTANCE_BYTES + int(self.memtable_bytes * WAL_ALLOCATION)
         return min(self.instances * each + 3 * self.memtable_bytes, capacity // 4, _LARGEST_BYTES)
 
     def margin_bytes(self, capacity: int) -> int:
         """With less than this free, the next flush may fail."""
-        return min(self.memtable_bytes, self.reserve_bytes(capacity) // 4)
+        return min(self.memtable_bytes, self._whole_bytes(capacity) // 4)
 
     def recovery_bytes(self, capacity: int) -> int:
         """What a full volume must have free, or kept for a start, to count as usable again."""
-        return self.reserve_bytes(capacity) + 2 * self.margin_bytes(capacity)
+        reserve = self._less_preallocated(capacity, least=self.instances * OPEN_INSTANCE_BYTES)
+        return reserve + 2 * self.margin_bytes(capacity)
 
     def shortfall_bytes(self, capacity: int, free: int) -> int:
         """In whole steps, and enough also if it is added to the volume, whose reserve then grows.
@@ -77,6 +91,12 @@ class Reserve:
             if held < reach and free < size + _LARGEST_BYTES:
                 allocate(path, reach)
 
+    def shrink_to(self, size: int) -> None:
+        for path in (self._for_start, self._for_deletions):
+            if (_size(path) or 0) > size // 2:
+                with suppress(OSError):  # a full volume must still be reported
+                    os.truncate(path, size // 2)
+
     def give_up(self) -> None:
         if not self.is_given_up:
             with suppress(OSError):  # if there was none, there may be no room for an empty one
@@ -87,6 +107,19 @@ class Reserve:
         if shutil.disk_usage(self._volume).free < 2 * self.start_bytes:
             self._for_start.unlink()
             self.give_up()
+
+
+def preallocated_bytes(volume: Path, instances: Iterable[str]) -> int:
+    """What RocksDB has allocated for these instances' WALs and not yet written."""
+    if shutil.disk_usage(volume).free > 2 * _LARGEST_BYTES:
+        return 0  # with so much room it changes nothing, so the listings are spared
+    total = 0
+    for path in instances:
+        with suppress(FileNotFoundError):  # a WAL that was flushed, or a switch
+            for wal in reversed(list_wals(volume / path).values()):
+                status = wal.stat()
+                total += max(0, status.st_blocks * 512 - status.st_size)
+    return total
 
 
 def _size(path: Path) -> int | None:
