@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import stat
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from kiwi_sidecar.backup.storage import CHUNK_BYTES, Listed, Outcome, errors
 
 UNFINISHED_SUFFIX = ".tmp"
 _FILE_MODE, _DIRECTORY_MODE = 0o660, 0o770  # the umask may take more away
+_MAKING_DIRECTORY = threading.Lock()  # no other thread may use one before it has its owner
 
 
 class LocalObjects:
@@ -47,7 +49,8 @@ class LocalObjects:
     def put(self, key: str, content: bytes) -> None:
         path = self.root / key
         with self._refusing():
-            durable.make_directory(path.parent, _DIRECTORY_MODE)
+            with _MAKING_DIRECTORY:
+                _make_directory(path.parent)
             _close_to_others(self.root / key.partition("/")[0])
             if not content:
                 _write(path, b"")
@@ -99,8 +102,23 @@ class LocalObjects:
             ) from error
 
 
+def _make_directory(path: Path) -> None:
+    if not paths.is_directory(path):
+        _make_directory(path.parent)
+        durable.make_directory(path, _DIRECTORY_MODE)
+        _give_to_folders_owner(path)
+
+
+def _give_to_folders_owner(path: Path) -> None:
+    """What root keeps for itself in another user's folder would fail that user's next backup."""
+    if os.geteuid() == 0 and (folder := path.parent.stat()).st_uid != 0:
+        with suppress(PermissionError):  # on some shares the mount sets the owners
+            os.lchown(path, folder.st_uid, folder.st_gid)
+
+
 def _write(path: Path, content: bytes) -> None:
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, _FILE_MODE)) as file:
+        _give_to_folders_owner(path)
         file.write(content)
 
 
