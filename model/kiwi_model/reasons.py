@@ -118,6 +118,7 @@ class ServiceReason(StrEnum):
     ROUTER_UNRESPONSIVE = "RouterUnresponsive"
     RUN_DIRECTORY_UNSAFE = "RunDirectoryUnsafe"
     RUN_DIRECTORY_UNWRITABLE = "RunDirectoryUnwritable"
+    TEMPORARY_DIRECTORY_FULL = "TemporaryDirectoryFull"
     SCHEDULE_INVALID = "ScheduleInvalid"
     SETTINGS_REJECTED = "SettingsRejected"
     SIDECAR_GONE = "SidecarGone"

@@ -4,6 +4,7 @@ A pin is a hard link or an open descriptor. Links survive a kill, so the work ca
 Descriptors need no write to the volume, and a kill leaves nothing behind.
 """
 
+import errno
 import fcntl
 import os
 import shutil
@@ -15,6 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Refusal
 from kiwi_sidecar.files.wal_follower import pin_wals
 
@@ -125,12 +127,29 @@ def scratch_directory() -> Iterator[Path]:
             if [one.name for one in earlier.iterdir()] == [_VIEW]:
                 with _locked(earlier):
                     shutil.rmtree(earlier)
-    directory = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX))
+    with writing_scratch():
+        directory = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX))
     with _locked(directory):
         try:
             yield directory / _VIEW
         finally:
             shutil.rmtree(directory)
+
+
+@contextmanager
+def writing_scratch() -> Iterator[None]:
+    """For a block that writes only to a scratch directory, so that the volume is not blamed."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise Refusal(
+            ServiceReason.TEMPORARY_DIRECTORY_FULL,
+            expected=f"room for a few small files in {tempfile.gettempdir()}",
+            found=os.strerror(error.errno),
+            next_step="Free some space there, or set `TMPDIR` to another directory.",
+        ) from error
 
 
 @contextmanager

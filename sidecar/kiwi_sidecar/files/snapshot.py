@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tenacity
 
-from kiwi_sidecar.files.pins import Pins
+from kiwi_sidecar.files.pins import Pins, writing_scratch
 from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.formats.files import end_of_records, list_wals
 from kiwi_sidecar.formats.manifest import DatabaseState, current_manifest, read_manifest
@@ -85,7 +85,8 @@ def capture(
         opened[link.name] = pins.open(source)
         link.symlink_to(f"/proc/self/fd/{opened[link.name]}")
 
-    database = take_snapshot(volume / path, view / path, place_table=place, place_wal=place)
+    with writing_scratch():
+        database = take_snapshot(volume / path, view / path, place_table=place, place_wal=place)
     files = []
     for file in sorted((view / path).iterdir()):
         descriptor = opened.pop(file.name) if file.name in opened else pins.open(file)
