@@ -7,6 +7,8 @@ import pytest
 from kiwi_model.refusal import Refusal
 from kiwi_model.topology.model import Topology
 from kiwi_sidecar.formats import whole_records
+from kiwi_sidecar.formats.files import append_record
+from kiwi_sidecar.maintenance.accept import accept
 from kiwi_sidecar.maintenance.create import init
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
@@ -101,3 +103,27 @@ def test_the_checksum_of_a_wal_that_is_gone_is_dropped(volume):
         database.write([(1, b"k", b"v")])
     keep_checksum(volume, BLOCK)
     assert list(read_checksums(volume)) == [str(harm.wal(volume, -1, 0).relative_to(volume))]
+
+
+def test_damage_in_synced_bytes_is_refused_before_they_are_recorded_as_durable(volume):
+    wal = harm.wal(volume, -1, 0)
+    harm.set_instances(volume, lambda record: record.model_copy(update={"durable_sequence": 0}))
+    keep_checksum(volume, wal.stat().st_size)
+    harm.flip_byte(wal, 100)
+    assert refusal_of(pass_gate, volume, 1).reason == "WalDamaged"
+    assert [loss.reason for loss in accept(volume)] == ["WalDamaged"]
+    assert pass_gate(volume, 1) == ()
+
+
+@pytest.mark.parametrize("case", ["hole after it", "shorter copy", "other file"])
+def test_a_checksum_does_not_turn_a_power_cut_into_damage(volume, case):
+    wal = harm.wal(volume, -1, 0)
+    content = wal.read_bytes()
+    harm.set_instances(volume, lambda record: record.model_copy(update={"durable_sequence": 0}))
+    if case == "other file":
+        append_record(other := bytearray(), bytes(2 * BLOCK))
+        wal.write_bytes(other)
+    keep_checksum(volume, BLOCK if case == "hole after it" else wal.stat().st_size)
+    wal.write_bytes(content[:-1] if case == "shorter copy" else content)
+    harm.flip_byte(wal, BLOCK + 10)
+    assert pass_gate(volume, 1) == ()

@@ -6,11 +6,13 @@ In Python, checking small records one by one takes ten times as long as comparin
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from crc32c import crc32c
 
+from kiwi_sidecar.formats.files import records_backward
 from kiwi_sidecar.formats.log import BLOCK_SIZE, FIRST, FULL, HEADER_SIZE, LAST, MIDDLE
 
 _HEADER = struct.Struct("<IHB")
@@ -24,6 +26,7 @@ class Prefix(NamedTuple):
 
     size: int
     crc: int
+    last_record_crc: int = 0  # tells this log from another of its name, also if `crc` fails
 
 
 NOTHING = Prefix(0, 0)
@@ -35,9 +38,15 @@ def size_of_whole_records(path: Path, size: int, known: Prefix) -> int:
     return max(extensions(path, start, size), default=start).size
 
 
+def last_record_crc(path: Path, size: int) -> int | None:
+    """Of the last whole record within `size`. A WAL's records include their sequence numbers."""
+    with closing(records_backward(path, size)) as records:
+        return next(map(crc32c, records), None)
+
+
 def extensions(path: Path, prefix: Prefix, size: int) -> Iterator[Prefix]:
     """Ever longer prefixes, a block at a time, until there is damage or `size` is reached."""
-    (offset, crc), has_begun = prefix, False
+    offset, crc, has_begun = prefix.size, prefix.crc, False
     with path.open("rb", buffering=0) as file:
         while offset < size:
             room = BLOCK_SIZE - offset % BLOCK_SIZE

@@ -1,6 +1,7 @@
 """A running checksum of each WAL's verified records, which makes the gate's check quick.
 
-It proves nothing by itself. If it is lost, damaged or outdated, the gate checks each record again.
+If it is lost, damaged or outdated, the gate checks each record again. It covers only synced bytes,
+so it also shows that damage among them is not a power cut's doing.
 """
 
 import time
@@ -10,12 +11,12 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
-from kiwi_sidecar.formats.whole_records import NOTHING, Prefix, extensions
+from kiwi_sidecar.formats.whole_records import NOTHING, Prefix, extensions, last_record_crc
 from kiwi_sidecar.volume import layout
 
 _SAVE_INTERVAL_SECONDS = 5
 _DEPTH = 4  # generations/ROOT/INSTANCE/WAL
-_STORED = TypeAdapter(dict[str, tuple[NonNegativeInt, NonNegativeInt]])
+_STORED = TypeAdapter(dict[str, tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]])
 
 
 def read_checksums(volume: Path) -> dict[str, Prefix]:
@@ -42,10 +43,16 @@ class RunningChecksums:
             if known.size == size:
                 continue
             with suppress(OSError):  # flushed meanwhile, or else the gate will report it
+                longest, must_stop = None, False
                 for prefix in extensions(wal, known if known.size < size else NOTHING, size):
-                    self._prefixes[path] = prefix
-                    if not may_go_on():
-                        return
+                    longest = prefix
+                    if must_stop := not may_go_on():
+                        break
+                if longest:
+                    last = last_record_crc(wal, longest.size) or 0
+                    self._prefixes[path] = longest._replace(last_record_crc=last)
+                if must_stop:
+                    return
 
     def save(self, *, at_once: bool) -> None:
         if self._prefixes == self._saved or not (at_once or time.monotonic() >= self._save_after):

@@ -11,7 +11,12 @@ from kiwi_model.refusal import Refusal
 from kiwi_sidecar.formats import wals
 from kiwi_sidecar.formats.files import find_endless_header, list_wals
 from kiwi_sidecar.formats.manifest import DatabaseState, read_manifest
-from kiwi_sidecar.formats.whole_records import NOTHING, Prefix, size_of_whole_records
+from kiwi_sidecar.formats.whole_records import (
+    NOTHING,
+    Prefix,
+    last_record_crc,
+    size_of_whole_records,
+)
 from kiwi_sidecar.volume import errors, failed_syncs
 from kiwi_sidecar.volume.wal_checksums import read_checksums
 
@@ -64,6 +69,7 @@ def scan_wals(
 ) -> dict[str, int]:
     """A hole after `durable_sequence` is a power cut's doing. With None, no hole is excused.
 
+    Nor is one within what `known` covers, unless that was taken of another file.
     Returns, by name, where a WAL has garbage that RocksDB's recovery would never get past.
     """
     database, endless = database or read_manifest(directory), {}
@@ -75,7 +81,13 @@ def scan_wals(
         required = ending.last
         if durable_sequence is not None:
             required = min(required, max(durable_sequence, database.last_sequence))
-        position = size_of_whole_records(wal, size, (known or {}).get(wal.name, NOTHING))
+        synced = (known or {}).get(wal.name, NOTHING)
+        position = size_of_whole_records(wal, size, synced)
+        if (
+            position < synced.size <= size
+            and last_record_crc(wal, synced.size) == synced.last_record_crc
+        ):
+            required = ending.last  # the record that was synced last is here, beyond the damage
         if last_whole := ending if position == size else wals.last_batch(wal, position):
             reached = last_whole.last
         if reached < required:
