@@ -1,5 +1,6 @@
 """Linux reports a failed write-back once, and lets every later sync succeed."""
 
+import errno
 import os
 import shutil
 
@@ -55,3 +56,18 @@ def test_a_hole_is_not_taken_for_a_power_cut_after_a_failure(volume):
     assert pass_gate(volume) == ()
     fail_one_sync(volume, instance(volume))
     assert refusal_of(pass_gate, volume).reason == "WalDamaged"
+
+
+def test_an_io_error_does_not_erase_a_failure(volume, monkeypatch):
+    fail_one_sync(volume, instance(volume))
+    scandir = os.scandir
+
+    def failing(path):
+        if "generations" in str(path):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return scandir(path)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="Input/output"):
+        patch.setattr(os, "scandir", failing)
+        forget_past_failures(volume)
+    assert list((volume / FAILED_SYNCS).iterdir())

@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from kiwi_sidecar import durable
+from kiwi_sidecar import durable, paths
 from kiwi_sidecar.volume import layout
 
 
@@ -32,12 +32,14 @@ def marks(volume: Path) -> dict[str, float]:
 
 
 def has_failed(volume: Path, wal: Path) -> bool:
-    return (volume / layout.FAILED_SYNCS / identity_of(wal, wal.stat())).exists()
+    return paths.exists(volume / layout.FAILED_SYNCS / identity_of(wal, wal.stat()))
 
 
 def forget_past_failures(volume: Path) -> None:
     """Removes the marks of WALs that are gone, before their names and inodes can return."""
     for identity in marks(volume):
-        namesakes = volume.glob(f"{layout.GENERATIONS}/*/*/{identity.partition('-')[2]}")
+        name = identity.partition("-")[2]
+        files = paths.files_under(volume / layout.GENERATIONS)
+        namesakes = (file for file in files if file.name == name)
         if all(identity_of(wal, wal.stat()) != identity for wal in namesakes):
             (volume / layout.FAILED_SYNCS / identity).unlink(missing_ok=True)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from kiwi_sidecar import paths
 from kiwi_sidecar.formats.files import list_wals
 from kiwi_sidecar.formats.manifest import DatabaseState, read_last_sequence
 from kiwi_sidecar.volume import layout
@@ -17,8 +18,8 @@ from kiwi_sidecar.volume import layout
 def keep_wals(directories: Collection[Path]) -> None:
     """Of instances that have passed the gate, before anything opens them."""
     for root in {directory.parent for directory in directories}:
-        for earlier in _kept(root).parent.glob("*"):
-            if earlier.name == root.name or not root.with_name(earlier.name).exists():
+        for earlier in paths.entries(_kept(root).parent):
+            if earlier.name == root.name or not paths.exists(root.with_name(earlier.name)):
                 shutil.rmtree(earlier, ignore_errors=True)
     for directory in directories:
         kept = _kept(directory.parent) / directory.name
