@@ -60,3 +60,17 @@ def test_a_command_whose_own_reshard_has_switched_reports_its_end(volume, monkey
     monkeypatch.setattr(reshard, "read_state", Mock(side_effect=[seen, read_state(volume)]))
     result = CliRunner().invoke(reshard.reshard_command, [str(volume), "--to", "2"])
     assert result.output.startswith("The store now has 2 instances")
+
+
+def test_a_repair_does_not_displace_a_reshard_that_begins_during_its_audit(tmp_path, monkeypatch):
+    volume, count = adopted("misplaced-3-to-4", tmp_path).volume, audit.audit
+
+    def long_audit(*arguments):
+        with reshard_client(volume) as client:
+            client.submit(move_to(2, rate_limit_bytes=1000), arguments[1].epoch)
+        return count(*arguments)
+
+    monkeypatch.setattr(audit, "audit", long_audit)
+    result = CliRunner().invoke(audit.command, [str(volume), "--repair"])
+    assert "ReshardInProgress" in str(result.exception)
+    assert read_state(volume).reshard.request.target.db_instance_num == 2

@@ -6,6 +6,7 @@ from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.maintenance.audit import REPAIR_CAVEAT, Audit, audit
 from kiwi_sidecar.volume.gate import on_sound_store
+from kiwi_sidecar.volume.store import read_state
 
 
 def describe_audit(report: Audit) -> str:
@@ -36,8 +37,11 @@ def command(volume: Path, repair: bool) -> None:
     # A repair that was killed after its commit has nothing left to find, but is not finished.
     is_resuming = state.reshard is not None and state.reshard.request.repair
     if repair and (report.hidden_keys or state.warnings or is_resuming):
-        from kiwi_sidecar.cli.reshard import run_reshard
+        from kiwi_sidecar.cli.reshard import refuse_to_displace, run_reshard
 
+        now = read_state(volume)  # an audit is long, and a later epoch is refused further on
+        if now.epoch == state.epoch and not (now.reshard and now.reshard.request.repair):
+            refuse_to_displace(now, state.topology)
         click.echo(f"{describe_audit(report)}\nRepairing. {REPAIR_CAVEAT}", err=True)
         request = ReshardRequest(target=state.topology, origin=Origin.COMMAND, repair=True)
         run_reshard(volume, state, request)

@@ -254,7 +254,7 @@ def compact_command(volume: Path, instance: int | None, rate_limit: int | None) 
         request = ReshardRequest(
             target=topology, origin=Origin.COMMAND, compact=number, rate_limit_bytes=rate_limit
         )
-        _refuse_to_displace(state, topology)
+        refuse_to_displace(state, topology)
         _run_to_end(volume, state, request)
         state = read_state(volume)
     after = sum(measure(volume, state.layout))
@@ -264,13 +264,13 @@ def compact_command(volume: Path, instance: int | None, rate_limit: int | None) 
     )
 
 
-def _refuse_to_displace(state: StoreState, topology: Topology) -> None:
+def refuse_to_displace(state: StoreState, topology: Topology) -> None:
     """A request for the former topology would replace somebody's reshard, or take it back."""
     running = state.reshard.request if state.reshard else None
     if state.topology != topology or (running and running.compact is None):
         raise Refusal(
             TopologyReason.RESHARD_IN_PROGRESS,
-            expected="no other reshard during a compaction",
+            expected="no other reshard during a compaction or a repair",
             found=f"one to {running.target if running else state.topology}",
             next_step="Repeat this command once that has ended.",
         )
