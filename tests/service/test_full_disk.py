@@ -11,6 +11,8 @@ import redis
 from kiwi_model.topology.model import Topology
 from kiwi_sidecar.formats.info_log import WriteWatch
 from kiwi_sidecar.maintenance.create import init
+from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.volume.reserve import Needs
 from tests.support.disks import Disk, needs_a_disk
 from tests.support.engines import real_kiwi
@@ -57,6 +59,18 @@ def test_lines_that_a_full_disk_lost_are_not_needed(tmp_path):
     (tmp_path / "000008.log").touch()  # a recovery that fails leaves an empty one
     assert watch.failure()
     append(tmp_path / "000008.log", "a write")
+    assert watch.failure() is None
+
+
+def test_a_flush_shows_that_writes_have_resumed(tmp_path):
+    init(tmp_path, Topology(db_instance_num=1))
+    directory = tmp_path / "generations/1/0"
+    with open_instance(directory, Mode.READ_WRITE) as database:
+        database.write([(1, b"k", b"v")])
+    watch = WriteWatch(directory)
+    append(directory / "LOG", STOPPED)
+    assert all(watch.failure() for _ in range(3))
+    open_instance(directory, Mode.READ_WRITE).close()  # which flushes
     assert watch.failure() is None
 
 
