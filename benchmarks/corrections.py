@@ -16,7 +16,7 @@ from typing import NamedTuple
 import click
 import redis
 
-from kiwi_sandbox.engine import find_engine
+from kiwi_sandbox.tools import find_engine
 from tests.compatibility.valkey import valkey_server
 from tests.support.routing import RoutedStore
 

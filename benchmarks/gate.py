@@ -21,10 +21,9 @@ from kiwi_sidecar.formats.families import META
 from kiwi_sidecar.formats.manifest import read_manifest
 from kiwi_sidecar.maintenance.create import init
 from kiwi_sidecar.native import checked
-from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.database import Mode, TableWriter
 from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.native.kiwi.rows import meta_key
-from kiwi_sidecar.native.table import TableWriter
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.gate.wal_scan import WalScanner
 from kiwi_sidecar.volume.records import Recorder

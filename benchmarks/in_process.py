@@ -16,16 +16,15 @@ from benchmarks.shapes import Group
 from benchmarks.timing import Timing
 from benchmarks.traffic import Load, write_flat_out
 from kiwi_model.topology.model import Topology
-from kiwi_model.topology.moves import Move
 from kiwi_model.topology.placement import Placement
+from kiwi_model.topology.plans import Move
 from kiwi_sidecar.files.snapshot import take_snapshot
 from kiwi_sidecar.files.wal_follower import pin_wals
 from kiwi_sidecar.native import call, options
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
-from kiwi_sidecar.reshard.mover.compiling import compile_loops
 from kiwi_sidecar.reshard.mover.copying import table_formats
-from kiwi_sidecar.reshard.mover.mover import Mover
+from kiwi_sidecar.reshard.mover.mover import Mover, compile_loops
 from kiwi_sidecar.reshard.mover.scan_pool import ScanPool
 from kiwi_sidecar.reshard.resources import pins_for
 from kiwi_sidecar.reshard.worker import Job

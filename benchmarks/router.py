@@ -20,7 +20,7 @@ import click
 import psutil
 
 from kiwi_model.topology.model import Routing
-from kiwi_sandbox.engine import find_engine
+from kiwi_sandbox.tools import find_engine
 from tests.support.engines import Server
 from tests.support.routing import valkey
 from tests.support.serving import serving

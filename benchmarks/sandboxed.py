@@ -13,8 +13,7 @@ from benchmarks.timing import Timing
 from kiwi_model.protocol import STORE_DIRECTORY
 from kiwi_model.state import Phase, Result
 from kiwi_operator.resource.status import Status
-from kiwi_sandbox.sandbox import Sandbox, sandbox
-from kiwi_sandbox.store import Store, is_ready
+from kiwi_sandbox.sandbox import Sandbox, Store, is_ready, sandbox
 from kiwi_sidecar.volume.store import read_state
 
 _NAME, _CLAIM = "bench", "bench-volume"

@@ -5,16 +5,9 @@ from typing import NamedTuple, Self
 
 from crc32c import crc32c
 
+from . import record
 from .errors import DamagedError, UnknownFormatError
-from .record import (
-    CRC,
-    CRC32C_FLAG,
-    FORMAT_VERSION,
-    NO_ADDRESS,
-    Address,
-    address_or_none,
-    unknown_version,
-)
+from .record import CRC, CRC32C_FLAG, FORMAT_VERSION, NO_ADDRESS, Address
 
 _MAGIC = b"KVMB"
 _HEADER = struct.Struct("<4s2sHHH")
@@ -45,7 +38,7 @@ class MetaBlock(NamedTuple):
             raise _damaged("has no header")
         _, format_version, flags, length, padding_length = _HEADER.unpack_from(data)
         if format_version != FORMAT_VERSION:
-            raise unknown_version("meta block", format_version)
+            raise record.unknown_version("meta block", format_version)
         end = _HEADER.size + length + padding_length
         if length < _WATERMARKS.size or end + CRC.size != len(data):
             raise _damaged("has the wrong length")
@@ -57,8 +50,8 @@ class MetaBlock(NamedTuple):
             )
         marks = _WATERMARKS.unpack_from(data, _HEADER.size)
         return cls(
-            highest=address_or_none(*marks[0:2]),
-            lowest=address_or_none(*marks[2:4]),
+            highest=record.address_or_none(*marks[0:2]),
+            lowest=record.address_or_none(*marks[2:4]),
             last_committed=marks[4],
             last_prepared=marks[5],
             opaque=data[_OPAQUE_START : _HEADER.size + length],

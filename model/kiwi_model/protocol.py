@@ -30,18 +30,28 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from kiwi_model.backup.retention import Retention
 from kiwi_model.reasons import TopologyReason
 from kiwi_model.refusal import Finding, Refusal
-from kiwi_model.reshard.progress import Progress
 from kiwi_model.reshard.request import ReshardRequest, SlotRange
 from kiwi_model.state import Outcome, Phase, Plan, StoreState
-from kiwi_model.topology.balancing import as_pins
-from kiwi_model.topology.model import Routing, Topology, read_leniently
-from kiwi_model.topology.placement import Manifest, Placement
+from kiwi_model.topology.model import Frozen, Routing, Topology, read_leniently
+from kiwi_model.topology.placement import Manifest, Placement, as_pins
 
 API_PORT = 9379
 ENGINE_PORT = 6379
 METRICS_PORT = 9380
 STORE_DIRECTORY = "kiwistore"  # at the root of the claim
 _MOST_RANGES = 512  # listed for all instances together
+
+
+class Progress(Frozen):
+    """A running reshard's figures. They are measured, and never stored."""
+
+    step: str = ""  # a few words, such as "verifying"
+    share: float = 0.0  # of the whole reshard, from 0 to 1
+    rows_copied: int = 0
+    bytes_per_second: float | None = None
+    seconds_left: float | None = None
+    lag_bytes: int | None = None  # WAL that is not yet replayed
+    waiting_for: Finding | None = None  # approval, disk space or the switch window
 
 
 class Capability(StrEnum):

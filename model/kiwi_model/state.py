@@ -124,7 +124,7 @@ class Outcome(Frozen):
 
 
 class Compaction(Frozen):
-    """The instances that still hold rows of slots that they gave away, with the move's terms."""
+    """The instances that still hold rows of slots that they gave away, with the move's settings."""
 
     instances: Annotated[tuple[int, ...], Field(min_length=1)]  # the next one first
     not_before: AwareDatetime

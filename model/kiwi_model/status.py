@@ -1,15 +1,16 @@
 """What `kiwi-store status --json` prints. The plugin reads it from sidecars of any release."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 from uuid import UUID
 
 from kiwi_model.protocol import Report, report_of
 from kiwi_model.state import Compaction, Phase, StoreState
-from kiwi_model.topology.model import Topology
+from kiwi_model.topology.model import Frozen, Topology
 from kiwi_model.topology.placement import Manifest
+from kiwi_model.topology.plans import moving_slots
 
 # After the phase, the routing and the manifest's fields, which are printed at the top level.
 _PRINTED = (
@@ -61,3 +62,32 @@ class StoreStatus(Report):
         fields = self.model_dump(mode="json")
         head = {"phase": fields["phase"], "routing": fields["topology"]["routing"]}
         return {**head, **fields["manifest"], **{name: fields[name] for name in _PRINTED}}
+
+
+class SlotRecord(Frozen):
+    """A moving slot. It is derived from the store's state, so it cannot disagree."""
+
+    slot: int
+    source_instance: int
+    target_instance: int | None  # None if the hash changes, so that its keys scatter
+    migration_epoch: int
+    state: Phase
+    copy_progress: float  # the finished share of the source instance
+    switch_commit_marker: bool
+
+
+def slot_records(state: StoreState) -> Iterator[SlotRecord]:
+    reshard = state.reshard
+    if reshard is None or (reshard.commit and reshard.commit.undone_by):
+        return
+    source = (reshard.commit.retired if reshard.commit else state.layout).placement
+    for slot, old, new in moving_slots(source, reshard.target):
+        yield SlotRecord(
+            slot=slot,
+            source_instance=old,
+            target_instance=new,
+            migration_epoch=reshard.migration_epoch,
+            state=reshard.phase,
+            copy_progress=reshard.copied_shares[old] if reshard.copied_shares else 0.0,
+            switch_commit_marker=reshard.is_committed,
+        )

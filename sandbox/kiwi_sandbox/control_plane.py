@@ -22,8 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from kiwi_sandbox import tools
 from kiwi_sandbox.kubectl import Kubectl, Object
 from kiwi_sandbox.network import Network, reserve_network, usable_port
-from kiwi_sandbox.processes import Daemon, python_environment
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import Daemon, python_environment, wait_for
 
 # Relative to the working directory, since a socket's path may have only 108 bytes.
 ETCD_CLIENT_URL = "unix://etcd-client:0"

@@ -1,18 +1,21 @@
-"""Background programs that log to a file and never outlive this process."""
+"""Background programs that log to a file and never outlive this process, and waiting for them."""
 
 import os
 import site
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
+
+import tenacity
 
 from kiwi_model.refusal import Refusal
 from kiwi_sandbox.reasons import Reason
 
 WARDEN = (sys.executable, "-P", str(Path(__file__).with_name("warden.py")))
 INHERITED = ("LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "TMPDIR")
+T = TypeVar("T")
 
 
 def python_environment() -> dict[str, str]:
@@ -62,3 +65,21 @@ class Daemon:
                 found=f"that it exited with status {status}, saying {last_words!r}",
                 next_step=f"Read {self.log}.",
             )
+
+
+def wait_for(what: str, look: Callable[[], T | None], *, timeout_seconds: float = 120) -> T:
+    """Returns the first true result of `look`. Its exceptions end the wait."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_result(lambda result: not result),
+        wait=tenacity.wait_fixed(0.1),
+        stop=tenacity.stop_after_delay(timeout_seconds),
+        retry_error_callback=lambda _: None,
+    )
+    if result := retrying(look):
+        return result
+    raise Refusal(
+        Reason.TIMED_OUT,
+        expected=what,
+        found=f"no sign of it in {timeout_seconds:g} s",
+        next_step="Read the files in the sandbox's logs directory.",
+    )

@@ -1,10 +1,9 @@
 """How the sandbox's commands speak. Text is never taken for markup."""
 
-import contextlib
 import textwrap
-from collections.abc import Iterator
 
 from rich.console import Console
+from rich.status import Status
 from rich.text import Text
 
 from kiwi_sandbox import tools
@@ -37,10 +36,8 @@ def show_command(text: str) -> None:
     console.print(f"{INDENT}$ {text}", style="cyan")
 
 
-@contextlib.contextmanager
-def busy(text: str) -> Iterator[None]:
-    with console.status(Text(f" {text}", style="dim")):
-        yield
+def busy(text: str) -> Status:
+    return console.status(Text(f" {text}", style="dim"))
 
 
 def download_tools() -> None:

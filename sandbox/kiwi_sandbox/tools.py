@@ -1,9 +1,15 @@
-"""Programs from conda-forge, installed once into the user's cache directory."""
+"""The programs that the sandbox, the tests and the benchmarks run.
+
+Those from conda-forge are installed once into the user's cache directory. The engine is real Kiwi
+if that is on PATH, and otherwise the stand-in.
+"""
 
 import asyncio
 import fcntl
 import hashlib
 import shutil
+from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import platformdirs
@@ -60,3 +66,24 @@ async def _download(specs: tuple[str, ...], prefix: Path) -> None:
             found=str(error).strip().rstrip("."),
             next_step=f"Check the network and the free space in {prefix.parent}, then try again.",
         ) from error
+
+
+@dataclass(frozen=True)
+class Engine:
+    path: Path
+    is_real: bool
+    description: str
+
+
+def stand_in_engine() -> Engine:
+    """This installation's own, wherever its installer put scripts and whatever is on PATH."""
+    files = metadata.files("kiwi-operator") or []
+    (script,) = (file for file in files if file.name == "kiwi-stand-in")
+    return Engine(Path(script.locate()).resolve(), False, "the stand-in engine, not real Kiwi")
+
+
+def find_engine() -> Engine:
+    if found := shutil.which("kiwi"):
+        path = Path(found).absolute()
+        return Engine(path, True, f"real Kiwi ({path})")
+    return stand_in_engine()

@@ -23,7 +23,7 @@ from kiwi_sidecar.formats.families import META
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.native.kiwi.instance import open_instance
-from kiwi_sidecar.reshard.offline import reshard_stopped
+from kiwi_sidecar.reshard.resharder import reshard_stopped
 from kiwi_sidecar.volume.store import read_state
 from tests.support.serving import wait_until
 from tests.support.volumes import KIWI_STORE

@@ -15,8 +15,7 @@ import pytest
 from charts.generate import CHECKOUT, NAMESPACE, OPERATOR_CHART, PLAIN_MANIFEST
 from kiwi_operator.manifests import cluster_objects
 from kiwi_sandbox.network import usable_port
-from kiwi_sandbox.processes import Daemon, python_environment
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import Daemon, python_environment, wait_for
 from tests.charts.helm import Helm
 from tests.support.cluster import api_server, new_namespace
 from tests.support.operator import Bench, store

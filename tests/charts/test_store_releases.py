@@ -4,7 +4,7 @@ import pytest
 
 from charts.generate import STORE_CHART
 from kiwi_operator.manifests import cluster_objects
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
 from tests.charts.helm import Helm
 from tests.support.cluster import api_server, new_namespace
 from tests.support.operator import Bench, store

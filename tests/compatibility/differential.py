@@ -17,7 +17,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from kiwi_sandbox.engine import find_engine
+from kiwi_sandbox.tools import find_engine
 from tests.compatibility import episodes
 from tests.compatibility.playing import Play
 from tests.compatibility.valkey import valkey_server

@@ -11,8 +11,8 @@ import pytest
 import redis
 
 from kiwi_operator.resource.status import ConditionType
-from kiwi_sandbox.store import is_ready
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
+from kiwi_sandbox.sandbox import is_ready
 from tests.support.anchors import FollowingClient
 from tests.support.s3 import s3_server
 

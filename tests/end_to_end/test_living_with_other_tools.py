@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from kiwi_sandbox.demo import sample
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
 from tests.support.anchors import ADOPTING, KEYS, Orders, operator_away
 
 TRACKING_LABELS = {

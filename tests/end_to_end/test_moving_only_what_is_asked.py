@@ -3,8 +3,8 @@
 import psutil
 
 from kiwi_operator.resource.status import ConditionType
-from kiwi_sandbox.store import data_directory, is_ready
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
+from kiwi_sandbox.sandbox import data_directory, is_ready
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.native.kiwi.rows import meta_key

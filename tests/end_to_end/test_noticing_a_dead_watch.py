@@ -8,8 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from kiwi_sandbox.network import usable_port
-from kiwi_sandbox.processes import Daemon, python_environment
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import Daemon, python_environment, wait_for
 
 HASTY_OPERATOR = """
 from kiwi_operator import cli, runtime

@@ -6,9 +6,9 @@ from kiwi_model.refusal import Refusal
 from kiwi_operator.resource.status import ConditionType
 from kiwi_sandbox.demo import sample
 from kiwi_sandbox.demo.story import read_every_key
+from kiwi_sandbox.processes import wait_for
 from kiwi_sandbox.readback import differences
-from kiwi_sandbox.store import data_directory, is_ready
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.sandbox import data_directory, is_ready
 from tests.support.anchors import ADOPTING, operator_away
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from kiwi_operator.resource.status import ConditionType
 from kiwi_sandbox.demo import sample
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
 from tests.support.anchors import ADOPTING, FollowingWorkload, operator_away
 
 pytestmark = pytest.mark.slow

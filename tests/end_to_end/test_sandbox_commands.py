@@ -10,11 +10,11 @@ import psutil
 import pytest
 
 from kiwi_sandbox import tools
-from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.kubectl import Kubectl
+from kiwi_sandbox.processes import wait_for
 from kiwi_sandbox.readback import Client
 from kiwi_sandbox.sandbox import scripts_directory
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.tools import find_engine
 
 STORE = """
 apiVersion: kiwistore.io/v1alpha1

@@ -11,8 +11,7 @@ from kiwi_operator.manifests import cluster_objects
 from kiwi_operator.resource.status import ConditionType
 from kiwi_sandbox.demo import sample
 from kiwi_sandbox.readback import Client, differences, read_server
-from kiwi_sandbox.sandbox import sandbox
-from kiwi_sandbox.store import Store
+from kiwi_sandbox.sandbox import Store, sandbox
 from tests.charts.helm import Helm
 from tests.gitops.argo import EXAMPLES, argo_health
 from tests.support.cluster import Plugin, api_server, new_namespace

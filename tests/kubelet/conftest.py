@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kiwi_sandbox.engine import find_engine
+from kiwi_sandbox.tools import find_engine
 from tests.kubelet import images
 from tests.kubelet.cluster import Cluster, local_cluster, named_cluster
 from tests.kubelet.programs import attempt, run

@@ -12,7 +12,7 @@ import platformdirs
 
 from kiwi_operator.children.names import MOUNTS
 from kiwi_sandbox import tools
-from kiwi_sandbox.engine import find_engine
+from kiwi_sandbox.tools import find_engine
 from kiwi_sidecar import failpoints
 from tests.kubelet.programs import require, run
 from tests.support.s3 import SEAWEEDFS

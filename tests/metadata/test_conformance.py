@@ -35,7 +35,7 @@ from kiwi_metadata import (
     medium_at,
 )
 from kiwi_metadata.media import lease
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
 from tests.metadata.model import Run
 from tests.metadata.policies import opened, stored
 from tests.support.s3 import s3_server

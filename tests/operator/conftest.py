@@ -4,7 +4,7 @@ import json
 import pytest
 
 from kiwi_operator.manifests import cluster_objects
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
 from tests.support.cluster import api_server, new_namespace
 from tests.support.operator import Bench, Metrics, operator_kubeconfig, start_operator, store
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
 from tests.support.cluster import new_namespace
 from tests.support.operator import CHECKOUT, store
 

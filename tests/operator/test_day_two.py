@@ -7,9 +7,8 @@ from contextlib import closing
 import pytest
 
 from kiwi_operator.resource.status import ConditionType
-from kiwi_sandbox.sandbox import sandbox
-from kiwi_sandbox.store import is_ready
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
+from kiwi_sandbox.sandbox import is_ready, sandbox
 from tests.support.anchors import Orders
 from tests.support.s3 import s3_server
 

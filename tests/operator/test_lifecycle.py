@@ -8,8 +8,9 @@ from kubernetes.aio.client import ApiClient
 
 from kiwi_model.state import Phase
 from kiwi_operator.children.pod import PodDefaults
+from kiwi_operator.controller import runtime
 from kiwi_operator.controller.feed import Feed
-from kiwi_operator.kube import kinds, login
+from kiwi_operator.kube import kinds
 from kiwi_operator.kube.api import Api, Conflict
 from kiwi_operator.kube.cache import Cache, Key
 from kiwi_operator.kube.cluster import Cluster
@@ -32,7 +33,7 @@ def test_a_resync_finds_what_a_silent_watch_missed_and_says_so(kubeconfig, new_b
     key, woken = Key(bench.kubectl.namespace, "orders"), []
 
     async def scenario():
-        async with ApiClient(await login.load_configuration(str(kubeconfig))) as client:
+        async with ApiClient(await runtime.load_configuration(str(kubeconfig))) as client:
             cluster = Cluster(Api(client), Cache())
             feed = Feed(cluster, [key.namespace], lambda key, _: woken.append(key))
             await feed.resync()
@@ -54,7 +55,7 @@ def test_a_busy_namespace_does_not_hide_that_anothers_watch_is_silent(kubeconfig
     silent, busy = benches = new_bench(), new_bench()
 
     async def scenario():
-        async with ApiClient(await login.load_configuration(str(kubeconfig))) as client:
+        async with ApiClient(await runtime.load_configuration(str(kubeconfig))) as client:
             namespaces = [bench.kubectl.namespace for bench in benches]
             feed = Feed(Cluster(Api(client), Cache()), namespaces, lambda *_: None)
 
@@ -89,7 +90,7 @@ def test_a_watch_that_has_expired_starts_over_and_misses_no_deletion(kubeconfig,
             return super().watch(*arguments, after=next(self.versions, after))
 
     async def scenario():
-        async with ApiClient(await login.load_configuration(str(kubeconfig))) as client:
+        async with ApiClient(await runtime.load_configuration(str(kubeconfig))) as client:
             cluster, wakes = Cluster(ExpiringApi(client), Cache()), asyncio.Queue()
             feed = Feed(cluster, [namespace], lambda key, _: wakes.put_nowait(key))
             await feed.resync()
@@ -123,7 +124,7 @@ def test_an_operator_whose_watch_is_behind_undoes_nothing(kubeconfig, new_bench,
     declarations = len(bench.sidecar.declarations)
 
     async def one_pass(stale):
-        configuration = await login.load_configuration(str(kubeconfig))
+        configuration = await runtime.load_configuration(str(kubeconfig))
         async with ApiClient(configuration) as client, new_session() as session:
             cluster = Cluster(Api(client), Cache())
             cluster.cache.note(kinds.STORE, stale)

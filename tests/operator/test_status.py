@@ -14,10 +14,10 @@ from kiwi_model.reshard.request import Origin
 from kiwi_model.state import Phase, Result
 from kiwi_operator import reasons
 from kiwi_operator.children.names import Names
+from kiwi_operator.manifests import field_reference
 from kiwi_operator.reconcile import events, restarts
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.reconcile.status import describe
-from kiwi_operator.resource.reference import field_reference
 from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import ConditionType, Status
 from tests.support.operator import (

@@ -2,8 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from kiwi_sandbox.sandbox import sandbox, scripts_directory
-from kiwi_sandbox.store import Store
+from kiwi_sandbox.sandbox import Store, sandbox, scripts_directory
 from tests.support.cluster import Plugin, new_namespace
 
 

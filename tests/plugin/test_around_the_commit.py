@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kiwi_sandbox.store import Store
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
+from kiwi_sandbox.sandbox import Store
 from kiwi_sidecar.failpoints import ENVIRONMENT_VARIABLE
 from tests.plugin.stores import ask, await_settled, generation_of, spec_of
 from tests.support.fixtures import unpack

@@ -14,7 +14,7 @@ import yaml
 
 from kiwi_model.protocol import STORE_DIRECTORY
 from kiwi_sandbox.readback import Client
-from kiwi_sandbox.store import Store
+from kiwi_sandbox.sandbox import Store
 from tests.plugin.stores import ask, await_settled, await_waiting, generation_of, spec_of
 from tests.support.fixtures import unpack
 from tests.support.s3 import s3_server

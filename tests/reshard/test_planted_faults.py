@@ -7,16 +7,14 @@ from pathlib import Path
 import pytest
 
 from kiwi_model.refusal import Refusal
-from kiwi_model.topology.moves import Move
-from kiwi_model.topology.plans import target_placement
+from kiwi_model.topology.plans import Move, target_placement
 from kiwi_sandbox.readback import Client
 from kiwi_sidecar.files.snapshot import take_snapshot
 from kiwi_sidecar.formats import families
 from kiwi_sidecar.native import checked
-from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.database import Mode, TableWriter
 from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
-from kiwi_sidecar.native.table import TableWriter
 from kiwi_sidecar.reshard.mover import wal_loop
 from kiwi_sidecar.reshard.mover.copying import Ledger
 from kiwi_sidecar.reshard.mover.generation import Generation

@@ -10,8 +10,8 @@ import pytest
 
 from kiwi_model.reshard.request import SwitchWindow
 from kiwi_sandbox import tools
-from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import Client, differences, read_server
+from kiwi_sandbox.tools import find_engine
 from kiwi_sidecar.reshard.resharder import MOST_ATTEMPTS
 from kiwi_sidecar.volume.store import read_state
 from tests.support import moments

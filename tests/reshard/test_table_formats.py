@@ -12,7 +12,7 @@ from kiwi_sidecar.native import call, checked
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.native.kiwi.instance import open_instance
-from kiwi_sidecar.reshard.planning import make_plan
+from kiwi_sidecar.reshard.resources import make_plan
 from kiwi_sidecar.volume.store import read_state
 from tests.support.resharding import request_for, reshard
 from tests.support.volumes import data_dir

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from kiwi_sandbox.control_plane import control_plane
-from kiwi_sandbox.node.claims import STORAGE_CLASS
 from kiwi_sandbox.node.launch import start_node
+from kiwi_sandbox.node.volumes import STORAGE_CLASS
 from tests.support.cluster import new_namespace
 
 

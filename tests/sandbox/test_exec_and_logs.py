@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
 from tests.support.cluster import new_namespace
 
 SCRIPT = """

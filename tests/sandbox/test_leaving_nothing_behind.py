@@ -9,8 +9,7 @@ import pytest
 
 from kiwi_model.refusal import Refusal
 from kiwi_sandbox.network import reserve_network
-from kiwi_sandbox.processes import Daemon, python_environment
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import Daemon, python_environment, wait_for
 
 # The inner shell exits, so its child has neither our session nor a parent of ours.
 ESCAPING = "sh -c 'setsid sleep 1000 & echo $!'; exec sleep 1000"

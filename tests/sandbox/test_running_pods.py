@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
 
 ECHO_SERVER = """
 import socket, sys

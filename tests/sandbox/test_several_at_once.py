@@ -5,8 +5,7 @@ import urllib.request
 
 import pytest
 
-from kiwi_sandbox.sandbox import LEASE_OPTION, OPERATOR, sandbox
-from kiwi_sandbox.store import Store
+from kiwi_sandbox.sandbox import LEASE_OPTION, OPERATOR, Store, sandbox
 
 
 def scrape(url):

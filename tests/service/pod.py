@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kiwi_model.launcher import launcher_script
 from kiwi_model.protocol import Report
-from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import Client
+from kiwi_sandbox.tools import find_engine
 from kiwi_sidecar.control.control_socket import pod_router_name
 from kiwi_sidecar.volume.store import read_state
 from tests.support.engines import HOST, free_port

@@ -5,7 +5,7 @@ import json
 import pytest
 import redis
 
-from kiwi_sandbox.engine import find_engine
+from kiwi_sandbox.tools import find_engine
 from tests.service.pod import PASSWORD, Pod, declaration, intent, metrics_page, reasons
 from tests.support.serving import is_listening
 

@@ -6,7 +6,7 @@ import pytest
 
 from kiwi_model.protocol import BackupFailure, BackupReport, BackupSettings, BackupSuccess
 from kiwi_model.refusal import Finding, Refusal
-from kiwi_sidecar.control.backups.timetable import next_slot, planned
+from kiwi_sidecar.control.backups.history import next_slot, planned
 
 CAUSE = Finding(reason="Some", expected="", found="", next_step="")
 

@@ -11,7 +11,7 @@ import pytest
 import redis
 
 from kiwi_sidecar.control import metrics
-from kiwi_sidecar.control.metrics.level_zero import LevelZero
+from kiwi_sidecar.control.metrics.measuring import LevelZero
 from kiwi_sidecar.native import call
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import UNCOMPACTED_FAMILY_OPTIONS

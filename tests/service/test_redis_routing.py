@@ -8,8 +8,8 @@ import pytest
 import redis
 
 from kiwi_model.topology.hashing import redis_slot
-from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import Client, differences, read_server
+from kiwi_sandbox.tools import find_engine
 from kiwi_sidecar.volume.store import read_state
 from tests.service.counting import KEYS, counting
 from tests.service.pod import PASSWORD, ask, reasons, write_program

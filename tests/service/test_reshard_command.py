@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import differences, read_server
+from kiwi_sandbox.tools import find_engine
 from tests.service.pod import write_program
 from tests.support.serving import serving, wait_until
 from tests.support.volumes import (

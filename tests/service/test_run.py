@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import differences, read_server
+from kiwi_sandbox.tools import find_engine
 from kiwi_sidecar.control import control_socket
 from kiwi_sidecar.volume.store import read_state
 from tests.service.pod import ask, write_program

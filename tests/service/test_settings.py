@@ -12,7 +12,7 @@ from kiwi_model.settings import (
     render_config,
     share_out,
 )
-from kiwi_sandbox.engine import find_engine
+from kiwi_sandbox.tools import find_engine
 from tests.service.pod import ask
 from tests.support.engines import real_kiwi
 from tests.support.serving import serving

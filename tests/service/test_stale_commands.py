@@ -10,7 +10,7 @@ from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_model.topology.model import Topology
 from kiwi_sidecar.cli import audit, reshard
-from kiwi_sidecar.cli.client.reshards import reshard_client
+from kiwi_sidecar.cli.client.commands import reshard_client
 from kiwi_sidecar.volume.store import read_state
 from tests.support.serving import serving
 from tests.support.volumes import adopted, kiwi_store

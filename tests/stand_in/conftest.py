@@ -1,6 +1,6 @@
 import pytest
 
-from kiwi_sandbox.engine import find_engine, stand_in_engine
+from kiwi_sandbox.tools import find_engine, stand_in_engine
 from tests.support.engines import real_kiwi
 
 

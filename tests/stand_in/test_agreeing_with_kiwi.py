@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kiwi_sandbox.engine import stand_in_engine
 from kiwi_sandbox.readback import differences, read_server
+from kiwi_sandbox.tools import stand_in_engine
 from kiwi_sidecar.formats import families
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
 from kiwi_sidecar.native.database import Mode

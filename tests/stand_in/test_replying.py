@@ -4,8 +4,8 @@ import socket
 import pytest
 import redis
 
-from kiwi_sandbox.engine import stand_in_engine
 from kiwi_sandbox.stand_in.resp import Requests
+from kiwi_sandbox.tools import stand_in_engine
 from kiwi_sidecar.router.patterns import glob
 from tests.stand_in.wire import exchange
 from tests.support.engines import serve

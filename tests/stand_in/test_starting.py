@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from kiwi_sandbox.engine import find_engine, stand_in_engine
+from kiwi_sandbox.processes import wait_for
 from kiwi_sandbox.readback import differences, read_server
 from kiwi_sandbox.stand_in.config import read_config
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.tools import find_engine, stand_in_engine
 from tests.stand_in.wire import exchange
 from tests.support.engines import EngineExited, Server, serve
 from tests.support.fixtures import read_expected, unpack

@@ -12,9 +12,9 @@ from kiwi_model.protocol import STORE_DIRECTORY
 from kiwi_operator.resource.status import ConditionType
 from kiwi_sandbox.demo import sample
 from kiwi_sandbox.network import ADDRESS_ANNOTATION
+from kiwi_sandbox.processes import wait_for
 from kiwi_sandbox.readback import Client, read_server
-from kiwi_sandbox.store import Store, is_ready
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.sandbox import Store, is_ready
 from kiwi_sidecar.volume.store import read_state
 from tests.support.cluster import new_namespace
 from tests.support.workload import Workload

@@ -22,8 +22,8 @@ from pathlib import Path
 import pytest
 import redis
 
-from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import Client
+from kiwi_sandbox.tools import find_engine
 
 HOST = "127.0.0.1"
 START_SECONDS = 120  # the stand-in's first start compiles the comparators

@@ -15,9 +15,8 @@ from uuid import uuid4
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from kiwi_model.protocol import CAPABILITIES, Declaration, Intent, Report, ReshardReport
+from kiwi_model.protocol import CAPABILITIES, Declaration, Intent, Progress, Report, ReshardReport
 from kiwi_model.refusal import Finding
-from kiwi_model.reshard.progress import Progress
 from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_model.state import Outcome, Phase, Plan
 from kiwi_model.topology.model import Topology
@@ -25,8 +24,7 @@ from kiwi_model.topology.placement import Placement
 from kiwi_operator.cli import VERSION
 from kiwi_operator.manifests import lease_rules, operator_rules
 from kiwi_sandbox.network import usable_port
-from kiwi_sandbox.processes import Daemon, python_environment
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import Daemon, python_environment, wait_for
 from tests.support.releases import RECORDED
 
 CHECKOUT = Path(__file__).parents[2]

@@ -14,8 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from kiwi_sandbox import tools
 from kiwi_sandbox.network import usable_port
-from kiwi_sandbox.processes import Daemon
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import Daemon, wait_for
 
 SEAWEEDFS = "seaweedfs 4.09.*"  # 4.18 refuses writes for 15 s after its first.
 ADDRESS = "127.0.0.1"

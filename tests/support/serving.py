@@ -25,7 +25,7 @@ from pathlib import Path
 
 import psutil
 
-from kiwi_sandbox.engine import find_engine
+from kiwi_sandbox.tools import find_engine
 from kiwi_sidecar.cli.client import ControlClient, SidecarAway
 from kiwi_sidecar.control.control_socket import local_router_name
 from kiwi_sidecar.router.control import RouterControl

@@ -9,9 +9,8 @@ from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import SlotRange
 from kiwi_model.state import Layout, StoreState
 from kiwi_model.topology.model import Topology
-from kiwi_model.topology.moves import Move
 from kiwi_model.topology.placement import Placement
-from kiwi_model.topology.plans import moving_slots, target_placement
+from kiwi_model.topology.plans import Move, moving_slots, target_placement
 from tests.support.resharding import request_for
 
 SLOTS = 16384

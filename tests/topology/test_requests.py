@@ -6,10 +6,10 @@ from uuid import uuid4
 import pytest
 
 from kiwi_model.refusal import Finding, Refusal
-from kiwi_model.reshard import intents, transitions, waits
+from kiwi_model.reshard import intents, transitions
 from kiwi_model.reshard.request import Approval, Origin, ReshardRequest, SwitchWindow
-from kiwi_model.reshard.slots import slot_records
 from kiwi_model.state import InstanceRecord, Layout, Phase, Plan, Result, StoreState
+from kiwi_model.status import slot_records
 from kiwi_model.topology import plans
 from kiwi_model.topology.model import Routing, Topology
 from kiwi_model.topology.placement import Placement
@@ -129,7 +129,7 @@ def test_the_copy_begins_shortly_before_the_window():
     waits_at = {
         minutes: tuple(
             bool(wait(reshard, NOW + timedelta(minutes=minutes)))
-            for wait in (waits.wait_to_copy, waits.wait_to_switch)
+            for wait in (intents.wait_to_copy, intents.wait_to_switch)
         )
         for minutes in (-6, -4, 6, 61)
     }

@@ -19,11 +19,10 @@ from kiwi_sidecar.formats.manifest import current_manifest
 from kiwi_sidecar.maintenance.accept import accept, survey
 from kiwi_sidecar.maintenance.create import init
 from kiwi_sidecar.native import checked
-from kiwi_sidecar.native.database import Mode
+from kiwi_sidecar.native.database import Mode, TableWriter
 from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.native.kiwi.rows import meta_key
 from kiwi_sidecar.native.options import configured
-from kiwi_sidecar.native.table import TableWriter
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.records import Recorder, describe_instance, last_sequence
 from kiwi_sidecar.volume.store import Store, read_state

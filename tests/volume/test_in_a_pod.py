@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from kiwi_sandbox.engine import find_engine
 from kiwi_sandbox.readback import differences, read_server
+from kiwi_sandbox.tools import find_engine
 from tests.service.pod import PASSWORD, Pod, declaration
 from tests.support.fixtures import read_expected, unpack
 from tests.support.volumes import fingerprint, kiwi_store

@@ -61,8 +61,8 @@ class Lease:
     def _write(self, replacing: Object | None) -> bool:
         started = _now()
         # The nonce changes the ETag, so that a takeover cannot overwrite a renewal.
-        terms = {"owner": self._owner, "seconds": self._seconds, "nonce": os.urandom(8).hex()}
-        content = json.dumps(terms).encode()
+        fields = {"owner": self._owner, "seconds": self._seconds, "nonce": os.urandom(8).hex()}
+        content = json.dumps(fields).encode()
         try:
             self._bucket.put(self._key, content, replacing=replacing)
         except (FileExistsError, FileNotFoundError):
@@ -75,8 +75,8 @@ class Lease:
 
     def _terms(self, lock: Object) -> tuple[str, float]:
         try:
-            terms = json.loads(lock.content)
-            return terms["owner"], float(terms["seconds"])
+            fields = json.loads(lock.content)
+            return fields["owner"], float(fields["seconds"])
         except (KeyError, TypeError, ValueError):
             raise DamagedError(
                 f"The object {self._key} is not a lease. Delete it if no writer is running."

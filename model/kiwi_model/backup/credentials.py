@@ -1,6 +1,5 @@
 """How to reach an S3 server, from the keys of a Secret. No message ever quotes a value."""
 
-import hashlib
 import json
 import re
 import ssl
@@ -100,10 +99,6 @@ class Credentials:
     def encode(self) -> bytes:
         given = {_NAMES[name][0]: value for name, value in asdict(self).items() if value}
         return json.dumps(given).encode()
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.encode()).hexdigest()
 
     @classmethod
     def _of(cls, pairs: Iterable[tuple[str, str]]) -> Self:

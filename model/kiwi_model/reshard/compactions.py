@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from kiwi_model.refusal import Finding
 from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_model.state import Compaction, StoreState
-from kiwi_model.topology.moves import Move
+from kiwi_model.topology.plans import Move
 
 # Moves often come in a row, and one rewrite then serves them all.
 DELAY = timedelta(minutes=5)

@@ -1,16 +1,21 @@
-"""What a request, a withdrawal or an abort does to a store's state, in every phase."""
+"""What a request, a withdrawal or an abort does to a store's state, in every phase.
+
+It also says whether a reshard must wait for its approval or its switch window.
+"""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from kiwi_model.reasons import ServiceReason, TopologyReason
-from kiwi_model.refusal import Refusal
+from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.reshard import compactions
 from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_model.reshard.transitions import amend, end
-from kiwi_model.reshard.waits import time_to_copy
 from kiwi_model.state import Phase, Plan, Reshard, Result, StoreState
-from kiwi_model.topology.plans import target_placement
+from kiwi_model.topology.plans import is_approved, target_placement
+
+_SHORTEST_LEAD_SECONDS = 600
+_LEAD_PER_ESTIMATED_SECOND = 3
 
 
 def require_epoch(state: StoreState, seen: int) -> None:
@@ -120,4 +125,48 @@ def _in_progress(running: Reshard) -> Refusal:
         expected="no other reshard in progress",
         found=f"one to {running.request.target}, in phase {running.phase}",
         next_step=next_step,
+    )
+
+
+def wait_to_copy(reshard: Reshard, now: datetime) -> Finding | None:
+    """A copy that follows the writes keeps every expired and deleted row, so it must not wait long.
+
+    It begins some time before the window, and twice as early after each attempt that failed.
+    """
+    if not is_approved(reshard):
+        digest = reshard.plan.digest
+        return Finding(
+            reason=TopologyReason.AWAITING_APPROVAL,
+            expected=f"an approval of plan {digest}",
+            found="none",
+            next_step=f"Read the plan, then set `spec.reshard.approvedPlan` to {digest}.",
+        )
+    return _wait_for_window(reshard, now, _lead(reshard))
+
+
+def time_to_copy(reshard: Reshard, now: datetime) -> timedelta:
+    """Until the switch window is near enough for the copy to begin."""
+    window = reshard.request.switch_window
+    return max(timedelta(), window.opens_in(now) - _lead(reshard)) if window else timedelta()
+
+
+def wait_to_switch(reshard: Reshard, now: datetime) -> Finding | None:
+    return wait_to_copy(reshard, now) or _wait_for_window(reshard, now, timedelta())
+
+
+def _lead(reshard: Reshard) -> timedelta:
+    lead = max(_SHORTEST_LEAD_SECONDS, _LEAD_PER_ESTIMATED_SECOND * reshard.plan.estimated_seconds)
+    return timedelta(seconds=lead * 2**reshard.attempts)
+
+
+def _wait_for_window(reshard: Reshard, now: datetime, lead: timedelta) -> Finding | None:
+    window = reshard.request.switch_window
+    if window is None or window.opens_in(now) <= lead:
+        return None
+    is_early = reshard.phase is Phase.PREPARING
+    return Finding(
+        reason=TopologyReason.AWAITING_SWITCH_WINDOW,
+        expected=f"a time from {window.start:%H:%M} to {window.end:%H:%M} {window.time_zone}",
+        found="too early a time to begin the copy" if is_early else "a copy that is ready sooner",
+        next_step="Wait, or change `spec.reshard.switchWindow`.",
     )

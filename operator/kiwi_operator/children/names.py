@@ -1,7 +1,5 @@
 """The names and labels of a store's objects. Running stores depend on them: never change one."""
 
-from dataclasses import dataclass
-
 from kiwi_operator.resource.base import MANAGER, MANAGER_LABEL, STORE_LABEL
 
 IDENTITY_KEY = "storeId"
@@ -21,44 +19,19 @@ MOUNTS = {
 BACKUP_MOUNT = "/backups"
 
 
-@dataclass(frozen=True)
 class Names:
     """The StatefulSet and the clients' Service have the store's own name."""
 
-    namespace: str
-    store: str
-
-    @property
-    def pod(self) -> str:
-        return f"{self.store}-0"
-
-    @property
-    def claim(self) -> str:
-        return f"{self.store}-data"
-
-    @property
-    def identity(self) -> str:
-        return f"{self.store}-identity"
-
-    @property
-    def declaration(self) -> str:
-        return f"{self.store}-declaration"
-
-    @property
-    def connection(self) -> str:
-        return f"{self.store}-connection"
-
-    @property
-    def token(self) -> str:
-        return f"{self.store}-token"
-
-    @property
-    def headless_service(self) -> str:
-        return f"{self.store}-headless"
-
-    @property
-    def host(self) -> str:
-        return f"{self.store}.{self.namespace}.svc"
+    def __init__(self, namespace: str, store: str) -> None:
+        self.namespace, self.store = namespace, store
+        self.pod = f"{store}-0"
+        self.claim = f"{store}-data"
+        self.identity = f"{store}-identity"
+        self.declaration = f"{store}-declaration"
+        self.connection = f"{store}-connection"
+        self.token = f"{store}-token"
+        self.headless_service = f"{store}-headless"
+        self.host = f"{store}.{namespace}.svc"
 
     @property
     def selector(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import PodSettings, Resources
 
 USER_ID = 10001
-# Kiwi gives its two runtimes 40 s in all to stop.
+# For the whole pod. The launcher kills Kiwi 5 s after it is told to stop.
 GRACE_SECONDS = 60
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"  # for logs and exec

@@ -2,5 +2,5 @@
 
 kopf watches the stores and serves liveness. The cache and the queue are ours. `feed` updates the
 cache before it wakes `queue`, which never runs two passes of one store at once, and runs none
-unless `leadership` holds the Lease.
+unless `runtime` holds the Lease.
 """

@@ -42,8 +42,9 @@ class Feed:
             return
         # Our own status write must not cause the next one.
         observed = body.get("status", {}).get("observedGeneration")
-        if kind is not kinds.STORE or deleted or observed != body["metadata"]["generation"]:
-            self._wake_store_of(kind, body)
+        is_news = kind is not kinds.STORE or deleted or observed != body["metadata"]["generation"]
+        if is_news and (key := _store_key(kind, body)):
+            self._wake(key, Priority.EDITED if kind is kinds.STORE else Priority.CHANGED)
 
     async def resync(self) -> None:
         self.silent = [
@@ -105,10 +106,6 @@ class Feed:
                 newest = max(newest, version_of(body))
                 yield body
         self._newest_listed[kind, scope] = newest
-
-    def _wake_store_of(self, kind: Kind, body: Json) -> None:
-        if key := _store_key(kind, body):
-            self._wake(key, Priority.EDITED if kind is kinds.STORE else Priority.CHANGED)
 
 
 @contextlib.contextmanager

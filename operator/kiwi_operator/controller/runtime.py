@@ -3,16 +3,21 @@
 Only an `on.event` handler is used. Every other kind either adds a finalizer or keeps its progress
 in annotations. A store's objects are watched by the feed, not by kopf: it would list them
 again, and hold them all parsed at once, which takes 400 KiB for each store.
+
+The operator acts only while it holds the Lease: see `lead`. Our client and
+kopf's use one set of credentials.
 """
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import kopf
+import yaml
+from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 from prometheus_client import start_http_server
 from yarl import URL
@@ -22,9 +27,8 @@ from kiwi_operator import metrics
 from kiwi_operator.children.pod import PodDefaults
 from kiwi_operator.controller.concurrency import PassLimiter
 from kiwi_operator.controller.feed import Feed
-from kiwi_operator.controller.leadership import lead
 from kiwi_operator.controller.queue import WorkQueue
-from kiwi_operator.kube import kinds, login
+from kiwi_operator.kube import kinds
 from kiwi_operator.kube.api import PAGE_SIZE, Api, ApiError
 from kiwi_operator.kube.cache import Cache, Key
 from kiwi_operator.kube.cluster import Cluster
@@ -55,7 +59,7 @@ class Options:
 
 async def run(options: Options) -> None:
     """Returns after SIGINT or SIGTERM. A standby watches too, so that it can act at once."""
-    configuration = await login.load_configuration(options.kubeconfig)
+    configuration = await load_configuration(options.kubeconfig)
     if options.metrics_url:
         _serve_metrics(options.metrics_url)
     async with ApiClient(configuration) as client, new_session() as session:
@@ -155,7 +159,7 @@ def _registry(
 
     @kopf.on.login(registry=registry)
     async def log_in(**_: Any) -> kopf.ConnectionInfo:
-        return await login.connection_info(configuration)
+        return await connection_info(configuration)
 
     @kopf.on.probe(registry=registry)
     async def progress(**_: Any) -> str:
@@ -177,3 +181,72 @@ def _registry(
         feed.on_event(kinds.STORE, dict(event["object"]), deleted=event["type"] == "DELETED")
 
     return registry
+
+
+async def lead(lease: Lease | None, queue: WorkQueue, reconciler: Reconciler) -> None:
+    """Runs until it is cancelled. One that loses the Lease becomes a standby again."""
+    if lease is None:
+        async with _acting(queue, reconciler):
+            await asyncio.Event().wait()
+    while lease:
+        logger.info("Standing by for Lease %s, as %s", lease.key, lease.identity)
+        await lease.acquire()
+        logger.info("Took Lease %s", lease.key)
+        async with _acting(queue, reconciler):
+            await lease.hold()
+        logger.warning("Lost Lease %s", lease.key)
+
+
+@contextlib.asynccontextmanager
+async def _acting(queue: WorkQueue, reconciler: Reconciler) -> AsyncIterator[None]:
+    queue.open()
+    metrics.LEADER.set(1)
+    for key in reconciler.cluster.cache.keys(kinds.STORE):
+        queue.wake(key)
+    try:
+        yield
+    finally:
+        await queue.close()
+        reconciler.forget_all()
+        metrics.LEADER.set(0)
+
+
+async def load_configuration(kubeconfig: str | None) -> Configuration:
+    """Never falls back to `~/.kube/config`: an operator acts on whatever cluster it reaches."""
+    # No limit on connections: each watch keeps one, and the Lease must never wait for one.
+    configuration = Configuration(
+        connection_pool_maxsize=0, client_session_kwargs={"trust_env": False}
+    )
+    try:
+        if kubeconfig:
+            await config.load_kube_config(  # type: ignore[no-untyped-call]
+                kubeconfig, client_configuration=configuration, persist_config=False
+            )
+        else:
+            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+    except (config.ConfigException, OSError, yaml.YAMLError) as error:
+        # A YAML error quotes the file, which holds credentials.
+        found = "a file that is not YAML" if isinstance(error, yaml.YAMLError) else str(error)
+        raise Refusal(
+            StartupReason.NO_CREDENTIALS,
+            expected=f"a kubeconfig at {kubeconfig}" if kubeconfig else "a pod's service account",
+            found=found.rstrip("."),
+            next_step="Outside a cluster, set KUBECONFIG or pass --kubeconfig.",
+        ) from None
+    return configuration
+
+
+async def connection_info(configuration: Configuration) -> kopf.ConnectionInfo:
+    """kopf's own login prefers a pod's service account to a kubeconfig that was asked for."""
+    header = await configuration.get_api_key_with_prefix("BearerToken")
+    scheme, _, token = (header or "").rpartition(" ")
+    return kopf.ConnectionInfo(
+        server=configuration.host,
+        ca_path=configuration.ssl_ca_cert,
+        insecure=not configuration.verify_ssl,
+        scheme=scheme or None,
+        token=token or None,
+        certificate_path=configuration.cert_file,
+        private_key_path=configuration.key_file,
+        proxy_url=configuration.proxy,
+    )

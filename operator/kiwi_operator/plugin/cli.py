@@ -122,7 +122,7 @@ def plan() -> None:
 def reshard() -> None:
     """Show the plan, and set spec.reshard of NAME. The store serves while its data moves.
 
-    What is not given stays as it is, so this also changes the terms of a running reshard.
+    What is not given stays as it is, so this also changes the settings of a running reshard.
     """
 
 

@@ -5,8 +5,7 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 from kiwi_model.refusal import Refusal
 from kiwi_operator.plugin.reasons import Reason
@@ -33,9 +32,6 @@ class Kubectl:
             "as": self.user,
         }
         return [f"--{name}={value}" for name, value in values.items() if value is not None]
-
-    def within(self, namespace: str) -> Self:
-        return replace(self, namespace=namespace)
 
     def suggest(self, *words: str) -> str:
         """A command to paste, which reaches the same cluster and namespace."""

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from pydantic import ValidationError
@@ -37,7 +37,8 @@ class Store:
 
     @classmethod
     def of(cls, kubectl: Kubectl, resource: Json) -> Self:
-        return cls(kubectl.within(resource["metadata"]["namespace"]), resource["metadata"]["name"])
+        metadata = resource["metadata"]
+        return cls(replace(kubectl, namespace=metadata["namespace"]), metadata["name"])
 
     @property
     def pod(self) -> str:

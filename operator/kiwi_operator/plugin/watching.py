@@ -3,10 +3,9 @@
 import time
 from collections.abc import Iterator
 
-from kiwi_model.protocol import ReshardReport
+from kiwi_model.protocol import Progress, ReshardReport
 from kiwi_model.reasons import TopologyReason
 from kiwi_model.refusal import Finding, Refusal
-from kiwi_model.reshard.progress import Progress
 from kiwi_model.state import Outcome
 from kiwi_model.status import StoreStatus
 from kiwi_model.terminal import format_bytes

@@ -10,12 +10,7 @@ from collections.abc import Collection
 
 from kiwi_model.protocol import CAPABILITIES, Capability, Declaration, Report
 from kiwi_model.refusal import Finding
-from kiwi_operator.children.objects import (
-    Blueprint,
-    has_router,
-    recorded_capabilities,
-    sidecar_image,
-)
+from kiwi_operator.children import objects
 from kiwi_operator.reasons import Problem
 from kiwi_operator.reconcile import pod_state
 from kiwi_operator.reconcile.facts import Facts
@@ -27,27 +22,27 @@ _FIELDS: dict[str, str] = {
 }
 
 
-def of_next_pod(blueprint: Blueprint, facts: Facts) -> Collection[str]:
+def of_next_pod(blueprint: objects.Blueprint, facts: Facts) -> Collection[str]:
     """What the sidecar can be counted on for, if the pod is started from its present template."""
     if facts.stateful_set is None:
         return of_new_template(blueprint, facts)
     if report := _report_of_template(facts):
         return report.capabilities
-    return recorded_capabilities(facts.stateful_set)
+    return objects.recorded_capabilities(facts.stateful_set)
 
 
-def of_new_template(blueprint: Blueprint, facts: Facts) -> Collection[str]:
+def of_new_template(blueprint: objects.Blueprint, facts: Facts) -> Collection[str]:
     """The same, if the template is first made afresh from the spec."""
     if _keeps_image(blueprint, facts):
         return of_next_pod(blueprint, facts)
     return CAPABILITIES if blueprint.sidecar_image == blueprint.defaults.sidecar_image else ()
 
 
-def needs_router(blueprint: Blueprint, facts: Facts) -> bool:
+def needs_router(blueprint: objects.Blueprint, facts: Facts) -> bool:
     """Whether a new template should have the router's container."""
     if facts.stateful_set is None or not _keeps_image(blueprint, facts):
         return True
-    return has_router(facts.stateful_set["spec"]["template"]) != has_wrong_pod(facts)
+    return objects.has_router(facts.stateful_set["spec"]["template"]) != has_wrong_pod(facts)
 
 
 def has_wrong_pod(facts: Facts) -> bool:
@@ -56,10 +51,10 @@ def has_wrong_pod(facts: Facts) -> bool:
     if facts.stateful_set is None or report is None:
         return False
     template = facts.stateful_set["spec"]["template"]
-    return has_router(template) != (Capability.ROUTER in report.capabilities)
+    return objects.has_router(template) != (Capability.ROUTER in report.capabilities)
 
 
-def serves_through_router(blueprint: Blueprint, facts: Facts) -> bool:
+def serves_through_router(blueprint: objects.Blueprint, facts: Facts) -> bool:
     """True only if that holds for the running pod and for the next."""
     running = facts.report.capabilities if facts.report else CAPABILITIES
     return Capability.ROUTER in running and Capability.ROUTER in of_next_pod(blueprint, facts)
@@ -100,6 +95,9 @@ def _report_of_template(facts: Facts) -> Report | None:
     return None if pod_state.wait(facts.stateful_set, facts.pod) else facts.report
 
 
-def _keeps_image(blueprint: Blueprint, facts: Facts) -> bool:
+def _keeps_image(blueprint: objects.Blueprint, facts: Facts) -> bool:
     live = facts.stateful_set
-    return live is not None and sidecar_image(live["spec"]["template"]) == blueprint.sidecar_image
+    return (
+        live is not None
+        and objects.sidecar_image(live["spec"]["template"]) == blueprint.sidecar_image
+    )

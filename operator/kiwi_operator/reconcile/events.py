@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from kiwi_model.state import Result
 from kiwi_operator.kube import kinds
 from kiwi_operator.reasons import EventReason, Wait
-from kiwi_operator.reconcile.conditions import outcome_note
 from kiwi_operator.reconcile.facts import Note
+from kiwi_operator.reconcile.status import outcome_note
 from kiwi_operator.resource.base import MANAGER, Json
 from kiwi_operator.resource.status import BackupStatus, ConditionType, Status
 

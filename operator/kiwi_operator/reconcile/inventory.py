@@ -79,11 +79,8 @@ class Inventory:
         facts.pod = pod if kinds.controls(facts.stateful_set, pod) else None
         return not facts.problems and not facts.waits
 
-    async def create(self, kind: Kind, wanted: Json) -> Json:
-        live = self._live[kind, wanted["metadata"]["name"]] = await self._cluster.create(
-            kind, wanted
-        )
-        return live
+    async def create(self, kind: Kind, wanted: Json) -> None:
+        self._live[kind, wanted["metadata"]["name"]] = await self._cluster.create(kind, wanted)
 
     async def put(self, kind: Kind, wanted: Json) -> Json:
         key = kind, wanted["metadata"]["name"]

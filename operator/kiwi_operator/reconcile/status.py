@@ -1,32 +1,27 @@
-"""Computes a store's status from what one pass found."""
+"""Computes a store's status, with its four conditions, from what one pass found.
 
+GitOps tools read Stalled as failed, then Reconciling as in progress, then Ready. So the first two
+are never both true, and a reshard, however long, sets neither. They take a Ready that is not true
+as in progress, so a store that has stopped as it was asked to has no Ready at all.
+"""
+
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from kiwi_model.protocol import ENGINE_PORT, BackupReport, Report, ReshardReport, Transfer
+from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding
 from kiwi_model.state import Outcome, Phase
+from kiwi_model.topology.model import Model, Topology
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.objects import recorded_capabilities, sidecar_image
-from kiwi_operator.reasons import Problem, WarningReason
-from kiwi_operator.reconcile.conditions import verdicts
-from kiwi_operator.reconcile.facts import Facts
+from kiwi_operator.reasons import Problem, State, Wait, WarningReason
+from kiwi_operator.reconcile import intent, pod_state
+from kiwi_operator.reconcile.facts import Facts, Note
+from kiwi_operator.resource import status as schema
 from kiwi_operator.resource.spec import Spec
-from kiwi_operator.resource.status import (
-    BackupFailureStatus,
-    BackupStatus,
-    BackupSuccessStatus,
-    Condition,
-    FindingStatus,
-    InstanceStatus,
-    ManifestStatus,
-    OutcomeStatus,
-    PlanStatus,
-    ReshardStatus,
-    SidecarStatus,
-    Status,
-    TransferStatus,
-)
+from kiwi_operator.resource.status import ConditionType, OutcomeStatus, Status, TopologyStatus
 
 _OUTDATED = Finding(
     reason=WarningReason.SIDECAR_OUTDATED,
@@ -34,11 +29,24 @@ _OUTDATED = Finding(
     found="one from an earlier release or other options",
     next_step="When a restart suits you, replace it with `kubectl kiwi restart`.",
 )
+Verdict = tuple[Literal["True", "False", "Unknown"], Note]
+
+_SETTLED = Note(State.SETTLED, "The store is as its spec says.")
+_NO_PROBLEM = Note(State.NO_PROBLEM, "Nothing needs your attention.")
+_PAUSED = Note(State.PAUSED, "spec.paused is set, so edits are not acted on.")
+_STOPPED = Note(State.STOPPED, "spec.stopped is set.")
+_SERVING = Note(State.SERVING, "Kiwi is serving.")
+_STARTING = Note(Wait.ENGINE_STARTING, "Kiwi is not serving yet.")
 
 
 def describe(
-    names: Names, generation: int, spec: Spec | None, facts: Facts, previous: Status, now: datetime
-) -> Status:
+    names: Names,
+    generation: int,
+    spec: Spec | None,
+    facts: Facts,
+    previous: schema.Status,
+    now: datetime,
+) -> schema.Status:
     status = previous.model_copy(
         update={
             "observed_generation": generation,
@@ -55,7 +63,7 @@ def describe(
         before = previous.condition(kind)
         since = before.last_transition_time if before and before.status == value else now
         conditions.append(
-            Condition(
+            schema.Condition(
                 type=kind,
                 status=value,
                 reason=note.reason,
@@ -72,11 +80,11 @@ def _objects(facts: Facts) -> dict[str, Any]:
     if facts.stateful_set:
         image = sidecar_image(facts.stateful_set["spec"]["template"])
         known = recorded_capabilities(facts.stateful_set)
-        sidecar = SidecarStatus(image=image, outdated=facts.is_outdated, capabilities=known)
+        sidecar = schema.SidecarStatus(image=image, outdated=facts.is_outdated, capabilities=known)
     return {"store_id": facts.store_id and str(facts.store_id), "sidecar": sidecar}
 
 
-def _volume(facts: Facts, previous: Status) -> dict[str, Any]:
+def _volume(facts: Facts, previous: schema.Status) -> dict[str, Any]:
     """The fields that mirror the volume. While the sidecar is silent they keep their values."""
     report = facts.report
     if any(problem.reason == Problem.CLAIM_LOST for problem in facts.problems):
@@ -90,36 +98,34 @@ def _volume(facts: Facts, previous: Status) -> dict[str, Any]:
     return {
         "phase": report.phase,
         "manifest": _manifest(report),
-        "instances": [
-            InstanceStatus.model_validate(one, from_attributes=True) for one in report.instances
-        ],
+        "instances": [_mirror(schema.InstanceStatus, one) for one in report.instances],
         "reshard": report.reshard and _reshard(report.reshard),
         "last_reshard": report.last_reshard and _outcome(report.last_reshard),
         "backup": _backup(report.backup) if report.backup else known_backup,
-        "warnings": [_finding(warning) for warning in warnings],
+        "warnings": [_mirror(schema.FindingStatus, warning) for warning in warnings],
     }
 
 
-def _finding(finding: Finding) -> FindingStatus:
-    return FindingStatus.model_validate(finding, from_attributes=True)
+def _mirror(model: type[Model], source: object) -> Model:
+    return model.model_validate(source, from_attributes=True)
 
 
-def _manifest(report: Report) -> ManifestStatus | None:
+def _manifest(report: Report) -> schema.ManifestStatus | None:
     if report.topology is None:
         return None
     fields = report.manifest.model_dump() if report.manifest else {}
-    return ManifestStatus.model_validate(fields | report.topology.model_dump())
+    return schema.ManifestStatus.model_validate(fields | report.topology.model_dump())
 
 
 def _whole(number: float | None) -> int | None:
     return None if number is None else round(number)
 
 
-def _reshard(reshard: ReshardReport) -> ReshardStatus:
+def _reshard(reshard: ReshardReport) -> schema.ReshardStatus:
     progress = reshard.progress
     percent = int(progress.share * 100)
-    return ReshardStatus(
-        plan=PlanStatus.model_validate(reshard.plan, from_attributes=True),
+    return schema.ReshardStatus(
+        plan=_mirror(schema.PlanStatus, reshard.plan),
         committed=reshard.committed,
         percent=percent,
         progress=f"{percent}%",
@@ -128,31 +134,27 @@ def _reshard(reshard: ReshardReport) -> ReshardStatus:
         bytes_per_second=_whole(progress.bytes_per_second),
         seconds_left=_whole(progress.seconds_left),
         lag_bytes=progress.lag_bytes,
-        waiting_for=_finding(progress.waiting_for) if progress.waiting_for else None,
+        waiting_for=progress.waiting_for and _mirror(schema.FindingStatus, progress.waiting_for),
     )
 
 
-def _transfer(transfer: Transfer | None) -> TransferStatus | None:
+def _transfer(transfer: Transfer | None) -> schema.TransferStatus | None:
     if transfer is None:
         return None
-    return TransferStatus(
+    return schema.TransferStatus(
         started_at=transfer.started_at,
         step=transfer.step,
         percent=round(transfer.share * 100),
-        waiting_for=_finding(transfer.waiting_for) if transfer.waiting_for else None,
+        waiting_for=transfer.waiting_for and _mirror(schema.FindingStatus, transfer.waiting_for),
     )
 
 
-def _backup(backup: BackupReport) -> BackupStatus:
+def _backup(backup: BackupReport) -> schema.BackupStatus:
     success, failure = backup.last_success, backup.last_failure
-    return BackupStatus(
+    return schema.BackupStatus(
         url=backup.url,
-        last_success=(
-            BackupSuccessStatus.model_validate(success, from_attributes=True) if success else None
-        ),
-        last_failure=(
-            BackupFailureStatus.model_validate(failure, from_attributes=True) if failure else None
-        ),
+        last_success=success and _mirror(schema.BackupSuccessStatus, success),
+        last_failure=failure and _mirror(schema.BackupFailureStatus, failure),
         next_at=backup.next_at,
         running=_transfer(backup.running),
         removed_count=backup.removed_count or None,
@@ -160,7 +162,139 @@ def _backup(backup: BackupReport) -> BackupStatus:
     )
 
 
-def _outcome(outcome: Outcome) -> OutcomeStatus:
+def _outcome(outcome: Outcome) -> schema.OutcomeStatus:
     fields = dict(outcome.plan) | dict(outcome)
-    known = {name: fields[name] for name in OutcomeStatus.model_fields}
-    return OutcomeStatus.model_validate(known, from_attributes=True)
+    known = {name: fields[name] for name in schema.OutcomeStatus.model_fields}
+    return _mirror(schema.OutcomeStatus, known)
+
+
+def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionType, Verdict]:
+    """`status` has everything but its conditions."""
+    problem = _problem(spec, facts)
+    stall = Note.of(problem) if problem else None
+    wait = _wait(spec, facts) if spec else None
+    is_paused = spec is not None and spec.paused
+
+    reconciling: Verdict = ("True", wait) if wait else ("False", _why_idle(spec, status))
+    if stall or is_paused:
+        reconciling = "False", Note(stall.reason, "See Stalled.") if stall else _PAUSED
+    obstacle = stall or wait
+    ready: Verdict | None = ("False", obstacle) if obstacle else None
+    if pod_state.is_up(facts.pod, facts.report):
+        ready = "True", _SERVING
+    elif spec is None and stall:
+        ready = "Unknown", stall
+    return ({ConditionType.READY: ready} if ready else {}) | {
+        ConditionType.RECONCILING: reconciling,
+        ConditionType.STALLED: ("True", stall) if stall else ("False", _NO_PROBLEM),
+        ConditionType.RESHARDING: _resharding(facts, status),
+    }
+
+
+def _why_idle(spec: Spec | None, status: Status) -> Note:
+    """Why the operator has nothing to do. `kubectl get` shows the reason."""
+    if spec and spec.stopped:
+        return _STOPPED
+    if status.reshard is None:
+        return _SETTLED
+    obstacle = status.reshard.waiting_for
+    return Note(obstacle.reason if obstacle else State.RESHARDING, "See Resharding.")
+
+
+def _problem(spec: Spec | None, facts: Facts) -> Finding | None:
+    report = facts.report
+    candidates = (
+        *facts.problems,
+        report.refusal if report else None,
+        pod_state.failure(facts.pod),
+        *(_backup_problems(report) if spec and report else ()),
+        _disagreement(spec, report) if spec and report and intent.is_accepted(report) else None,
+    )
+    return next(filter(None, candidates), None)
+
+
+def _backup_problems(report: Report) -> Iterator[Finding]:
+    """The sidecar only waits or warns for these, but neither ends until somebody acts."""
+    obstacle = report.reshard.progress.waiting_for if report.reshard else None
+    if obstacle and obstacle.reason == ServiceReason.BACKUP_FAILED:
+        yield obstacle
+    yield from (one for one in report.warnings if one.reason == ServiceReason.SCHEDULE_INVALID)
+
+
+def _disagreement(spec: Spec, report: Report) -> Finding | None:
+    """The store serves in a way that the spec does not ask for, and nothing will move it."""
+    actual = report.topology
+    if actual is None or (spec.reshard is None and actual == spec.topology):
+        return None
+    if spec.reshard is None:
+        return Finding(
+            reason=Problem.SPEC_OUT_OF_DATE,
+            expected=f"{spec.topology}, as the spec says",
+            found=f"{actual} on the disk",
+            next_step=(
+                f"To keep that, set {_fields(actual, unlike=spec.topology)} in the spec. "
+                f"To move the data, add reshard: {{{_fields(spec.topology, unlike=actual)}}}."
+            ),
+        )
+    stopped = report.stopped_reshard
+    if report.reshard or stopped is None or stopped.plan.target != spec.reshard_topology:
+        return None
+    cause = f" ({str(stopped.cause).rstrip('.')})" if stopped.cause else ""
+    return Finding(
+        reason=Problem.RESHARD_STOPPED,
+        expected=f"a reshard to {stopped.plan.target}",
+        found=f"that it has {stopped.result.lower()}{cause}",
+        next_step="To try again, remove spec.reshard and add it back.",
+    )
+
+
+def _fields(topology: Topology, *, unlike: Topology) -> str:
+    pairs = (
+        ("dbInstanceNum", topology.db_instance_num, unlike.db_instance_num),
+        ("routing", topology.routing, unlike.routing),
+    )
+    return ", ".join(f"{name}: {value}" for name, value, other in pairs if value != other)
+
+
+def _wait(spec: Spec, facts: Facts) -> Note | None:
+    report = facts.report
+    if facts.waits:
+        return facts.waits[0]
+    if wait := pod_state.wait(facts.stateful_set, facts.pod):
+        return wait
+    if report and report.restore:
+        obstacle = report.restore.waiting_for
+        message = Note.of(obstacle).message if obstacle else "The sidecar is restoring the backup."
+        return Note(Wait.RESTORING, message)
+    if report is None or report.phase is None or facts.store_id is None:
+        return Note(Wait.CHECKING_VOLUME, "The sidecar is preparing or checking the volume.")
+    if spec.stopped:
+        is_running = report.serving or pod_state.is_ready(facts.pod)
+        return Note(Wait.ENGINE_STOPPING, "Kiwi is stopping.") if is_running else None
+    return None if pod_state.is_serving(facts.pod, report) else _STARTING
+
+
+def _move(source: TopologyStatus, target: TopologyStatus) -> str:
+    if source == target:
+        return f"within {Topology(**dict(target))}"
+    return f"from {Topology(**dict(source))} to {Topology(**dict(target))}"
+
+
+def outcome_note(outcome: OutcomeStatus) -> Note:
+    message = f"{outcome.result}: the reshard {_move(outcome.source, outcome.target)}."
+    if outcome.pause_seconds is not None:
+        message += f" The engine was stopped for {outcome.pause_seconds:.2f} s."
+    if outcome.cause:
+        message += f" {Note.of(outcome.cause).message}"
+    return Note(f"Reshard{outcome.result}", message)
+
+
+def _resharding(facts: Facts, status: Status) -> Verdict:
+    if status.reshard is None:
+        never = Note(State.NO_RESHARD, "No reshard has been made.")
+        return "False", outcome_note(status.last_reshard) if status.last_reshard else never
+    plan = status.reshard.plan
+    note = Note(status.phase or Phase.REFUSED, f"Moving {_move(plan.source, plan.target)}.")
+    if status.reshard.waiting_for:
+        note = Note.of(status.reshard.waiting_for)
+    return "True" if facts.report and facts.report.phase else "Unknown", note

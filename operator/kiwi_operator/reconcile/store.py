@@ -8,7 +8,6 @@ operators may overlap.
 import contextlib
 import json
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -164,8 +163,10 @@ class _Pass:
                 facts.problems.append(finding)
 
         if sidecar and facts.report and not spec.paused:
-            with _noting_unreachable(sidecar, facts):
+            try:
                 await self._tell(sidecar, declaration, request, facts.report)
+            except Unreachable as error:
+                facts.waits.append(_unreachable(sidecar, str(error)))
 
     async def _tell(
         self,
@@ -212,7 +213,7 @@ class _Pass:
             return
         if wanted := intent.next_intent(request, report):
             if wanted.request and pod_state.wait(self._facts.stateful_set, self._facts.pod):
-                return  # the pod is about to be replaced, so its successor is asked
+                return  # the pod is about to be replaced, so the new one is asked
             await self._cluster.confirm_spec()
             report = self._facts.report = await _submit_unless_stale(sidecar, wanted)
             if intent.next_intent(request, report):
@@ -221,14 +222,6 @@ class _Pass:
     def _wait_for_sidecar(self) -> None:
         message = "The sidecar has yet to take up the spec."
         self._facts.waits.append(Note(Wait.SUBMITTING_SPEC, message))
-
-
-@contextlib.contextmanager
-def _noting_unreachable(sidecar: Sidecar, facts: Facts) -> Iterator[None]:
-    try:
-        yield
-    except Unreachable as error:
-        facts.waits.append(_unreachable(sidecar, str(error)))
 
 
 def _unreachable(sidecar: Sidecar, cause: str) -> Note:

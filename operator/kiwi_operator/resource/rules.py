@@ -23,7 +23,7 @@ def validations(*rules: Json) -> Json:
     return {"x-kubernetes-validations": list(rules)}
 
 
-def _only_folds(field: str, *, verb: str) -> Json:
+def _only_follows_reshard(field: str, *, verb: str) -> Json:
     old, new = f"oldSelf.spec.{field}", f"self.spec.{field}"
     on_disk = f"oldSelf.status.manifest.{field}"
     message = (
@@ -98,8 +98,8 @@ _BACKUP_CLAIM_IS_ANOTHER = {
 
 ROOT = validations(
     _NAME,
-    _only_folds("dbInstanceNum", verb="%d"),
-    _only_folds("routing", verb="%s"),
+    _only_follows_reshard("dbInstanceNum", verb="%d"),
+    _only_follows_reshard("routing", verb="%s"),
     _SIZE_ONLY_GROWS,
     _BACKUP_CLAIM_IS_ANOTHER,
     _fixed_while_serving("existingClaim"),

@@ -1,1 +1,1 @@
-"""`kiwi-sandbox demo`: `story` adopts a `sample`, reshards it under `writers`, and checks it."""
+"""`kiwi-sandbox demo`: `story` adopts a `sample`, reshards it under writes, and checks it."""

@@ -5,12 +5,12 @@ import itertools
 import sys
 from pathlib import Path
 
-from kiwi_sandbox.node.claims import provision_claims
 from kiwi_sandbox.node.cluster import RESOURCES, Cluster
 from kiwi_sandbox.node.launch import NodeSettings
 from kiwi_sandbox.node.pod import Pod
 from kiwi_sandbox.node.services import Services
 from kiwi_sandbox.node.streams import serving_streams
+from kiwi_sandbox.node.volumes import provision_claims
 
 
 async def run_node(settings: NodeSettings) -> None:

@@ -1,16 +1,187 @@
-"""One container: its process, restarts, probes and status."""
+"""One container: its process, restarts, probes and status, and where its pod listens.
+
+Its command is a local process. When that ends, so does all that it started. Only the pod spec's
+own text is rewritten. A value from a Secret or a ConfigMap is left as it is.
+"""
 
 import asyncio
 import contextlib
 import datetime
-from collections.abc import AsyncIterator, Callable, Sequence
+import os
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
+from typing import IO
+
+import aiohttp
 
 from kiwi_sandbox.kubectl import Object
-from kiwi_sandbox.node.invocation import Invocation, kill, running, start
-from kiwi_sandbox.node.probes import PodAddress, Probe
+from kiwi_sandbox.network import usable_port
+from kiwi_sandbox.node.cluster import NotStartable, Sources
+from kiwi_sandbox.processes import WARDEN
 
 LONGEST_BACKOFF_SECONDS = 10
+# Sooner than a kubelet looks again, since someone is usually waiting.
+EAGER_PERIOD_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Invocation:
+    replacements: Mapping[str, str]  # mount paths, the wildcard address and moved ports
+    environment: dict[str, str]
+    home: Path
+
+    def translate(self, text: str) -> str:
+        """Expands `$(NAME)` and `$$` by Kubernetes' rules, and replaces whole words."""
+        pattern = rf"\$\$|\$\((?P<name>[^)]*)\)|{_any_word(self.replacements)}"
+
+        def replace(match: re.Match[str]) -> str:
+            if match["word"]:
+                return self.replacements[match["word"]]
+            return "$" if match[0] == "$$" else self.environment.get(match["name"], match[0])
+
+        return re.sub(pattern, replace, text)
+
+    def locate(self, word: str) -> str:
+        """For `kubectl exec`, where nothing is expanded and a number need not be a port."""
+        mounts = {path: real for path, real in self.replacements.items() if path.startswith("/")}
+        if not mounts:
+            return word
+        return re.sub(_any_word(mounts), lambda match: mounts[match[0]], word)
+
+    def command(self, words: Iterable[str]) -> list[str]:
+        return [self.translate(word) for word in words]
+
+    def define_variables(self, container: Object, sources: Sources) -> None:
+        for bundle in container.get("envFrom", []):
+            resource = "secrets" if "secretRef" in bundle else "configmaps"
+            reference = bundle.get("secretRef") or bundle["configMapRef"]
+            for key, content in sources.data(resource, reference).items():
+                self.environment[bundle.get("prefix", "") + key] = os.fsdecode(content)
+        for variable in container.get("env", []):
+            if (value := self._value_of(variable, sources)) is not None:
+                self.environment[variable["name"]] = value
+
+    def _value_of(self, variable: Object, sources: Sources) -> str | None:
+        match variable.get("valueFrom"):
+            case None:
+                return self.translate(variable.get("value", ""))
+            case {"fieldRef": {"fieldPath": path}}:
+                return sources.field(path)
+            case {"secretKeyRef": reference}:
+                content = sources.value("secrets", reference, reference["key"])
+            case {"configMapKeyRef": reference}:
+                content = sources.value("configmaps", reference, reference["key"])
+            case _:
+                raise NotStartable(f"the sandbox does not support the source of {variable['name']}")
+        return None if content is None else os.fsdecode(content)
+
+
+@contextlib.asynccontextmanager
+async def running(
+    command: Sequence[str], invocation: Invocation, log: Path
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """For a command in a pod's spec."""
+    with log.open("ab") as output:
+        process = await start(invocation.command(command), invocation, output=output)
+    try:
+        yield process
+    finally:
+        await kill(process)
+
+
+async def start(
+    command: Sequence[str],
+    invocation: Invocation,
+    *,
+    output: IO[bytes] | int,
+    stdin: int | None = None,
+) -> asyncio.subprocess.Process:
+    inherited = [] if stdin is None else [stdin]
+    return await asyncio.create_subprocess_exec(
+        *WARDEN,
+        *(f"--stdin={descriptor}" for descriptor in inherited),
+        *command,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        pass_fds=inherited,
+        cwd=invocation.home,
+        env=invocation.environment,
+    )
+
+
+async def kill(process: asyncio.subprocess.Process) -> None:
+    assert process.stdin is not None
+    process.stdin.close()
+    await process.wait()
+
+
+def _any_word(words: Iterable[str]) -> str:
+    choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return rf"(?<![\w./])(?P<word>{choices})(?![\w.-])"
+
+
+class PodAddress:
+    """A port that another program holds on every address, as a local Redis may, is moved."""
+
+    def __init__(self, ip: str, containers: list[Object]) -> None:
+        self.ip = ip
+        declared = [port for container in containers for port in container.get("ports", [])]
+        self._named = {port.get("name"): port["containerPort"] for port in declared}
+        self._actual: dict[int, int] = {
+            port["containerPort"]: usable_port(ip, port["containerPort"]) for port in declared
+        }
+
+    def port(self, declared: int | str) -> int:
+        """0, where nothing listens, for a name that no container declares."""
+        number: int = declared if isinstance(declared, int) else self._named.get(declared, 0)
+        return self._actual.get(number, number)
+
+    def replacements(self) -> dict[str, str]:
+        ports = {str(declared): str(actual) for declared, actual in self._actual.items()}
+        return {"0.0.0.0": self.ip, **ports}
+
+
+@dataclass(frozen=True)
+class Probe:
+    spec: Object
+    address: PodAddress
+    invocation: Invocation
+
+    async def until_passing(self) -> None:
+        while not await self._passes():
+            await asyncio.sleep(EAGER_PERIOD_SECONDS)
+
+    async def until_failing(self) -> None:
+        failures = 0
+        while failures < self.spec["failureThreshold"]:
+            await asyncio.sleep(self.spec["periodSeconds"])
+            failures = 0 if await self._passes() else failures + 1
+
+    async def _passes(self) -> bool:
+        try:
+            async with asyncio.timeout(self.spec["timeoutSeconds"]):
+                return await self._attempt()
+        except (OSError, aiohttp.ClientError):
+            return False
+
+    async def _attempt(self) -> bool:
+        match self.spec:
+            case {"tcpSocket": {"port": port}}:
+                _, writer = await asyncio.open_connection(self.address.ip, self.address.port(port))
+                writer.close()
+                return True
+            case {"httpGet": {"port": port, "path": path}}:
+                url = f"http://{self.address.ip}:{self.address.port(port)}/{path.lstrip('/')}"
+                async with aiohttp.request("GET", url, allow_redirects=False) as response:
+                    return response.status < HTTPStatus.BAD_REQUEST
+            case {"exec": {"command": command}}:
+                async with running(command, self.invocation, Path(os.devnull)) as process:
+                    return await process.wait() == 0
+        return False
 
 
 def timestamp() -> str:

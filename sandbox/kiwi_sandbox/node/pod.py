@@ -7,12 +7,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from kiwi_sandbox.kubectl import Object
-from kiwi_sandbox.node.cluster import Cluster, is_deleting, key_of
-from kiwi_sandbox.node.container import Container, timestamp
-from kiwi_sandbox.node.invocation import Invocation
+from kiwi_sandbox.node.cluster import Cluster, NotStartable, Sources, is_deleting, key_of
+from kiwi_sandbox.node.container import Container, Invocation, PodAddress, timestamp
 from kiwi_sandbox.node.launch import NodeSettings
-from kiwi_sandbox.node.probes import PodAddress
-from kiwi_sandbox.node.sources import NotStartable, Sources
 from kiwi_sandbox.node.volumes import Volumes
 
 T = TypeVar("T")

@@ -10,8 +10,7 @@ from pathlib import Path
 import click
 
 from kiwi_sandbox.stand_in import StartError
-from kiwi_sandbox.stand_in.config import Config, read_config
-from kiwi_sandbox.stand_in.layout import Layout, check_layout
+from kiwi_sandbox.stand_in.config import Config, Layout, check_layout, read_config
 
 PANIC_STATUS = 101
 

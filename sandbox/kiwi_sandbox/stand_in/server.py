@@ -9,8 +9,8 @@ import hiredis
 
 from kiwi_sandbox.stand_in import resp
 from kiwi_sandbox.stand_in.commands import execute
+from kiwi_sandbox.stand_in.commands.table import Cursors, Session
 from kiwi_sandbox.stand_in.config import Config
-from kiwi_sandbox.stand_in.session import Cursors, Session
 from kiwi_sandbox.stand_in.storage import Storage
 
 BACKLOG = 1024

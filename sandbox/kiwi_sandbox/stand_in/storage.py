@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from kiwi_model.topology.hashing import kiwi_slot
-from kiwi_sandbox.stand_in.config import Config
-from kiwi_sandbox.stand_in.layout import Layout, storage_refusal
+from kiwi_sandbox.stand_in.config import Config, Layout, storage_refusal
 from kiwi_sidecar.formats import RocksError, families
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest
 from kiwi_sidecar.native import checked, string_array

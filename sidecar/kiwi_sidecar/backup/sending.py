@@ -22,7 +22,7 @@ from kiwi_sidecar.files.pins import Pins
 from kiwi_sidecar.files.snapshot import PinnedFile
 from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.formats.tables import mark_of
-from kiwi_sidecar.native.table import verify_table
+from kiwi_sidecar.native.database import verify_table
 from kiwi_sidecar.volume import errors
 from kiwi_sidecar.volume.gate.wal_scan import check_snapshots
 

@@ -88,7 +88,7 @@ def _keep_option(rule: str, kept: str) -> Callable[[Callable[..., None]], Callab
     "url",
     metavar="URL",
     help="s3://BUCKET/PREFIX or local:///DIR. Without it, the store's sidecar makes the backup, "
-    "on its own terms.",
+    "with its own settings.",
 )
 @_keep_option("last", "the N newest backups")
 @_keep_option("daily", "the newest backup of each of N days")
@@ -140,7 +140,7 @@ def backup_command(
 
 
 def _ask_sidecar(volume: Path, progress_lines: bool) -> None:
-    from kiwi_sidecar.cli.client.backups import back_up_as_declared
+    from kiwi_sidecar.cli.client.commands import back_up_as_declared
 
     with output.progress_bar("Backing up", as_lines=progress_lines) as advance:
         made = back_up_as_declared(volume, advance)
@@ -178,7 +178,7 @@ def backups_command(
     if delete and "T" not in delete:
         raise click.BadParameter("give a backup's ID, not a store's.", param_hint="--delete")
     if "://" not in url and paths.is_directory(Path(url) / layout.META):
-        from kiwi_sidecar.cli.client.backups import declared_destination
+        from kiwi_sidecar.cli.client.commands import declared_destination
 
         url, declared = declared_destination(Path(url).resolve())
         credentials = credentials or declared
@@ -248,7 +248,7 @@ def _table(backups: list[BackupSummary]) -> str:
     help="A backup's ID, or a store's ID for its newest. [default: the newest, of a sole store]",
 )
 @click.option("--to", type=options.INSTANCE_COUNT, help="Reshard to this number of instances.")
-@click.option("--routing", type=options.RoutingName(), help="Reshard to this routing.")
+@click.option("--routing", type=options.ROUTING, help="Reshard to this routing.")
 @credentials_option
 @timeout_option
 def restore_command(
@@ -265,7 +265,7 @@ def restore_command(
     VOLUME counts as empty until all is there. Repeat the command to resume.
     """
     from kiwi_sidecar.backup.restoring import RestoreOptions, restore
-    from kiwi_sidecar.reshard.offline import reshard_stopped
+    from kiwi_sidecar.reshard.resharder import reshard_stopped
 
     wanted = RestoreOptions(backup=backup, instances=to, routing=routing)
     with _progress("Restoring") as on_progress:

@@ -11,11 +11,7 @@ INSTANCE_COUNT = click.IntRange(1, MAX_INSTANCES)
 PORT = click.IntRange(1024, 65535)  # Kiwi takes no lower one
 PATH = click.Path(path_type=Path, resolve_path=True, readable=False)
 DIRECTORY = click.Path(path_type=Path, exists=True, file_okay=False, resolve_path=True)
-
-
-class RoutingName(click.Choice[Routing]):
-    def __init__(self) -> None:
-        super().__init__(Routing, case_sensitive=False)
+ROUTING = click.Choice(Routing, case_sensitive=False)
 
 
 class ByteSize(click.ParamType[int]):
@@ -45,7 +41,7 @@ instances_option = click.option(
 )
 routing_option = click.option(
     "--routing",
-    type=RoutingName(),
+    type=ROUTING,
     default=Routing.KIWI,
     show_default="kiwi",
     help="How a key finds its instance.",

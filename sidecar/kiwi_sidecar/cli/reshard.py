@@ -6,20 +6,19 @@ from pathlib import Path
 
 import click
 
-from kiwi_model.protocol import Report, report_of
+from kiwi_model.protocol import Progress, Report, report_of
 from kiwi_model.reasons import ServiceReason, TopologyReason
 from kiwi_model.refusal import Refusal
-from kiwi_model.reshard.progress import Progress
 from kiwi_model.reshard.request import Origin, ReshardRequest, SlotRange
 from kiwi_model.state import Outcome, Result, StoreState
 from kiwi_model.terminal import move_option
 from kiwi_model.topology.model import Routing, Topology
 from kiwi_model.topology.plans import target_placement
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.cli.client.reshards import ReshardClient, reshard_client
+from kiwi_sidecar.cli.client.commands import ReshardClient, reshard_client
 from kiwi_sidecar.control.sizes import measure
 from kiwi_sidecar.reshard.errors import require_arrival
-from kiwi_sidecar.reshard.planning import make_plan
+from kiwi_sidecar.reshard.resources import make_plan
 from kiwi_sidecar.volume.store import read_state
 
 EXIT_INTERRUPTED = 130
@@ -29,7 +28,7 @@ _POLL_SECONDS = 0.025
 @click.command()
 @options.volume_argument
 @click.option("--to", type=options.INSTANCE_COUNT, help="The new number of instances.")
-@click.option("--routing", type=options.RoutingName(), help="The new routing.")
+@click.option("--routing", type=options.ROUTING, help="The new routing.")
 @move_option
 @click.option("--rate-limit", type=options.ByteSize(), help="Bytes to read a second, like 50Mi.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
@@ -80,7 +79,7 @@ def _run_to_end(
         with reshard_client(volume) as client:
             is_online = client.is_online
             running = client.report().reshard
-            if not resuming or (running and _is_same_move(running.request, request)):
+            if not resuming or (running and running.request.goal == request.goal):
                 _submit(client, request, before.epoch)
             report = _await_end(client, request)
     except KeyboardInterrupt:
@@ -107,7 +106,7 @@ def _submit(client: ReshardClient, request: ReshardRequest, epoch: int) -> None:
         # The switch may have been that of this very reshard.
         report = client.report()
         latest = report.reshard or report.last_reshard
-        if not (latest and _is_same_move(latest.request, request)):
+        if not (latest and latest.request.goal == request.goal):
             raise
 
 
@@ -135,15 +134,11 @@ def _request(
     )
 
 
-def _is_same_move(one: ReshardRequest, other: ReshardRequest) -> bool:
-    return one.goal == other.goal
-
-
 def _await_end(client: ReshardClient, request: ReshardRequest) -> Report:
     waited_for = None
     with output.progress_bar(f"To {request.target}") as advance:
         while (report := client.report()).reshard:
-            if not _is_same_move(report.reshard.request, request):
+            if report.reshard.request.goal != request.goal:
                 break  # ours has ended, and somebody has begun another
             progress = report.reshard.progress
             advance(progress.share, f"{report.phase}  {_describe_progress(progress)}")
@@ -214,7 +209,7 @@ def _emit(report: Report, outcome: Outcome | None, text: str) -> None:
 
 def _show_plan(volume: Path, state: StoreState, request: ReshardRequest) -> None:
     current, target = state.layout.placement, target_placement(state, request)
-    if state.reshard and _is_same_move(state.reshard.request, request):
+    if state.reshard and state.reshard.request.goal == request.goal:
         plan = state.reshard.plan
     elif target.manifest == current.manifest:
         pins = " Only the pins would change." * (target.pinned != current.pinned)

@@ -8,13 +8,13 @@ import click
 from kiwi_model.backup.location import Location
 from kiwi_model.backup.retention import MAX_KEPT, Retention
 from kiwi_model.command_names import check_disabled
-from kiwi_model.protocol import BackupSettings, Report
+from kiwi_model.protocol import BackupSettings, Declaration, Report
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.settings import MAX_PASSWORD_BYTES, check_settings, parse_password
 from kiwi_model.topology.model import Routing, Topology
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.control.backups.timetable import next_slot
+from kiwi_sidecar.control.backups.history import next_slot
 from kiwi_sidecar.control.local import ADDRESS, serve_locally
 
 _KEPT = click.IntRange(1, MAX_KEPT)
@@ -104,15 +104,13 @@ def command(
                 f"Serving {report.topology} at {url}. Ctrl-C stops it.",
             )
 
+    disabled = tuple(name.lower() for name in disabled_commands)
     serve_locally(
         volume,
-        declared,
+        Declaration(topology=declared, config=config, disabled_commands=disabled, backup=backup),
         port=port,
         engine=_find_engine(engine),
         password=password,
-        settings=config,
-        disabled_commands=tuple(name.lower() for name in disabled_commands),
-        backup=backup,
         metrics_port=metrics_port,
         start_timeout_seconds=start_timeout,
         announce=announce,

@@ -2,6 +2,7 @@ import importlib
 import os
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -29,35 +30,13 @@ _MOUNTED_FILE = click.Path(path_type=Path, readable=False)
     help="Serve /metrics here. Default: nowhere.",
 )
 @options.start_timeout_option
-def command(
-    claim: Path,
-    run_dir: Path,
-    declaration: Path,
-    token_file: Path,
-    password_file: Path,
-    bind: IPv4Address | IPv6Address,
-    port: int,
-    api_port: int,
-    metrics_port: int | None,
-    start_timeout: float,
-) -> None:
+def command(bind: IPv4Address | IPv6Address, start_timeout: float, **given: Any) -> None:
     """Supervise the store of a pod."""
     keep_restarting("control process")
     _import_aiohttp_without_certificates()
     from kiwi_sidecar.control.pod import serve_pod
 
-    serve_pod(
-        claim=claim,
-        run_dir=run_dir,
-        declaration=declaration,
-        token_file=token_file,
-        password_file=password_file,
-        address=str(bind),
-        port=port,
-        api_port=api_port,
-        metrics_port=metrics_port,
-        start_timeout_seconds=start_timeout,
-    )
+    serve_pod(address=str(bind), start_timeout_seconds=start_timeout, **given)
 
 
 def _import_aiohttp_without_certificates() -> None:

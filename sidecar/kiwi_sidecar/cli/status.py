@@ -4,9 +4,8 @@ from pathlib import Path
 import click
 
 from kiwi_model.protocol import BackupReport, InstanceReport, Report, ReshardReport
-from kiwi_model.reshard.slots import SlotRecord, slot_records
 from kiwi_model.state import Compaction, Outcome
-from kiwi_model.status import StoreStatus
+from kiwi_model.status import SlotRecord, StoreStatus, slot_records
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.cli.client import ControlClient, SidecarAway
 from kiwi_sidecar.control.sizes import measure

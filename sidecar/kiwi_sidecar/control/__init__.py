@@ -5,7 +5,7 @@ it through `processes`. No other thread starts or stops an engine that serves.
 
 A reshard has a thread of its own, and asks the loop through `cutover`. The API changes the state
 only through `open_store`. `syncer`, `space`, `backups` and the probes have a thread each, so that
-no step can delay them. They and `reports` read only values that the loop replaces whole.
+no step can delay them. They and the reports read only values that the loop replaces whole.
 
 It lives as long as the pod, so nothing here may load RocksDB or numba.
 """

@@ -8,24 +8,28 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
+from importlib.metadata import version
 from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from pydantic import BaseModel, ValidationError
 
-from kiwi_model.protocol import BackupTicket, Declaration, Intent
+from kiwi_model.protocol import CAPABILITIES, BackupTicket, Declaration, Intent, Report, report_of
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding, Refusal, first_problem
+from kiwi_model.state import Phase
 from kiwi_sidecar.control import control_socket
 from kiwi_sidecar.control.declarations import Declared, PodDeclarations
-from kiwi_sidecar.control.reports import report_on
+from kiwi_sidecar.control.sizes import rounded_sizes
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.failures import as_refusals
+from kiwi_sidecar.processes.engine import LAUNCHER_ABSENT
 
 log = logging.getLogger(__name__)
 
 _JUDGEMENT_SECONDS = 5
+_VERSION = version("kiwi-operator")
 
 
 async def serve_socket(supervisor: Supervisor, listener: socket.socket) -> None:
@@ -148,3 +152,43 @@ async def _running(application: web.Application) -> AsyncIterator[web.AppRunner]
         yield runner
     finally:
         await runner.cleanup()
+
+
+def report_on(supervisor: Supervisor) -> Report:
+    """It takes no lock, so a report never waits for a check or a switch."""
+    verdict, opened, processes = supervisor.verdict, supervisor.opened, supervisor.processes
+    report = Report(phase=None)
+    if state := opened.store.state if opened else verdict.state:
+        sizes = rounded_sizes(supervisor.options.volume, state.layout)
+        report = report_of(state, opened.resharder.progress if opened else None, disk_bytes=sizes)
+    # A refusal stops no engine, so while all run it is only a warning about the next start.
+    objection, refusal = (
+        (verdict.refusal, None) if processes.is_complete else (None, verdict.refusal)
+    )
+    if refusal is None and (failure := processes.failure):
+        refusal = failure.finding
+    warnings = (
+        objection,
+        verdict.declared.passed_over if verdict.declared else None,
+        *report.warnings,
+        *verdict.warnings,
+        *supervisor.settings_warnings,
+        *supervisor.backups.warnings,
+        supervisor.syncer.failure,
+        *supervisor.space.warnings,
+        *processes.silences,
+        LAUNCHER_ABSENT if processes.misses_launcher else None,
+    )
+    return report.model_copy(
+        update={
+            "phase": Phase.REFUSED if refusal else report.phase,
+            "version": _VERSION,
+            "capabilities": CAPABILITIES,
+            "serving": processes.is_serving,
+            "declaration": verdict.declared.declaration if verdict.declared else None,
+            "refusal": refusal,
+            "warnings": tuple(dict.fromkeys(filter(None, warnings))),
+            "backup": supervisor.backups.report,
+            "restore": supervisor.bootstrap.restore,
+        }
+    )

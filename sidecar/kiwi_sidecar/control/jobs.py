@@ -71,7 +71,7 @@ def restore(
 ) -> None:
     from kiwi_sidecar.backup import restoring
     from kiwi_sidecar.backup.storage.connecting import connect
-    from kiwi_sidecar.reshard.offline import reshard_stopped
+    from kiwi_sidecar.reshard.resharder import reshard_stopped
 
     options = restoring.RestoreOptions(
         backup=source.backup_id,

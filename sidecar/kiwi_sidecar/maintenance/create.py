@@ -24,7 +24,7 @@ from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.paths import exists
-from kiwi_sidecar.volume import access, epoch_floor, errors, gate, layout, requirements
+from kiwi_sidecar.volume import epoch_floor, errors, gate, layout, requirements
 from kiwi_sidecar.volume.records import describe_instance
 from kiwi_sidecar.volume.store import write_first_state
 
@@ -79,7 +79,7 @@ def creating(volume: Path) -> Iterator[Path]:
             try:
                 (volume / layout.UNFINISHED).mkdir(0o770)
                 requirements.check(volume / layout.UNFINISHED)
-                access.make_private(volume)
+                requirements.make_private(volume)
                 yield volume / layout.UNFINISHED
             finally:
                 _clear(volume)
@@ -93,7 +93,7 @@ def install(staging: Path, state: StoreState) -> None:
     failpoint("create-built")
     write_first_state(staging, state)
     gate.check(staging, state, topologies=[state.topology], accept_former=False)
-    access.make_private(staging)
+    requirements.make_private(staging)
     durable.sync_tree(staging)
     failpoint("create-staged")
     for name in (*layout.DATA, layout.META):

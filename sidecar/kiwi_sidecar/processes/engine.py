@@ -154,19 +154,15 @@ class SupervisedEngine:
         self.failure: Refusal | None = None  # why it is down, if that is no passing matter
         self.probe: Probe | None = None  # once this start has served
         self._starter = starter
-        self._launch = launch
+        self.launch = launch
         self._served_since = 0.0
         self._failures = 0
         self._retry_at = 0.0
 
     @property
-    def launch(self) -> Launch | None:
-        return self._launch
-
-    @property
     def config(self) -> EngineConfig | None:
         """That of the process that is starting or serving, if there is one."""
-        launch = self._launch
+        launch = self.launch
         return launch.config if launch else None
 
     @property
@@ -176,11 +172,11 @@ class SupervisedEngine:
 
     @property
     def is_starting(self) -> bool:
-        return self._launch is not None and self.probe is None
+        return self.launch is not None and self.probe is None
 
     @property
     def is_due(self) -> bool:
-        return self._launch is None and time.monotonic() >= self._retry_at
+        return self.launch is None and time.monotonic() >= self._retry_at
 
     @property
     def silence(self) -> Finding | None:
@@ -192,20 +188,20 @@ class SupervisedEngine:
     def order(self, permit: Permit, token: str, config: EngineConfig) -> None:
         permit.spend(config.data_dir)
         check_port_is_free(config)
-        self._launch = self._starter.launcher.order(token, config)
+        self.launch = self._starter.launcher.order(token, config)
         instruments.ENGINE_STARTS.inc()
         log.info("Starting the engine on %s", config.data_dir)
 
     def await_serving(self) -> None:
-        assert self._launch
-        self._starter.await_serving(self._launch)
-        self._note_serving(self._launch)
+        assert self.launch
+        self._starter.await_serving(self.launch)
+        self._note_serving(self.launch)
 
     def halt(self) -> None:
         self.probe = None
-        if self._launch:
-            self._launch.stop()
-            self._launch = None
+        if self.launch:
+            self.launch.stop()
+            self.launch = None
             self.has_stopped = True
 
     def reset_back_off(self) -> None:
@@ -214,7 +210,7 @@ class SupervisedEngine:
     def assess(self) -> tuple[EngineFailure, EngineConfig] | None:
         """Notices that it has come up, died or lost its listener. Returns a start that failed by
         itself, for which its settings may be to blame."""
-        launch = self._launch
+        launch = self.launch
         if launch is None:
             return None
         try:

@@ -1,6 +1,6 @@
 """Keeps the router's table in force, through any restart of the router or of the sidecar.
 
-In a pod the router's own container starts it, and kills it if it hangs. `local_router` does that
+In a pod the router's own container starts it, and kills it if it hangs. `control.local` does that
 for `kiwi-store run`.
 """
 
@@ -18,14 +18,7 @@ from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.failures import as_refusals
 from kiwi_sidecar.processes import probe
 from kiwi_sidecar.processes.plan import ClientEndpoint
-from kiwi_sidecar.router.control import (
-    CommandStatistics,
-    Measurements,
-    RouterControl,
-    Silent,
-    Status,
-    Table,
-)
+from kiwi_sidecar.router import control as router_control
 
 log = logging.getLogger(__name__)
 
@@ -39,18 +32,18 @@ class SupervisedRouter:
     def __init__(self, name: str, run_dir: Path, *, start_timeout_seconds: float) -> None:
         self.failure: Refusal | None = None
         self.silence: Finding | None = None
-        self.status: Status | None = None  # as of the last `look`
+        self.status: router_control.Status | None = None  # as of the last `look`
         self.has_opened = False  # the port, since the last `stop`: a crash does not undo it
         self.has_new_table = threading.Event()  # for whoever measures the store to clear
-        self._control = RouterControl(name)
+        self._control = router_control.RouterControl(name)
         self._start_timeout_seconds = start_timeout_seconds
         # A router does not give its password back, and the next sidecar may find no valid one.
         self._record = run_dir / "entrance.json"
         self.endpoint: ClientEndpoint | None = None
         with suppress(FileNotFoundError, ValidationError):
             self.endpoint = ClientEndpoint.model_validate_json(self._record.read_bytes())
-        self._table: Table | None = None  # known to be in force
-        self.measurements: Measurements | None = None
+        self._table: router_control.Table | None = None  # known to be in force
+        self.measurements: router_control.Measurements | None = None
         self._awaited_since: float | None = None
 
     @property
@@ -80,12 +73,12 @@ class SupervisedRouter:
             return False
         return not (status.down or status.held or self.silence)
 
-    def measure(self, measurements: Measurements) -> None:
+    def measure(self, measurements: router_control.Measurements) -> None:
         self.measurements = measurements
         with suppress(Refusal):  # a new router gets them with its first table
             self._control.measure(measurements)
 
-    def statistics(self) -> dict[str, CommandStatistics]:
+    def statistics(self) -> dict[str, router_control.CommandStatistics]:
         if self.is_up and not self.silence:
             with suppress(Refusal):
                 return self._control.statistics()
@@ -108,7 +101,7 @@ class SupervisedRouter:
             advice = "Read the log of the pod's container `router`, and check its memory limit."
             self._fail(router_failed(f"none within {limit:g} s", advice))
 
-    def route(self, endpoint: ClientEndpoint, table: Table) -> None:
+    def route(self, endpoint: ClientEndpoint, table: router_control.Table) -> None:
         """Also ends every hold."""
         if self.status is None:
             return
@@ -125,7 +118,7 @@ class SupervisedRouter:
         try:
             self._note(self._control.hold(engines))
         except Refusal as refusal:
-            if refusal.reason == RouterReason.UNREACHABLE:  # its successor will have no table
+            if refusal.reason == RouterReason.UNREACHABLE:  # it will restart with no table
                 self._note_no_answer(refusal)
                 return
             with suppress(Refusal):
@@ -140,7 +133,7 @@ class SupervisedRouter:
         self._table = self.failure = self.silence = self._awaited_since = None
         self.has_opened = False
 
-    def _note(self, status: Status | None) -> None:
+    def _note(self, status: router_control.Status | None) -> None:
         """Process ids repeat in a container, so a new router is known by having no table."""
         was_listening, was_up = self.is_listening, self.is_up
         self.status, self.silence = status, None
@@ -154,7 +147,7 @@ class SupervisedRouter:
 
     def _note_no_answer(self, refusal: Refusal) -> None:
         """If it is dying, the next look shows that."""
-        if isinstance(refusal, Silent):
+        if isinstance(refusal, router_control.Silent):
             self.silence = Finding(
                 reason=ServiceReason.ROUTER_UNRESPONSIVE,
                 expected="an answer from the router",
@@ -162,7 +155,7 @@ class SupervisedRouter:
                 next_step="Check the router's CPU, and the number of clients.",
             )
 
-    def _route(self, endpoint: ClientEndpoint, table: Table) -> None:
+    def _route(self, endpoint: ClientEndpoint, table: router_control.Table) -> None:
         is_opening, self._table = not self.is_listening, None
         if is_opening:
             probe.check_port_is_free(endpoint)

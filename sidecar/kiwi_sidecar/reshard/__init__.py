@@ -8,5 +8,5 @@ has a `worker` process copy a snapshot, replay the WALs and verify the result, w
 2. Each phase is stored before its work begins, and a restart goes on from the stored phase.
 3. The old generation is deleted only after an engine, if one serves, has answered from the new one.
 
-Whoever runs the engine provides `engine.Engine`. `offline` is for a store that has none.
+Whoever runs the engine provides `engine.Engine`. `open_stopped` is for a store that has none.
 """

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from kiwi_model.reasons import ReshardReason
 from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.reshard.intents import wait_to_copy, wait_to_switch
 from kiwi_model.reshard.request import Origin
-from kiwi_model.reshard.waits import wait_to_copy, wait_to_switch
 from kiwi_model.state import Phase
-from kiwi_model.topology.moves import Move
+from kiwi_model.topology.plans import Move
 from kiwi_sidecar.files.snapshot import take_snapshot
 from kiwi_sidecar.jobs import Result
 from kiwi_sidecar.limits import thread_count
@@ -22,7 +22,6 @@ from kiwi_sidecar.reshard import resources
 from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Postponed
 from kiwi_sidecar.reshard.handle import ReshardHandle
-from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.reshard.switching import Switch
 from kiwi_sidecar.reshard.tracking import Step, Tracker
 from kiwi_sidecar.reshard.worker import Copied, Job, Reading, Steps, Worker
@@ -88,7 +87,7 @@ class Attempt:
             reshard = handle.reshard
             if (obstacle := wait_to_copy(reshard, datetime.now(UTC))) is None:
                 if time.monotonic() - planned_at > _SECONDS_BETWEEN_PLANS:
-                    plan = make_plan(volume, handle.store.state, reshard.request)
+                    plan = resources.make_plan(volume, handle.store.state, reshard.request)
                     planned_at = time.monotonic()
                 if (shortage := resources.shortage(volume, plan)) is None:
                     self._tracker.wait_for(None)

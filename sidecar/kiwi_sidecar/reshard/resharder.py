@@ -1,17 +1,23 @@
-"""Takes requests, and drives whatever reshard the store's state holds until it ends."""
+"""Takes requests, and drives whatever reshard the store's state holds until it ends.
+
+`open_stopped` is for a store that no sidecar serves, and works in the calling process.
+"""
 
 import logging
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from typing import Self
 
+from kiwi_model.backup.summary import TransferProgress
+from kiwi_model.protocol import Progress
 from kiwi_model.reasons import ReshardReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.reshard import compactions, intents, transitions
-from kiwi_model.reshard.progress import Progress
 from kiwi_model.reshard.request import ReshardRequest
 from kiwi_model.state import Phase, Result, StoreState
 from kiwi_sidecar.failpoints import failpoint
@@ -21,13 +27,21 @@ from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.reshard import resources
 from kiwi_sidecar.reshard.attempt import Attempt
 from kiwi_sidecar.reshard.engine import Engine, EngineAway
-from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED, Interrupted, Postponed, Superseded
+from kiwi_sidecar.reshard.errors import (
+    RETRY,
+    UNCHANGED,
+    Interrupted,
+    Postponed,
+    Superseded,
+    require_arrival,
+)
 from kiwi_sidecar.reshard.handle import ReshardHandle
-from kiwi_sidecar.reshard.planning import make_plan
 from kiwi_sidecar.reshard.switching import Switch
 from kiwi_sidecar.reshard.tracking import Step, Tracker
 from kiwi_sidecar.reshard.worker import WorkerLost
 from kiwi_sidecar.reshard.workspace import Workspace
+from kiwi_sidecar.volume import gate
+from kiwi_sidecar.volume.requirements import refuse_root_as_guest
 from kiwi_sidecar.volume.store import Change, Store
 
 MOST_ATTEMPTS = 5
@@ -38,6 +52,7 @@ _POLL_SECONDS = 0.02
 _FORESEEN = (StartOver, Postponed, OSError, RocksError)
 
 logger = logging.getLogger(__name__)
+_PROGRESS_SECONDS = 0.1
 
 
 class Resharder:
@@ -71,7 +86,7 @@ class Resharder:
 
     def submit(self, request: ReshardRequest) -> None:
         self._await_compaction_switch()
-        plan = partial(make_plan, self._store.volume)
+        plan = partial(resources.make_plan, self._store.volume)
         self._ask(lambda state: intents.submit(state, request, datetime.now(UTC), plan))
 
     def withdraw(self) -> None:
@@ -99,7 +114,9 @@ class Resharder:
             now = datetime.now(UTC)
             try:
                 with as_refusals():
-                    return intents.begin_compaction(state, now, partial(make_plan, volume))
+                    return intents.begin_compaction(
+                        state, now, partial(resources.make_plan, volume)
+                    )
             except Refusal as refusal:
                 logger.error("The compaction cannot be planned. %s", refusal)
                 return compactions.back_off(state, now, refusal.finding)
@@ -216,3 +233,27 @@ class Resharder:
             found=f"that all failed, the last because {self._last_failure}",
             next_step=f"{UNCHANGED} Remove that cause. {RETRY}",
         )
+
+
+@contextmanager
+def open_stopped(volume: Path) -> Iterator[tuple[Store, Resharder]]:
+    """Locks the store, passes the gate, and resumes any reshard until the block ends."""
+    refuse_root_as_guest(volume)
+    with Store.open(volume) as store:
+        gate.check(volume, store.state, topologies=[store.state.topology], accept_former=False)
+        with Resharder(store, None) as resharder:
+            yield store, resharder
+
+
+def reshard_stopped(
+    volume: Path, request: ReshardRequest, on_progress: Callable[[TransferProgress], None]
+) -> None:
+    """For a restore to another topology. Raises `Refusal` unless the target is reached."""
+    with open_stopped(volume) as (store, resharder):
+        resharder.submit(request)
+        while running := store.state.reshard:
+            total = running.plan.copied_bytes
+            done = int(resharder.progress.share * total)
+            on_progress(TransferProgress(step="resharding", done_bytes=done, total_bytes=total))
+            time.sleep(_PROGRESS_SECONDS)
+    require_arrival(store.state, request, store.state.last_reshard)

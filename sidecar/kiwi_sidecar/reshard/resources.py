@@ -1,21 +1,125 @@
-"""The disk and memory that a reshard may use."""
+"""The disk and memory that a reshard needs, and may use.
+
+`make_plan` sizes it from the files on the volume. It reads no rows and changes nothing.
+"""
 
 import errno
+import heapq
 import os
+import re
 import shutil
+from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from kiwi_model.reasons import ReshardReason
 from kiwi_model.refusal import Finding, Refusal
-from kiwi_model.state import Plan
+from kiwi_model.reshard.request import ReshardRequest
+from kiwi_model.state import Plan, StoreState
+from kiwi_model.topology import plans
+from kiwi_model.topology.plans import Move
 from kiwi_sidecar.files.pins import RESHARD_FLOOR, DiskGuard, Pins
+from kiwi_sidecar.formats.files import list_wals
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.formats.tables import read_properties
 from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED
-from kiwi_sidecar.reshard.workspace import Workspace
+from kiwi_sidecar.reshard.workspace import Workspace, reserve_bytes
+from kiwi_sidecar.volume.reserve import OPEN_INSTANCE_BYTES, WAL_ALLOCATION
 
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEBIBYTE = 1 << 20
+_MOVER_BYTES = 400 * _MEBIBYTE
+_MOVER_BYTES_PER_INSTANCE = _MEBIBYTE // 2
+# A scan keeps the index of each table that it has open: of so many in each source, and later of
+# about so many bytes of new tables.
+_OPEN_TABLES = 16
+_OPEN_NEW_TABLE_BYTES = 3072 * _MEBIBYTE
+_GROWTH = 1.2  # for writes during the move
+_TYPICAL_BYTES_PER_SECOND = 100 * _MEBIBYTE
+_FIXED_SECONDS = 2
+_PASSES = 3  # the copy, and the check of each side
+
+
+@dataclass(frozen=True)
+class _InstanceSize:
+    tables: int
+    unflushed: int
+    memtable: int
+    open_tables: int
+    open_indexes: int
+
+
+def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
+    source, target = state.layout.placement, plans.target_placement(state, request)
+    move = Move.between(source, target, repair=request.repair, compact=request.compact)
+    sizes = {one: _measure(volume / state.layout.instances[one].path) for one in move.sources}
+    # The part of each instance's slots that leave it stands for the part of its data.
+    old = source.slot_map()
+    leaving = Counter(one for _, one, _ in plans.moving_slots(source, target))
+    shares = {number: leaving[number] / max(old.count(number), 1) for number in sizes}
+    moving = int(sum(shares[n] * (size.tables + size.unflushed) for n, size in sizes.items()))
+    copied = sum(
+        int(size.tables * (shares[number] if number in move.successors else 1)) + size.unflushed
+        for number, size in sizes.items()
+    )
+    read = sum(size.tables + size.unflushed for size in sizes.values())
+    if request.repair:
+        copied += sum(_measure(volume / path).tables for path in state.hidden)
+    rate = min(_TYPICAL_BYTES_PER_SECOND, (request.rate_limit_bytes or 1 << 62) / _PASSES)
+    added = max(0, len(move.targets) - len(move.sources))
+    memtable = max((size.memtable for size in sizes.values()), default=0)
+    overhead = len(move.targets) * OPEN_INSTANCE_BYTES + added * memtable * WAL_ALLOCATION
+    old_indexes = sum(size.open_indexes for size in sizes.values())
+    index_share = old_indexes / max(sum(size.open_tables for size in sizes.values()), 1)
+    indexes = max(old_indexes, int(index_share * min(read, _OPEN_NEW_TABLE_BYTES)))
+    return Plan(
+        source=source.topology,
+        target=target.topology,
+        digest=plans.plan_digest(state, target, repair=request.repair),
+        moving_slots=leaving.total(),
+        moving_bytes=moving,
+        copied_bytes=copied,
+        disk_bytes_needed=int(copied * _GROWTH + overhead)
+        + reserve_bytes(move)
+        + RESHARD_FLOOR.bytes_on(volume),
+        memory_bytes_needed=_MOVER_BYTES
+        + (len(move.sources) + len(move.targets)) * _MOVER_BYTES_PER_INSTANCE
+        + max(indexes, *(size.unflushed for size in sizes.values()), 0),
+        estimated_seconds=round(_FIXED_SECONDS + read / rate),
+        behaviour_changes=plans.behaviour_changes(source.topology, target.topology),
+    )
+
+
+def _measure(directory: Path) -> _InstanceSize:
+    state, wal_bytes = read_manifest(directory), 0
+    for number, wal in list_wals(directory).items():
+        with suppress(FileNotFoundError):  # flushed since it was listed
+            wal_bytes += wal.stat().st_size if number >= state.first_needed_log else 0
+    # One quiet family keeps every WAL alive, so their size can be far above what is unflushed.
+    busy_families = max(1, sum(bool(family.tables) for family in state.families.values()))
+    options = max(
+        directory.glob("OPTIONS-*[0-9]"), key=lambda path: int(path.name[8:]), default=None
+    )
+    settings = dict(re.findall(r"(\w+)=(\d+)\n", options.read_text() if options else ""))
+    memtable = int(settings.get("write_buffer_size", 64 * _MEBIBYTE))
+    memtables = int(settings.get("max_write_buffer_number", 2))
+    open_tables = open_indexes = 0
+    for table in heapq.nlargest(_OPEN_TABLES, state.tables, key=lambda table: table.size):
+        with suppress(FileNotFoundError):  # compacted since
+            if found := read_properties(directory / table.file_name):
+                open_tables += table.size
+                open_indexes += found.index_bytes
+    return _InstanceSize(
+        tables=sum(table.size for table in state.tables),
+        unflushed=min(wal_bytes, busy_families * memtables * memtable),
+        memtable=memtable,
+        open_tables=open_tables,
+        open_indexes=open_indexes,
+    )
 
 
 def pins_for(workspace: Workspace, sources: Mapping[int, Path]) -> Pins:

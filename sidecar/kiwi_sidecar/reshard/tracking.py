@@ -3,8 +3,8 @@
 import time
 from enum import Enum
 
+from kiwi_model.protocol import Progress
 from kiwi_model.refusal import Finding
-from kiwi_model.reshard.progress import Progress
 
 
 class Step(Enum):

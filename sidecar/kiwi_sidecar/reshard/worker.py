@@ -14,8 +14,8 @@ from typing import Protocol
 
 from kiwi_model.refusal import Refusal
 from kiwi_model.state import Layout
-from kiwi_model.topology.moves import Move
 from kiwi_model.topology.placement import Placement
+from kiwi_model.topology.plans import Move
 from kiwi_sidecar import jobs
 from kiwi_sidecar.files import StartOver
 from kiwi_sidecar.formats import RocksError

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kiwi_model.state import Layout, StoreState
-from kiwi_model.topology.moves import Move
 from kiwi_model.topology.placement import Placement
+from kiwi_model.topology.plans import Move
 from kiwi_sidecar import durable
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, RootManifest

@@ -21,7 +21,7 @@ from kiwi_model.refusal import Refusal, first_problem
 from kiwi_model.state import FORMAT_VERSION, StoreState
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.paths import is_directory
-from kiwi_sidecar.volume import access, epoch_floor, errors, layout
+from kiwi_sidecar.volume import epoch_floor, errors, layout, requirements
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class Store:
             except OSError as error:
                 raise errors.unwritable(volume, error) from error
             try:
-                access.make_private(volume)
+                requirements.make_private(volume)
                 return cls(volume, value)
             except BaseException:
                 value.close()

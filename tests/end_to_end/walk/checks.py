@@ -5,7 +5,7 @@ import time
 import redis
 
 from kiwi_model.protocol import STORE_DIRECTORY
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
 from kiwi_sidecar.volume.store import read_state
 from tests.end_to_end.walk.model import Layout, Topology
 from tests.support.anchors import operator_away

@@ -6,7 +6,7 @@ A move draws only from the dice that it is given, so what it finds changes no la
 import json
 from uuid import UUID
 
-from kiwi_sandbox.waiting import wait_for
+from kiwi_sandbox.processes import wait_for
 from tests.end_to_end.walk.checks import CHILDREN, eventually, layout_of, topology_of
 from tests.end_to_end.walk.model import BAD_PASSWORD, BAD_SETTING, BAD_WINDOW, Topology
 from tests.support.anchors import operator_away

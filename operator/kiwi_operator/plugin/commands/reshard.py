@@ -39,7 +39,7 @@ def run(
     snapshot = store.look()
     if not is_request:
         snapshot = watching.await_idle(store, timeout) if watch else snapshot
-        _fold_only(store, snapshot, print_patch)
+        _only_update_spec(store, snapshot, print_patch)
         return
 
     if isinstance(switch_window, dict):
@@ -69,7 +69,7 @@ def run(
         after = watching.await_goal(store, goal, timeout)
         document["live"], text = after.live.document, watching.describe_arrival(snapshot, after)
         if fold:
-            _fold(store, after)
+            _update_spec(store, after)
             text += " Its spec says so too."
     elif proposal.plan:
         text += f" To follow it: {store.suggest('status', '--watch')}"
@@ -101,15 +101,15 @@ def _warn_of_effects(snapshot: Snapshot, goal: Goal) -> None:
         output.warn(f"this replaces the running reshard ({watching.describe_move(running)}).")
 
 
-def _fold_only(store: Store, snapshot: Snapshot, print_patch: bool) -> None:
+def _only_update_spec(store: Store, snapshot: Snapshot, print_patch: bool) -> None:
     if print_patch:
-        editing.show_patch(snapshot.resource, _folded(store, snapshot))
+        editing.show_patch(snapshot.resource, _spec_changes(store, snapshot))
     else:
-        is_changed = _fold(store, snapshot)
+        is_changed = _update_spec(store, snapshot)
         output.emit({"changed": is_changed}, f"The spec of {store.name} says {snapshot.topology}.")
 
 
-def _folded(store: Store, snapshot: Snapshot) -> Json:
+def _spec_changes(store: Store, snapshot: Snapshot) -> Json:
     """A refused store's spec is corrected whatever it asks for, since no reshard can start."""
     if snapshot.running or (snapshot.pending and not snapshot.live.refusal):
         raise Refusal(
@@ -121,9 +121,9 @@ def _folded(store: Store, snapshot: Snapshot) -> Json:
     return Goal(snapshot.topology).fields | {"reshard": None}
 
 
-def _fold(store: Store, snapshot: Snapshot) -> bool:
+def _update_spec(store: Store, snapshot: Snapshot) -> bool:
     """The API server allows only the topology that status has, so that may need a moment."""
-    changes, recorded = _folded(store, snapshot), snapshot.recorded
+    changes, recorded = _spec_changes(store, snapshot), snapshot.recorded
     try:
         for _ in watching.ticks(store, "status", watching.OPERATOR_SECONDS):
             known = (snapshot.spec, recorded.get("manifest", snapshot.spec))

@@ -3,10 +3,8 @@
 import hmac
 from itertools import islice
 
-from kiwi_sandbox.stand_in.arguments import wrong_arity
-from kiwi_sandbox.stand_in.commands.table import command
-from kiwi_sandbox.stand_in.resp import CommandError, lossy
-from kiwi_sandbox.stand_in.session import Session
+from kiwi_sandbox.stand_in.commands.table import Session, command
+from kiwi_sandbox.stand_in.resp import CommandError, lossy, wrong_arity
 
 
 def _check_password(session: Session, user: bytes, password: bytes, *, asker: str) -> None:

@@ -1,10 +1,8 @@
 """Hashes. They are stored exactly, but most replies lose bytes that are not UTF-8."""
 
-from kiwi_sandbox.stand_in.arguments import INTEGERS, integer, pairs, scan_options
-from kiwi_sandbox.stand_in.commands.table import command
+from kiwi_sandbox.stand_in.commands.table import Session, command
 from kiwi_sandbox.stand_in.records import Draft
-from kiwi_sandbox.stand_in.resp import CommandError, lossy
-from kiwi_sandbox.stand_in.session import Session
+from kiwi_sandbox.stand_in.resp import INTEGERS, CommandError, integer, lossy, pairs, scan_options
 from kiwi_sidecar.formats.families import HASH_DATA
 from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.router.patterns import glob

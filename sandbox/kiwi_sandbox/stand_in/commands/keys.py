@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from kiwi_sandbox.stand_in.arguments import SYNTAX_ERROR, integer, scan_options
-from kiwi_sandbox.stand_in.commands.table import command
-from kiwi_sandbox.stand_in.records import Key, now_microseconds
-from kiwi_sandbox.stand_in.resp import CommandError
-from kiwi_sandbox.stand_in.session import Position, Session
-from kiwi_sandbox.stand_in.stored import require_known_meta
+from kiwi_sandbox.stand_in.commands.table import Position, Session, command
+from kiwi_sandbox.stand_in.records import Key, now_microseconds, require_known_meta
+from kiwi_sandbox.stand_in.resp import SYNTAX_ERROR, CommandError, integer, scan_options
 from kiwi_sidecar.formats import families
 from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.router.patterns import glob

@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 
-from kiwi_sandbox.stand_in.arguments import integer
-from kiwi_sandbox.stand_in.commands.table import command
-from kiwi_sandbox.stand_in.records import PADDING, Draft
-from kiwi_sandbox.stand_in.resp import CommandError
-from kiwi_sandbox.stand_in.session import Session
-from kiwi_sandbox.stand_in.stored import INDEX, list_indexes
+from kiwi_sandbox.stand_in.commands.table import Session, command
+from kiwi_sandbox.stand_in.records import INDEX, PADDING, Draft, list_indexes
+from kiwi_sandbox.stand_in.resp import CommandError, integer
 from kiwi_sidecar.formats.families import LIST_DATA
 from kiwi_sidecar.native.kiwi import rows
 

@@ -3,12 +3,10 @@
 from collections import defaultdict
 from contextlib import suppress
 
-from kiwi_sandbox.stand_in.arguments import INTEGERS, integer, pairs
 from kiwi_sandbox.stand_in.commands.keys import MILLISECOND, SECOND, checked_expiry
-from kiwi_sandbox.stand_in.commands.table import command
+from kiwi_sandbox.stand_in.commands.table import Session, command
 from kiwi_sandbox.stand_in.records import Key, WrongTypeError, now_microseconds
-from kiwi_sandbox.stand_in.resp import CommandError, lossy
-from kiwi_sandbox.stand_in.session import Session
+from kiwi_sandbox.stand_in.resp import INTEGERS, CommandError, integer, lossy, pairs
 from kiwi_sidecar.native.database import Change, Database
 
 

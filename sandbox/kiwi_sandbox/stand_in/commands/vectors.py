@@ -7,11 +7,9 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from kiwi_sandbox.stand_in.arguments import finite, integer, wrong_arity
-from kiwi_sandbox.stand_in.commands.table import command
+from kiwi_sandbox.stand_in.commands.table import Session, command
 from kiwi_sandbox.stand_in.records import Draft
-from kiwi_sandbox.stand_in.resp import CommandError
-from kiwi_sandbox.stand_in.session import Session
+from kiwi_sandbox.stand_in.resp import CommandError, finite, integer, wrong_arity
 from kiwi_sidecar.formats.families import VECTOR_DATA
 from kiwi_sidecar.native.kiwi import rows, values
 

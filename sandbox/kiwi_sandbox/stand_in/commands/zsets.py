@@ -2,12 +2,16 @@
 
 import math
 
-from kiwi_sandbox.stand_in.arguments import SYNTAX_ERROR, finite, integer, pairs
-from kiwi_sandbox.stand_in.commands.table import command
-from kiwi_sandbox.stand_in.records import Draft
-from kiwi_sandbox.stand_in.resp import CommandError, number_text
-from kiwi_sandbox.stand_in.session import Session
-from kiwi_sandbox.stand_in.stored import SCORE
+from kiwi_sandbox.stand_in.commands.table import Session, command
+from kiwi_sandbox.stand_in.records import SCORE, Draft
+from kiwi_sandbox.stand_in.resp import (
+    SYNTAX_ERROR,
+    CommandError,
+    finite,
+    integer,
+    number_text,
+    pairs,
+)
 from kiwi_sidecar.formats.families import ZSET_DATA, ZSET_SCORE
 from kiwi_sidecar.native.kiwi import rows
 

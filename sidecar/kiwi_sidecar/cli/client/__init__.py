@@ -1,7 +1,7 @@
 """Calls the control API of the sidecar that serves a volume on this machine.
 
-`ControlClient` makes single calls. `backups` and `reshards` build whole commands on it, and repeat
-a call while the sidecar restarts, so each of their calls must be safe to repeat.
+`ControlClient` makes single calls. `commands` builds whole commands on it, and repeats
+a call while the sidecar restarts, so each of its calls must be safe to repeat.
 """
 
 from pathlib import Path
@@ -18,11 +18,7 @@ Reply = TypeVar("Reply", bound=Message)
 
 
 class SidecarAway(Exception):
-    """No sidecar has the volume."""
-
-
-class SidecarSilent(SidecarAway):
-    """One had it, but gave no answer."""
+    """No sidecar has the volume, or the one that had it gave no answer."""
 
 
 class ControlClient:
@@ -66,11 +62,11 @@ class ControlClient:
             response = connection.getresponse()
             content = response.read()
         except (OSError, http.client.HTTPException) as error:
-            raise SidecarSilent from error
+            raise SidecarAway from error
         finally:
             connection.close()
         if response.status == http.HTTPStatus.OK:
             return reply.read(content)
         if response.status == http.HTTPStatus.CONFLICT:
             raise Refusal.of(Finding.model_validate_json(content))
-        raise SidecarSilent
+        raise SidecarAway

@@ -4,8 +4,8 @@ One thread makes them all, so no two run at once. It needs only the declaration 
 credentials, and so goes on while the operator is away. A request is met only by a backup that
 began after it.
 
-`timetable` says when one is due, `credentials` finds the keys, and `control.jobs` makes it in a
-child. `history` keeps the outcome across restarts.
+`history` says when one is due, `credentials` finds the keys, and `control.jobs` makes it in a
+child. `history` also keeps the outcome across restarts.
 """
 
 import logging
@@ -17,16 +17,9 @@ from datetime import UTC, datetime
 from functools import partial
 from uuid import UUID
 
+from kiwi_model import protocol
 from kiwi_model.backup.credentials import BACKUP_KEY
 from kiwi_model.backup.summary import REMOVED_STEP, TransferProgress
-from kiwi_model.protocol import (
-    BackupReport,
-    BackupSettings,
-    BackupSuccess,
-    BackupTicket,
-    Destination,
-    Transfer,
-)
 from kiwi_model.reasons import BackupReason, ServiceReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.control import jobs
@@ -69,7 +62,7 @@ class Backups:
         self._keyring = Keyring(site.token_file, BACKUP_KEY)
         self._volume, self._closing = site.volume, closing
         self._read_declaration, self._read_condition = read_declaration, read_condition
-        self._declared: BackupSettings | None = None
+        self._declared: protocol.BackupSettings | None = None
         self._history: History | None = None
         self._wanted_at: datetime | None = None  # of the latest request
         self._wanting = threading.Lock()
@@ -79,7 +72,7 @@ class Backups:
     # From any thread.
 
     @property
-    def report(self) -> BackupReport | None:
+    def report(self) -> protocol.BackupReport | None:
         history = self._history
         return history.report if history and not history.is_from_the_future else None
 
@@ -88,9 +81,11 @@ class Backups:
         history = self._history
         return (history.warning, *self._made_warnings) if history else ()
 
-    def destination(self) -> Destination:
+    def destination(self) -> protocol.Destination:
         if settings := self._settings():
-            return Destination(**settings.model_dump(), token_file=self._keyring.token_file)
+            return protocol.Destination(
+                **settings.model_dump(), token_file=self._keyring.token_file
+            )
         raise Refusal(
             ServiceReason.BACKUP_NOT_DECLARED,
             expected="a declared destination for this store's backups",
@@ -99,14 +94,16 @@ class Backups:
             "a URL in this command.",
         )
 
-    def request(self, repeated: BackupTicket | None) -> BackupTicket:
+    def request(self, repeated: protocol.BackupTicket | None) -> protocol.BackupTicket:
         """Asks for a backup that begins after now. One that is running does not count."""
         self.destination()
         condition = self._read_condition()
         if condition.refusal or condition.store_id is None:
             raise Refusal.of(condition.refusal or NOT_READY)
         now = datetime.now(UTC)
-        ticket = BackupTicket(requested_at=min(repeated.requested_at, now) if repeated else now)
+        ticket = protocol.BackupTicket(
+            requested_at=min(repeated.requested_at, now) if repeated else now
+        )
         self._want(ticket.requested_at)
         return ticket
 
@@ -118,7 +115,7 @@ class Backups:
         self._switch_since = {since: min(self._switch_since.get(since, since), now)}
         since = self._switch_since[since]
         match report.outcome_since(since) if report and report.url == settings.url else None:
-            case BackupSuccess():
+            case protocol.BackupSuccess():
                 return None
             case None:
                 self._want(since)
@@ -139,7 +136,7 @@ class Backups:
         with self._wanting:
             self._wanted_at = min(max(since, self._wanted_at or since), datetime.now(UTC))
 
-    def _settings(self) -> BackupSettings | None:
+    def _settings(self) -> protocol.BackupSettings | None:
         """A declaration that cannot be read changes nothing."""
         with suppress(Refusal, OSError):
             self._declared = self._read_declaration().declaration.backup
@@ -160,7 +157,9 @@ class Backups:
             else:
                 history.show(None)
 
-    def _follow(self, settings: BackupSettings | None, condition: StoreCondition) -> History | None:
+    def _follow(
+        self, settings: protocol.BackupSettings | None, condition: StoreCondition
+    ) -> History | None:
         history = self._history
         if settings is None or condition.store_id is None:
             history, self._made_warnings = None, ()
@@ -177,7 +176,7 @@ class Backups:
         self._history = history
         return history
 
-    def _is_due(self, report: BackupReport, condition: StoreCondition) -> bool:
+    def _is_due(self, report: protocol.BackupReport, condition: StoreCondition) -> bool:
         if condition.refusal or condition.is_in_flux:
             return False
         if self._wanted_at:
@@ -195,13 +194,13 @@ class Backups:
                 history.note_success(self._make(history, started_at))
         except Pending as pending:
             if history.report.running is None:
-                history.show(Transfer(started_at=started_at, waiting_for=pending.finding))
+                history.show(protocol.Transfer(started_at=started_at, waiting_for=pending.finding))
         except Cancelled:
             history.note_running(None)
         except Refusal as refusal:
             history.note_failure(started_at, refusal.finding)
 
-    def _make(self, history: History, started_at: datetime) -> BackupSuccess:
+    def _make(self, history: History, started_at: datetime) -> protocol.BackupSuccess:
         settings = history.settings
         job = partial(jobs.back_up, self._volume, settings, self._keyring.file_for(settings))
 
@@ -216,10 +215,10 @@ class Backups:
             if progress.step.startswith(REMOVED_STEP):
                 history.note_removal(progress.step.removeprefix(REMOVED_STEP))
             else:
-                history.show(Transfer.at(started_at, progress.share, progress.step))
+                history.show(protocol.Transfer.at(started_at, progress.share, progress.step))
 
         log.info("Starting a backup")
-        history.note_running(Transfer(started_at=started_at))
+        history.note_running(protocol.Transfer(started_at=started_at))
         result = jobs.run(
             "backup",
             job,
@@ -233,7 +232,7 @@ class Backups:
             if warning not in self._made_warnings:
                 log.warning("%s", warning)
         self._made_warnings = result.warnings
-        return BackupSuccess(
+        return protocol.BackupSuccess(
             backup_id=result.backup.id,
             started_at=started_at,
             ended_at=datetime.now(UTC),
@@ -243,5 +242,5 @@ class Backups:
         )
 
 
-def _job_inputs(settings: BackupSettings) -> object:
+def _job_inputs(settings: protocol.BackupSettings) -> object:
     return settings.url, settings.owner, settings.retention, settings.credentials_revision

@@ -1,25 +1,23 @@
-"""How a store's backups have gone, kept in `work/`. Losing it only brings the next one forward."""
+"""How a store's backups have gone, and when the next is due.
+
+It is kept in `work/`. Losing it only brings the next backup forward.
+"""
 
 import logging
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from uuid import UUID
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from cronsim import CronSim, CronSimError
 from pydantic import ValidationError
 
-from kiwi_model.protocol import (
-    BackupFailure,
-    BackupReport,
-    BackupSettings,
-    BackupSuccess,
-    Message,
-    Transfer,
-)
-from kiwi_model.reasons import BackupReason
+from kiwi_model import protocol
+from kiwi_model.protocol import BackupReport, BackupSettings
+from kiwi_model.reasons import BackupReason, ServiceReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar import durable
-from kiwi_sidecar.control.backups import timetable
 from kiwi_sidecar.volume import layout
 
 log = logging.getLogger(__name__)
@@ -31,12 +29,25 @@ _CUT_SHORT = Finding(
     found="that the sidecar ended abruptly during it",
     next_step="If that happens again, check the sidecar's memory limit. It will try again.",
 )
+_NAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_FIELDS = 5  # with six, tools disagree on whether the first or the last is the odd one
+_LONGEST_TEXT = 256
+_FIRST_RETRY = timedelta(seconds=10)
+_LONGEST_RETRY = timedelta(minutes=15)
 
 
-class _Record(Message):
+class _Record(protocol.Message):
     store_id: UUID
     owner: str | None  # a copy of the volume has this file too, and none of those backups
-    report: BackupReport
+    report: protocol.BackupReport
 
 
 class History:
@@ -45,7 +56,7 @@ class History:
     Only the `note_` methods write, so that a refused volume stays as it is.
     """
 
-    def __init__(self, volume: Path, store_id: UUID, settings: BackupSettings) -> None:
+    def __init__(self, volume: Path, store_id: UUID, settings: protocol.BackupSettings) -> None:
         self._store_id, self._owner, self._url = store_id, settings.owner, settings.url
         self._path = volume / layout.WORK / "backups.json"
         self.report = self._load()
@@ -53,23 +64,23 @@ class History:
         if running := self.report.running:  # so that a backup which kills the sidecar backs off
             self._change(running=None, last_failure=self._failure(running.started_at, _CUT_SHORT))
 
-    def follow(self, settings: BackupSettings) -> None:
+    def follow(self, settings: protocol.BackupSettings) -> None:
         self.settings = settings
         self.warning: Finding | None = None
         try:
-            timetable.next_slot(settings, datetime.now(UTC))
+            next_slot(settings, datetime.now(UTC))
         except Refusal as refusal:
             log.warning("%s", refusal)
             self.warning = refusal.finding
         self._change()
 
-    def show(self, running: Transfer | None) -> None:
+    def show(self, running: protocol.Transfer | None) -> None:
         self.report = self.report.model_copy(update={"running": running})
 
-    def note_running(self, running: Transfer | None) -> None:
+    def note_running(self, running: protocol.Transfer | None) -> None:
         self._record(running=running)
 
-    def note_success(self, success: BackupSuccess) -> None:
+    def note_success(self, success: protocol.BackupSuccess) -> None:
         self._record(running=None, last_success=success)
 
     def note_failure(self, started_at: datetime, cause: Finding) -> None:
@@ -82,7 +93,7 @@ class History:
             last_removed=(*self.report.last_removed, backup_id)[-_REMOVALS_LISTED:],
         )
 
-    def is_about(self, store_id: UUID, settings: BackupSettings) -> bool:
+    def is_about(self, store_id: UUID, settings: protocol.BackupSettings) -> bool:
         return (store_id, settings.owner, settings.url) == (self._store_id, self._owner, self._url)
 
     @property
@@ -90,26 +101,26 @@ class History:
         """After the clock was set back. An old backup would pass for one that is asked for now."""
         return _is_ahead(self.report)
 
-    def _failure(self, started_at: datetime, cause: Finding) -> BackupFailure:
+    def _failure(self, started_at: datetime, cause: Finding) -> protocol.BackupFailure:
         log.warning("The backup failed. %s", cause)
         former = self.report.last_failure if self.report.is_failing else None
-        return BackupFailure(
+        return protocol.BackupFailure(
             started_at=started_at,
             ended_at=datetime.now(UTC),
             cause=cause,
             in_a_row=former.in_a_row + 1 if former else 1,
         )
 
-    def _load(self) -> BackupReport:
+    def _load(self) -> protocol.BackupReport:
         with suppress(OSError, ValidationError):
             record = _Record.model_validate_json(self._path.read_bytes())
             subject = (record.store_id, record.owner, record.report.url)
             if subject == (self._store_id, self._owner, self._url) and not _is_ahead(record.report):
                 return record.report
-        return BackupReport(url=self._url, declared_at=datetime.now(UTC))
+        return protocol.BackupReport(url=self._url, declared_at=datetime.now(UTC))
 
     def _change(self, **changes: object) -> None:
-        self.report = timetable.planned(self.report.model_copy(update=changes), self.settings)
+        self.report = planned(self.report.model_copy(update=changes), self.settings)
 
     def _record(self, **changes: object) -> None:
         self._change(**changes)
@@ -121,7 +132,65 @@ class History:
             log.warning("Could not record how the backups have gone: %s", error)
 
 
-def _is_ahead(report: BackupReport) -> bool:
+def _is_ahead(report: protocol.BackupReport) -> bool:
     outcomes = (report.last_success, report.last_failure)
     times = [time for one in outcomes if one for time in (one.started_at, one.ended_at)]
     return max([report.declared_at, *times]) > datetime.now(UTC)
+
+
+def next_slot(settings: BackupSettings, after: datetime) -> datetime | None:
+    """None with no schedule. As in cron, a fixed time that the clocks skip comes right after the
+    change, and one that they repeat comes once."""
+    zone = _zone(settings.time_zone)
+    if (schedule := settings.schedule) is None:
+        return None
+    expression = _NAMES.get(schedule.strip().lower(), schedule)
+    try:
+        if len(expression) > _LONGEST_TEXT or len(expression.split()) != _FIELDS:
+            raise CronSimError("Not five fields")
+        slots = (slot.astimezone(UTC) for slot in CronSim(expression, after.astimezone(zone)))
+        return next(slot for slot in slots if slot > after)
+    except (CronSimError, StopIteration) as error:
+        raise Refusal(
+            ServiceReason.SCHEDULE_INVALID,
+            expected="a cron schedule such as '30 2 * * *', or a name such as @daily",
+            found=f"{schedule[:_LONGEST_TEXT]!r} ({str(error).lower() or 'it never comes'})",
+            next_step="Correct the schedule. No backup is scheduled until then.",
+        ) from None
+
+
+def planned(history: BackupReport, settings: BackupSettings) -> BackupReport:
+    """With its times filled in. However many slots have been missed, one backup makes up for them.
+
+    Under a bad schedule a backup counts as overdue, so that an alert on its age fires.
+    """
+    success, failure = history.last_success, history.last_failure
+    due_at: datetime | None = history.declared_at
+    next_at = due_at
+    if success:
+        next_at = _slot_if_valid(settings, success.started_at)
+        due_at = (next_at or success.started_at) if settings.schedule is not None else None
+    if failure and history.is_failing:
+        delay = min(_FIRST_RETRY * 2 ** min(failure.in_a_row - 1, 10), _LONGEST_RETRY)
+        retry_at = failure.ended_at + delay
+        next_at = min(retry_at, _slot_if_valid(settings, failure.ended_at) or retry_at)
+    return history.model_copy(update={"due_at": due_at, "next_at": next_at})
+
+
+def _slot_if_valid(settings: BackupSettings, after: datetime) -> datetime | None:
+    try:
+        return next_slot(settings, after)
+    except Refusal:
+        return None
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Refusal(
+            ServiceReason.SCHEDULE_INVALID,
+            expected="a time zone such as UTC or Europe/Berlin",
+            found=repr(name[:_LONGEST_TEXT]),
+            next_step="Correct the time zone. No backup is scheduled until then.",
+        ) from None

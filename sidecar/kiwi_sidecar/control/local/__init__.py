@@ -1,23 +1,22 @@
 """The control process of `kiwi-store run`. Unlike a pod's, it ends on a refusal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from kiwi_model.protocol import BackupSettings, Declaration, Report
+from kiwi_model.protocol import Declaration, Report
 from kiwi_model.refusal import Refusal
-from kiwi_model.topology.model import Topology
 from kiwi_sidecar.control import api, control_socket, metrics, process
+from kiwi_sidecar.control.api import report_on
 from kiwi_sidecar.control.declarations import Declared
 from kiwi_sidecar.control.local.launcher import running_launcher
 from kiwi_sidecar.control.local.router import LocalRouter
-from kiwi_sidecar.control.reports import report_on
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.processes import probe
 from kiwi_sidecar.processes.engine import LAUNCHER_ABSENT
 from kiwi_sidecar.processes.launcher import Endpoint
 from kiwi_sidecar.processes.plan import StoreOptions
-from kiwi_sidecar.volume.access import refuse_root_as_guest
+from kiwi_sidecar.volume.requirements import refuse_root_as_guest
 from kiwi_sidecar.volume.store import read_state
 
 ADDRESS = "127.0.0.1"
@@ -25,14 +24,11 @@ ADDRESS = "127.0.0.1"
 
 def serve_locally(
     volume: Path,
-    topology: Topology,
+    declaration: Declaration,
     *,
     port: int,
     engine: Path,
     password: str | None,
-    settings: Mapping[str, str],
-    disabled_commands: tuple[str, ...],
-    backup: BackupSettings | None,
     metrics_port: int | None,
     start_timeout_seconds: float,
     announce: Callable[[Report], None],
@@ -41,15 +37,7 @@ def serve_locally(
     process.start_logging()
     refuse_root_as_guest(volume)
     store_id = read_state(volume).store_id
-    declared = Declared(
-        Declaration(
-            topology=topology,
-            store_id=store_id,
-            config=dict(settings),
-            disabled_commands=disabled_commands,
-            backup=backup,
-        )
-    )
+    declared = Declared(declaration.model_copy(update={"store_id": store_id}))
     with control_socket.listen(volume) as listener, running_launcher(volume, engine) as launcher:
         if metrics_port:
             probe.check_port_is_free(Endpoint(address=ADDRESS, port=metrics_port, password=None))

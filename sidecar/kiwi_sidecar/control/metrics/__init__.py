@@ -22,10 +22,10 @@ from prometheus_client.registry import Collector
 from kiwi_model.protocol import Report
 from kiwi_model.state import Phase
 from kiwi_sidecar.control import api, sizes
-from kiwi_sidecar.control.metrics import level_zero
-from kiwi_sidecar.control.metrics.usage import UsageMeter
+from kiwi_sidecar.control.api import report_on
+from kiwi_sidecar.control.metrics import measuring
+from kiwi_sidecar.control.metrics.measuring import UsageMeter
 from kiwi_sidecar.control.process import Server
-from kiwi_sidecar.control.reports import report_on
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.processes import instruments
 from kiwi_sidecar.router.control import LATENCY_BOUNDS_SECONDS, CommandStatistics
@@ -142,7 +142,7 @@ class _StoreCollector(Collector):
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._usage = UsageMeter(supervisor.processes)
-        self._level_zero = level_zero.LevelZero()
+        self._level_zero = measuring.LevelZero()
 
     def collect(self) -> Iterator[Metric]:
         report = report_on(self._supervisor)
@@ -167,7 +167,7 @@ class _StoreCollector(Collector):
         if measured := self._supervisor.processes.router.measurements:
             yield _Sample("keys_in_tables", measured.keys_in_tables)
         if served := self._supervisor.processes.last_served:
-            for name, count in level_zero.triggers(served.settings).items():
+            for name, count in measuring.triggers(served.settings).items():
                 yield _Sample(f"level0_{name}_files", count)
 
     def _processes(self) -> Iterator[_Sample]:

@@ -23,7 +23,7 @@ from kiwi_model.topology.model import MAX_INSTANCES, Frozen, Routing
 from kiwi_sidecar.formats.families import FAMILIES, VECTOR_DATA
 from kiwi_sidecar.formats.files import LockedError, hold_lock_as_reader
 from kiwi_sidecar.formats.kiwi_manifests import InstanceManifest, RootManifest
-from kiwi_sidecar.maintenance.adoption import lost_metadata
+from kiwi_sidecar.maintenance.adoption import evidence
 from kiwi_sidecar.paths import exists, is_directory
 from kiwi_sidecar.volume import errors, layout
 from kiwi_sidecar.volume.gate import database_check, identity_check
@@ -90,10 +90,10 @@ def hold_source(path: Path) -> Iterator[Source]:
 
 
 def _hold_store(volume: Path, locks: ExitStack) -> Source:
-    lost_metadata.require_lost_metadata(volume)
-    roots = lost_metadata.data_roots(volume)
+    evidence.require_lost_metadata(volume)
+    roots = evidence.data_roots(volume)
     instances = [one for root in roots for one in _hold_root(volume / root, locks).instances]
-    quarantines = [volume / path for path in lost_metadata.quarantines(volume)]
+    quarantines = [volume / path for path in evidence.quarantines(volume)]
     with _not_a_store_yet():
         for directory in quarantines:
             database_check.check_quarantine(directory)

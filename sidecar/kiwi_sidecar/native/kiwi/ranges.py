@@ -1,4 +1,7 @@
-"""Cuts a column family into key ranges for several threads."""
+"""Cuts a column family into key ranges for several threads.
+
+`skip_to` moves an iterator from one wanted key to the next, for loops that join two families.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,14 +10,19 @@ from itertools import pairwise
 
 from kiwi_sidecar.formats.families import FAMILIES, VECTOR_DATA
 from kiwi_sidecar.formats.manifest import Table, read_manifest
+from kiwi_sidecar.native import functions
 from kiwi_sidecar.native.database import Database
+from kiwi_sidecar.native.jit import shared
 from kiwi_sidecar.native.kiwi import rows
+from kiwi_sidecar.native.kiwi.comparators import compare_rows
+from kiwi_sidecar.native.kiwi.routes import Numbers
 
 SMALLEST_RANGE_BYTES = 4 << 20
 LARGEST_RANGE_BYTES = 256 << 20
 _SHORTEST_SHARE = 1 / 32  # of a thread's work
 _SAMPLED_DATABASES = 4  # keys are spread by hash, so a few instances show the shape of all
 _LONGEST_BOUND = 256
+_STEPS_BEFORE_A_SEEK = 12  # they cost about the same
 
 
 @dataclass(frozen=True)
@@ -112,3 +120,18 @@ def _bisect(
             return middle
         low, high = (middle, high) if error < 0 else (low, middle)
     return low
+
+
+@shared
+def skip_to(family: int, iterator: int, key: int, size: int, found_size: Numbers) -> None:
+    """To the first row that is not before `key`. It never goes back, so a run of tombstones is
+    passed only once, and an iterator that has failed keeps its error."""
+    for _ in range(_STEPS_BEFORE_A_SEEK):
+        if not functions.iterator_valid(iterator):
+            return
+        found = functions.iterator_key(iterator, found_size.ctypes.data)
+        if compare_rows(family, found, found_size[0], key, size) >= 0:
+            return
+        functions.iterator_next(iterator)
+    if functions.iterator_valid(iterator):
+        functions.iterator_seek(iterator, key, size)

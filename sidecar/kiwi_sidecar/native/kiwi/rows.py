@@ -4,16 +4,20 @@ A key in every family but the vectors' begins with a prefix: 8 zero bytes, the u
 each 00 written as 00 01, then 00 00. A meta key goes on with 16 zero bytes, and a data key with
 its collection's version. A vector key is 01, the key's length (4 bytes, big-endian), the key as it
 is, the instance's incarnation and the set's version (8 bytes each, big-endian), and the element.
+
+A key's slot is a CRC-16. The usual byte-by-byte form must wait for each look-up before it can begin
+the next. Here each byte of a stretch has a table for its distance from the stretch's end, so the
+look-ups overlap.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kiwi_model.topology.hashing import REDIS_SLOTS
+from kiwi_model.topology.hashing import CRC16_ARC_TABLE, CRC16_XMODEM_TABLE, REDIS_SLOTS
 from kiwi_sidecar.formats import families
 from kiwi_sidecar.native.compiled_log import little_endian, widen
 from kiwi_sidecar.native.functions import memchr
 from kiwi_sidecar.native.jit import Bytes, address_of, compiled_as, shared, unsigned_at
-from kiwi_sidecar.native.kiwi.crc import continue_crc, finish_crc
 
 RESERVED = 8
 PADDING = 16
@@ -38,6 +42,39 @@ VERSION_AT = 9
 
 _OPENING_BRACE, _CLOSING_BRACE = b"{}"
 _LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_STRETCH = 16
+
+
+def _by_distance(table: NDArray[np.uint16]) -> list[NDArray[np.uint16]]:
+    tables = [table]
+    while len(tables) < _STRETCH:
+        tables.append(tables[-1] >> 8 ^ table[tables[-1] & 0xFF])
+    return tables
+
+
+# With the bytes of its state swapped, XMODEM takes the same steps as ARC.
+_TABLES = np.concatenate(
+    _by_distance(np.array(CRC16_ARC_TABLE, np.uint16))
+    + _by_distance(np.array(CRC16_XMODEM_TABLE, np.uint16).byteswap())
+)
+
+
+@shared
+def continue_crc(crc: int, data: Bytes, start: int, end: int, is_xmodem: bool) -> int:
+    while start < end:
+        stop, total = min(start + _STRETCH, end), 0
+        table = (is_xmodem * _STRETCH + stop - start) << 8
+        for index in range(start, stop):
+            table -= 256
+            total ^= widen(_TABLES[table & 0x1F00 | (widen(data[index]) ^ crc) & 0xFF])
+            crc >>= 8
+        crc, start = crc ^ total, stop
+    return crc
+
+
+@shared
+def finish_crc(crc: int, is_xmodem: bool) -> int:
+    return crc >> 8 | (crc & 0xFF) << 8 if is_xmodem else crc
 
 
 def key_prefix(user_key: bytes) -> bytes:

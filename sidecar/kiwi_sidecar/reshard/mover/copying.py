@@ -17,12 +17,11 @@ from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.formats.families import FAMILIES
 from kiwi_sidecar.formats.tables import read_properties
 from kiwi_sidecar.native import raise_error
-from kiwi_sidecar.native.database import Database, Mode
+from kiwi_sidecar.native.database import Database, Mode, TableWriter
 from kiwi_sidecar.native.kiwi.instance import FAMILY_OPTIONS, open_instance
 from kiwi_sidecar.native.kiwi.ranges import KeyRange, key_ranges, tables_by_family
 from kiwi_sidecar.native.kiwi.routes import Routes
 from kiwi_sidecar.native.options import FamilyOptions
-from kiwi_sidecar.native.table import TableWriter
 from kiwi_sidecar.reshard.errors import unknown_row
 from kiwi_sidecar.reshard.mover import copy_loop
 from kiwi_sidecar.reshard.mover.scan_pool import ScanPool

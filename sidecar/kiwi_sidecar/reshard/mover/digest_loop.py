@@ -9,7 +9,7 @@ from kiwi_sidecar.native import functions
 from kiwi_sidecar.native.jit import bytes_at, per_row, shared
 from kiwi_sidecar.native.kiwi import rows
 from kiwi_sidecar.native.kiwi.comparators import compare_bytes
-from kiwi_sidecar.native.kiwi.cursors import skip_to
+from kiwi_sidecar.native.kiwi.ranges import skip_to
 from kiwi_sidecar.native.kiwi.routes import Buffer, Numbers
 
 FINISHED, PAUSED, NEEDS_SCRATCH, UNKNOWN_ROW, READ_FAILED = range(5)

@@ -19,11 +19,7 @@ from kiwi_sidecar.formats.manifest import read_manifest
 from kiwi_sidecar.maintenance.settling import settle_vectors
 from kiwi_sidecar.native import call
 from kiwi_sidecar.native.database import Database, Mode
-from kiwi_sidecar.native.kiwi.instance import (
-    FAMILY_OPTIONS,
-    UNCOMPACTED_FAMILY_OPTIONS,
-    open_instance,
-)
+from kiwi_sidecar.native.kiwi import instance as kiwi_instance
 from kiwi_sidecar.native.kiwi.routes import Numbers, Routes
 from kiwi_sidecar.native.kiwi.rows import MALFORMED
 from kiwi_sidecar.reshard.errors import unknown_row
@@ -34,7 +30,9 @@ from kiwi_sidecar.reshard.workspace import Blueprint, Workspace
 
 _THREADS = 16  # they mostly wait for the disk
 _MOST_LEVEL_ZERO_TABLES = 15  # Kiwi slows its writes at 20
-_FAMILY_NUMBERS = {family.name: number for number, family in enumerate(FAMILY_OPTIONS)}
+_FAMILY_NUMBERS = {
+    family.name: number for number, family in enumerate(kiwi_instance.FAMILY_OPTIONS)
+}
 
 Task = TypeVar("Task")
 
@@ -71,13 +69,17 @@ class Generation:
             take_snapshot(self._workspace.snapshot(number), directory, place_wal=None)
             # Left to itself, RocksDB would rewrite all of these tables. Kiwi does that later.
             # With an identity of its own, the gate can tell it from its source.
-            Database(directory, UNCOMPACTED_FAMILY_OPTIONS, Mode.FORGET_IDENTITY).close()
+            Database(
+                directory, kiwi_instance.UNCOMPACTED_FAMILY_OPTIONS, Mode.FORGET_IDENTITY
+            ).close()
             (directory / "IDENTITY").unlink()
-            database = Database(directory, UNCOMPACTED_FAMILY_OPTIONS, Mode.READ_WRITE)
+            database = Database(
+                directory, kiwi_instance.UNCOMPACTED_FAMILY_OPTIONS, Mode.READ_WRITE
+            )
             durable.sync(directory.parent)
             failpoint("successor-linked")
         else:
-            database = open_instance(directory, Mode.CREATE)
+            database = kiwi_instance.open_instance(directory, Mode.CREATE)
         self._blueprints[number].manifest.write(directory)
         return database
 
@@ -98,7 +100,7 @@ class Generation:
     def _create_quarantine(self, path: Path) -> Database:
         durable.make_directory(path)
         failpoint("quarantine-created")
-        return open_instance(path, Mode.CREATE)
+        return kiwi_instance.open_instance(path, Mode.CREATE)
 
     def ingest(self, tables: Iterable[CopiedTable]) -> None:
         groups = defaultdict(list)

@@ -8,7 +8,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
+import numba
 import numpy as np
 
 from kiwi_model.state import QUARANTINE_INCARNATION
@@ -22,8 +24,7 @@ from kiwi_sidecar.limits import allow_many_files
 from kiwi_sidecar.native.database import Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.native.kiwi.routes import Numbers, Routes, as_signed
-from kiwi_sidecar.reshard.mover import verification
-from kiwi_sidecar.reshard.mover.compiling import compile_loops
+from kiwi_sidecar.reshard.mover import copy_loop, digest_loop, readback_loop, verification, wal_loop
 from kiwi_sidecar.reshard.mover.copying import copy_tables
 from kiwi_sidecar.reshard.mover.generation import Generation
 from kiwi_sidecar.reshard.mover.repair import Repair
@@ -270,3 +271,26 @@ class Mover:
             InstanceManifest.read(source).next_generation for source in self._sources.values()
         )
         return max(highest, self._repair.vector_generation + 1 if self._repair else 0)
+
+
+def compile_loops() -> None:
+    """Or loads them from the cache, so that none of that happens in the pause."""
+    owners, buffer = np.frombuffer(b"\0", np.uint8), np.zeros(1, np.uint8)
+    numbers, table = np.zeros(1, np.int64), np.zeros((1, 1), np.int64)
+    routes = Routes(owners, owners, numbers, numbers, numbers)
+    subject = digest_loop.Subject(0, 0, 0, owners)
+    _compile(copy_loop.copy_rows, 0, numbers, routes, numbers, 0, table, buffer)
+    _compile(wal_loop.decode, buffer, 0, numbers, 0, 0, 0, table)
+    _compile(wal_loop.route, table, 0, routes)
+    _compile(wal_loop.sort_keys, table)
+    _compile(wal_loop.fill_batch, table, 0, numbers, 0, buffer)
+    scratch = digest_loop.new_scratch(0)
+    _compile(digest_loop.tally_rows, subject, 0, 0, 0, table, 0, numbers, scratch)
+    _compile(readback_loop.final_places, table, 0, 0, owners, owners)
+    _compile(readback_loop.set_incarnation, numbers, numbers, buffer, buffer)
+    _compile(readback_loop.count_different, numbers, numbers, numbers, numbers)
+
+
+def _compile(loop: Any, *examples: object) -> None:
+    loop.compile(tuple(map(numba.typeof, examples)))
+    loop.disable_compile()  # a call with other types fails, where it would quietly take seconds

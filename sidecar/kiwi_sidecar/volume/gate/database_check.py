@@ -15,25 +15,18 @@ from pathlib import Path
 
 from kiwi_model.reasons import VolumeReason, unknown_format
 from kiwi_model.refusal import Refusal
-from kiwi_sidecar.formats import RocksError, wals
+from kiwi_sidecar.formats import RocksError, manifest, wals
 from kiwi_sidecar.formats.families import FAMILIES, Family
 from kiwi_sidecar.formats.files import end_of_records, find_endless_header, list_wals
-from kiwi_sidecar.formats.manifest import (
-    DatabaseState,
-    Table,
-    UnknownFormatError,
-    current_manifest,
-    read_manifest,
-)
 from kiwi_sidecar.paths import entries, is_directory
 from kiwi_sidecar.volume import errors
 from kiwi_sidecar.volume.errors import RESTORE_OR_ACCEPT, some_of
 
 
-def read_database(directory: Path) -> DatabaseState:
+def read_database(directory: Path) -> manifest.DatabaseState:
     try:
-        return read_manifest(directory)
-    except UnknownFormatError as error:
+        return manifest.read_manifest(directory)
+    except manifest.UnknownFormatError as error:
         raise unknown_format(str(error)) from None
     except (FileNotFoundError, RocksError) as error:
         found = f"no {error.filename}" if isinstance(error, OSError) else f"that {error}"
@@ -54,7 +47,7 @@ def read_database(directory: Path) -> DatabaseState:
 
 def _has_current(directory: Path) -> bool:
     try:
-        current_manifest(directory)
+        manifest.current_manifest(directory)
     except (FileNotFoundError, RocksError):
         return False
     return True
@@ -72,7 +65,7 @@ def check_quarantine(directory: Path) -> None:
 
 
 def check_families(
-    directory: Path, database: DatabaseState, required: tuple[Family, ...] = FAMILIES
+    directory: Path, database: manifest.DatabaseState, required: tuple[Family, ...] = FAMILIES
 ) -> None:
     known = {family.name: family.comparator.rocksdb_name for family in FAMILIES}
     found = {family.name: family.comparator for family in database.families.values()}
@@ -93,9 +86,11 @@ def check_families(
         )
 
 
-def unsound_tables(directory: Path, database: DatabaseState) -> dict[Table, int | None]:
+def unsound_tables(
+    directory: Path, database: manifest.DatabaseState
+) -> dict[manifest.Table, int | None]:
     """Those that are missing or of the wrong size, with the size found."""
-    unsound: dict[Table, int | None] = {}
+    unsound: dict[manifest.Table, int | None] = {}
     for table in database.tables:
         try:
             size = os.stat(f"{directory}/{table.file_name}").st_size  # noqa: PTH116 (quicker)
@@ -106,7 +101,7 @@ def unsound_tables(directory: Path, database: DatabaseState) -> dict[Table, int 
     return unsound
 
 
-def check_tables(directory: Path, database: DatabaseState) -> None:
+def check_tables(directory: Path, database: manifest.DatabaseState) -> None:
     unsound = unsound_tables(directory, database)
     if missing := [table.file_name for table, size in unsound.items() if size is None]:
         raise Refusal(
@@ -124,19 +119,21 @@ def check_tables(directory: Path, database: DatabaseState) -> None:
         )
 
 
-def check_wals(directory: Path, database: DatabaseState, *, durable_sequence: int) -> None:
+def check_wals(directory: Path, database: manifest.DatabaseState, *, durable_sequence: int) -> None:
     check_wal_sequences(directory, database, durable_sequence=durable_sequence)
     check_wal_ends(directory, database)
 
 
-def check_wal_ends(directory: Path, database: DatabaseState) -> None:
+def check_wal_ends(directory: Path, database: manifest.DatabaseState) -> None:
     for wal in _needed_wals(directory, database).values():
         end = end_of_records(wal)  # RocksDB copes with any garbage before a first record
         if end and (position := find_endless_header(wal, end)) is not None:
             raise errors.wal_garbled(wal, position)
 
 
-def check_wal_sequences(directory: Path, database: DatabaseState, *, durable_sequence: int) -> None:
+def check_wal_sequences(
+    directory: Path, database: manifest.DatabaseState, *, durable_sequence: int
+) -> None:
     oldest, needed = database.first_needed_log, _needed_wals(directory, database)
     named = {oldest, *(max(oldest, family.log_number) for family in database.families.values())}
     if max(needed, default=-1) < max(named):
@@ -170,7 +167,7 @@ def check_wal_sequences(directory: Path, database: DatabaseState, *, durable_seq
         )
 
 
-def _needed_wals(directory: Path, database: DatabaseState) -> dict[int, Path]:
+def _needed_wals(directory: Path, database: manifest.DatabaseState) -> dict[int, Path]:
     oldest = database.first_needed_log
     return {number: wal for number, wal in list_wals(directory).items() if number >= oldest}
 

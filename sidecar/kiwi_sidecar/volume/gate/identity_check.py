@@ -9,25 +9,23 @@ from kiwi_model.reasons import TopologyReason, VolumeReason, unknown_format
 from kiwi_model.refusal import Refusal
 from kiwi_model.state import InstanceRecord, Layout, StoreState
 from kiwi_model.topology.model import Routing
-from kiwi_sidecar.formats.kiwi_manifests import (
-    InstanceManifest,
-    ManifestError,
-    RootManifest,
-    UnknownVersionError,
-)
+from kiwi_sidecar.formats import kiwi_manifests
 from kiwi_sidecar.paths import is_directory
 from kiwi_sidecar.volume.errors import RESTORE_OR_ACCEPT, some_of
 from kiwi_sidecar.volume.layout import epoch_of, generations, number_of
 
 logger = logging.getLogger(__name__)
 
-Manifest = TypeVar("Manifest", RootManifest, InstanceManifest)
+Manifest = TypeVar("Manifest", kiwi_manifests.RootManifest, kiwi_manifests.InstanceManifest)
 
 _REWRITE = (
     "Put the original back, or run `kiwi-store accept VOLUME`, which writes Kiwi's manifests "
     "anew and gives up no data for that."
 )
-_ROOT_FILES = {RootManifest.FILE_NAME, f"{RootManifest.FILE_NAME}.tmp"}
+_ROOT_FILES = {
+    kiwi_manifests.RootManifest.FILE_NAME,
+    f"{kiwi_manifests.RootManifest.FILE_NAME}.tmp",
+}
 
 
 def check_slot_map(layout: Layout) -> None:
@@ -124,28 +122,28 @@ def check_database_id(volume: Path, layout: Layout, record: InstanceRecord, foun
 def read_kiwi_manifest(kind: type[Manifest], directory: Path) -> Manifest:
     try:
         return kind.read(directory)
-    except UnknownVersionError as error:
+    except kiwi_manifests.UnknownVersionError as error:
         raise unknown_format(f"that {error}") from None
     except FileNotFoundError:
         reason, found = VolumeReason.KIWI_MANIFEST_MISSING, "no such file"
-    except ManifestError as error:
+    except kiwi_manifests.ManifestError as error:
         reason, found = VolumeReason.KIWI_MANIFEST_DAMAGED, f"that {error}"
     expected = f"{directory / kind.FILE_NAME} as it was written"
     raise Refusal(reason, expected=expected, found=found, next_step=_REWRITE)
 
 
-def check_root_manifest(root: Path, found: RootManifest, count: int) -> None:
+def check_root_manifest(root: Path, found: kiwi_manifests.RootManifest, count: int) -> None:
     free = {"manifest_id", "created_by", "last_migrated_by"}
-    wanted = RootManifest.new(count).model_dump(exclude=free)
+    wanted = kiwi_manifests.RootManifest.new(count).model_dump(exclude=free)
     compare(root / found.FILE_NAME, wanted, found.model_dump())
 
 
 def check_kiwi_manifests(volume: Path, root: str, records: list[InstanceRecord]) -> None:
-    found = read_kiwi_manifest(RootManifest, volume / root)
+    found = read_kiwi_manifest(kiwi_manifests.RootManifest, volume / root)
     check_root_manifest(volume / root, found, len(records))
     binding = {"root_manifest_id": found.manifest_id, "root_manifest_digest": found.digest}
     for index, record in enumerate(records):
-        manifest = read_kiwi_manifest(InstanceManifest, volume / record.path)
+        manifest = read_kiwi_manifest(kiwi_manifests.InstanceManifest, volume / record.path)
         own = record.model_dump(include={"instance_uuid", "storage_incarnation"})
         wanted = {"instance_id": index, **own, **binding}
         compare(volume / record.path / manifest.FILE_NAME, wanted, manifest.model_dump())
