@@ -13,7 +13,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 3 $(if $(TENTH),--tenth $(TENTH))
 
 test-gitops: $(INSTALLED)
 	$(BIN)/pytest -m gitops tests/gitops

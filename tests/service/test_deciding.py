@@ -24,6 +24,7 @@ SERVING = Observation(
     has_unsynced_stop=False,
     can_start=False,
     has_outdated_engines=False,
+    may_compact=False,
 )
 ONE_DOWN = replace(SERVING, all_engines_run=False, can_start=True)
 DOWN = replace(ONE_DOWN, any_engine_runs=False, is_halted=True)
@@ -44,6 +45,8 @@ CASES = {
         {"has_outdated_engines": True, "was_refused": True},
         Step.WAIT,
     ),
+    "slots have moved": (SERVING, {"may_compact": True}, Step.COMPACT),
+    "slots have moved, refused": (SERVING, {"may_compact": True, "was_refused": True}, Step.WAIT),
     "an unreadable declaration": (SERVING, {"has_fault": True}, Step.REFUSE),
     "declared stopped": (SERVING, {"is_declared_stopped": True}, Step.STOP),
     "stopped, with damaged metadata": (

@@ -22,6 +22,7 @@ class Step(Enum):
     START = auto()
     CHECK_SERVING = auto()
     RESTART = auto()
+    COMPACT = auto()
     WAIT = auto()
 
 
@@ -52,6 +53,7 @@ class Observation:
     has_unsynced_stop: bool
     can_start: bool  # a launcher listens, and some missing engine is not backing off
     has_outdated_engines: bool
+    may_compact: bool  # all engines answer, and some instance has rows that moved away
 
 
 def decide(seen: Observation) -> Decision:
@@ -95,4 +97,6 @@ def _for_running_engines(seen: Observation) -> Decision:
         return Decision(Step.CHECK_SERVING, "the engines run, and a check is due")
     if seen.has_outdated_engines and not seen.was_refused:
         return Decision(Step.RESTART, "an engine does not run as declared")
+    if seen.may_compact and not seen.was_refused:
+        return Decision(Step.COMPACT, "slots have moved, and their old rows take space")
     return Decision(Step.WAIT, "the engines run as declared")

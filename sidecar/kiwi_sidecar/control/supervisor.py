@@ -149,7 +149,7 @@ class Supervisor:
         began, processes = time.monotonic(), self.processes
         step, why = decide(self._observe())
         log.debug("%s, since %s", step.name, why)
-        is_idle = step is Step.WAIT
+        is_idle = step in (Step.WAIT, Step.COMPACT)
         try:
             with as_refusals():
                 self._act(step, began)
@@ -213,6 +213,9 @@ class Supervisor:
             has_unsynced_stop=processes.has_unsynced_stop,
             can_start=processes.token_if_due() is not None,
             has_outdated_engines=has_outdated_engines,
+            may_compact=bool(
+                self.opened and self.opened.store.state.compaction and processes.engines_serve
+            ),
         )
 
     def _follow_layout(self) -> None:
@@ -291,9 +294,11 @@ class Supervisor:
                 self._check_serving(began)
             case Step.RESTART:
                 self.processes.stop_outdated(self._plan(self._declaration_for_gate()))
+            case Step.COMPACT:
+                assert self.opened
+                self.opened.resharder.compact_if_due()
             case Step.WAIT:
-                if self.opened and self.processes.engines_serve and not self.verdict.refusal:
-                    self.opened.resharder.compact_if_due()
+                pass
             case _:
                 assert_never(step)
 

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 
 from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.commands import expiry, hashes, keys, sets, strings, zsets
+from kiwi_sidecar.router.commands import expiry, keys, strings
+from kiwi_sidecar.router.commands.collections import hashes, sets, zsets
 from kiwi_sidecar.router.commands.paging import collect, pages_by_index, singly, write_all
 from kiwi_sidecar.router.errors import Rejection, StartAgain
 from kiwi_sidecar.router.execution.database import Database

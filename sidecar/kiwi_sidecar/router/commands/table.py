@@ -12,20 +12,22 @@ from kiwi_sidecar.router.commands import (
     connection,
     counting,
     expiry,
-    hashes,
     keys,
-    lists,
     renaming,
     scanning,
     server,
-    sets,
     strings,
     transactions,
+)
+from kiwi_sidecar.router.commands.collections import (
+    hashes,
+    lists,
+    sets,
     vectors,
     zset_ranges,
     zsets,
 )
-from kiwi_sidecar.router.commands.zset_ranges import BY_NAME, BY_RANK, BY_SCORE
+from kiwi_sidecar.router.commands.collections.zset_ranges import BY_NAME, BY_RANK, BY_SCORE
 from kiwi_sidecar.router.execution.database import Database
 from kiwi_sidecar.router.execution.request import Command, Origin, Reach
 

@@ -9,6 +9,8 @@ from functools import partial
 
 from kiwi_sidecar.router import numbers, patterns, resp
 from kiwi_sidecar.router.commands import expiry, scanning
+from kiwi_sidecar.router.commands.collections.sets import member_pages, size_of
+from kiwi_sidecar.router.commands.collections.zset_ranges import rank_pages
 from kiwi_sidecar.router.commands.keys import type_
 from kiwi_sidecar.router.commands.paging import (
     check_readable,
@@ -18,9 +20,7 @@ from kiwi_sidecar.router.commands.paging import (
     total,
     write_all,
 )
-from kiwi_sidecar.router.commands.sets import member_pages, size_of
 from kiwi_sidecar.router.commands.updates import update
-from kiwi_sidecar.router.commands.zset_ranges import rank_pages
 from kiwi_sidecar.router.errors import SYNTAX, Rejection, wrong_arity
 from kiwi_sidecar.router.execution.database import Database, together
 from kiwi_sidecar.router.execution.locks import Mode
