@@ -58,16 +58,17 @@ def test_a_hole_is_not_taken_for_a_power_cut_after_a_failure(volume):
     assert refusal_of(pass_gate, volume).reason == "WalDamaged"
 
 
-def test_an_io_error_does_not_erase_a_failure(volume, monkeypatch):
+@pytest.mark.parametrize("code", [errno.EIO, errno.EACCES])  # which `glob` hides varies by Python
+def test_an_io_error_does_not_erase_a_failure(volume, monkeypatch, code):
     fail_one_sync(volume, instance(volume))
     scandir = os.scandir
 
     def failing(path):
         if "generations" in str(path):
-            raise OSError(errno.EIO, os.strerror(errno.EIO))
+            raise OSError(code, os.strerror(code))
         return scandir(path)
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="Input/output"):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=os.strerror(code)):
         patch.setattr(os, "scandir", failing)
         forget_past_failures(volume)
     assert list((volume / FAILED_SYNCS).iterdir())
