@@ -1,8 +1,9 @@
-"""What the router's own work costs an application: redis-py against a store, and against Valkey.
+"""What the router's own work costs an application, in a store and in Valkey.
 
-    .venv/bin/python -m benchmarks.corrections [--rounds N]
+    .venv/bin/python -m benchmarks.corrections [--rounds N] [--only TEXT]...
 
-Each figure is the rounds' median, on one connection, under Kiwi routing with three instances.
+All is on one connection, under Kiwi routing with three instances. A figure of redis-py is the
+rounds' median. One of valkey-benchmark, which parses no reply into objects, is the mean of a run.
 """
 
 import random
@@ -10,12 +11,13 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import click
 import redis
 
+from benchmarks.loads import Endpoint, send_for
+from benchmarks.router import peak_mebibytes
 from kiwi_sandbox.tools import find_engine
 from tests.compatibility.valkey import valkey_server
 from tests.support.routing import RoutedStore
@@ -23,16 +25,22 @@ from tests.support.routing import RoutedStore
 Step = Callable[[redis.Redis], object]
 
 _MIB = 1 << 20
+_RUN_SECONDS = 0.2
 _luck = random.Random(1)
 _STRING = _luck.randbytes(64 * _MIB)
 _FIELDS = {_luck.randbytes(16): _luck.randbytes(180) for _ in range(100_000)}
 _SCORES = {member: _luck.random() * 1e9 for member in _FIELDS}
 
 
+def _nothing(client: redis.Redis) -> None:
+    pass
+
+
 class Case(NamedTuple):
     name: str
     timed: Step
-    before: Step = lambda client: None
+    repeated: str | None  # the same for valkey-benchmark, which sends it many times
+    before: Step = _nothing
 
 
 def _transaction(client: redis.Redis) -> object:
@@ -50,38 +58,98 @@ def _sets(client: redis.Redis) -> object:
     return client.sadd("a", *_FIELDS), client.sadd("b", *list(_FIELDS)[::2])
 
 
+def _small(client: redis.Redis) -> object:
+    client.set("string", 1)
+    client.rpush("list", *range(10))
+    client.sadd("set", *range(10))
+    return client.zadd("zset", {str(number): number for number in range(10)})
+
+
+def _plain(command: str) -> Case:
+    """On small keys. It must do the same work each time that it is repeated."""
+    return Case(
+        f"`{command.replace('__rand_int__', 'k')}`",
+        lambda client: client.execute_command(*command.split()),
+        command,
+        _small,
+    )
+
+
+_TRANSACTION = " ; ".join(
+    ["MULTI", *(f"HSET user:{one} seen 1 ; EXPIRE user:{one} 60" for one in range(5)), "EXEC"]
+)
 _CASES = [
-    Case("`SET` with `EX`", lambda client: client.set("k", 1, ex=60)),
-    Case("`SET` with `NX` and `EX`", lambda client: client.set("k", 1, nx=True, ex=60)),
-    Case("`ZINCRBY`", lambda client: client.zincrby("k", 1, "m")),
-    Case("`LMOVE`", lambda client: client.lmove("a", "b"), lambda client: client.rpush("a", 1)),
-    Case("A transaction of 10 commands on 5 keys", _transaction),
-    Case("`SET` of 64 MiB", lambda client: client.set("k", _STRING)),
+    _plain("SET k 1"),  # needs no correction, for comparison
+    _plain("SET k 1 EX 60"),
+    _plain("SET __rand_int__ 1 NX EX 60"),
+    _plain("GETEX string EX 60"),
+    _plain("LRANGE list 0 4"),
+    _plain("LTRIM list 0 99"),
+    _plain("LMOVE list list LEFT RIGHT"),
+    _plain("SREM set a a"),
+    _plain("SCARD absent"),
+    _plain("ZINCRBY zset 1 m"),
+    _plain("ZRANGE zset 0 4 WITHSCORES"),
+    _plain("ZREMRANGEBYRANK zset 0 -11"),
+    _plain("ZUNIONSTORE union 2 zset set"),
+    Case("A transaction of 10 commands on 5 keys", _transaction, _TRANSACTION),
+    Case("`SET` of 64 MiB", lambda client: client.set("k", _STRING), None),
     Case(
-        "`GET` of 64 MiB", lambda client: client.get("k"), lambda client: client.set("k", _STRING)
+        "`GET` of 64 MiB",
+        lambda client: client.get("k"),
+        "GET k",
+        lambda client: client.set("k", _STRING),
     ),
-    Case("`HSET` of 100,000 fields, 20 MB", _hash),
-    Case("`HGETALL` of those", lambda client: client.hgetall("k"), _hash),
+    Case("`HSET` of 100,000 fields, 20 MB", _hash, None),
+    Case(
+        "`HGETALL` of 100,000 fields, 20 MB", lambda client: client.hgetall("k"), "HGETALL k", _hash
+    ),
     Case(
         "`ZRANGE` of 100,000 with scores",
         lambda client: client.zrange("k", 0, -1, withscores=True),
+        "ZRANGE k 0 -1 WITHSCORES",
         lambda client: client.zadd("k", _SCORES),
     ),
-    Case("`SINTER` of 100,000 and 50,000", lambda client: client.sinter("a", "b"), _sets),
+    Case(
+        "`SINTER` of 100,000 and 50,000",
+        lambda client: client.sinter("a", "b"),
+        "SINTER a b",
+        _sets,
+    ),
 ]
 
 
 def _milliseconds(case: Case, client: redis.Redis) -> float:
-    client.flushall()
-    case.before(client)
     began = time.perf_counter()
     case.timed(client)
     return 1000 * (time.perf_counter() - began)
 
 
-@click.command()
-@click.option("--rounds", default=3, show_default=True)
-def main(rounds: int) -> None:
+def _cells(case: Case, address: tuple[str, int], rounds: int) -> tuple[str, str]:
+    """Through redis-py, and through valkey-benchmark."""
+    with redis.Redis(*address, socket_timeout=120) as client:
+        runs = []
+        for number in range(rounds):
+            if number == 0 or case.before in (_small, _nothing):  # large keys are only read
+                client.flushall()
+                case.before(client)
+            runs.append(_milliseconds(case, client))
+    median = f"{statistics.median(runs):,.2f}"
+    if case.repeated is None:
+        return median, ""
+    commands = 1 + case.repeated.count(" ; ")
+    options = "-c 1 -r 1000000000"
+    run = send_for(Endpoint(address), options, case.repeated, _RUN_SECONDS, least=commands)
+    return median, f"{1000 * commands / run.rate:,.2f}"
+
+
+@click.command(help=__doc__)
+@click.option("--rounds", type=click.IntRange(min=1), default=3, show_default=True)
+@click.option("--only", multiple=True, metavar="TEXT", help="Cases with this in their names.")
+def main(rounds: int, only: tuple[str, ...]) -> None:
+    cases = [case for case in _CASES if any(text in case.name for text in only or [""])]
+    if not cases:
+        raise click.BadParameter("no case has that in its name.", param_hint="--only")
     if not find_engine().is_real:
         raise click.UsageError("Put real Kiwi on PATH as `kiwi`.")
     with (
@@ -89,14 +157,14 @@ def main(rounds: int) -> None:
         RoutedStore(folder, routing="Kiwi") as store,
         valkey_server(folder) as valkey,
     ):
-        clients = [redis.Redis(*one, socket_timeout=120) for one in (store.address, valkey)]
-        click.echo("| Call | A store, ms | Valkey, ms |\n|---|---|---|")
-        for case in _CASES:
-            runs = [[_milliseconds(case, client) for client in clients] for _ in range(rounds)]
-            ours, theirs = map(statistics.median, zip(*runs, strict=True))
-            click.echo(f"| {case.name} | {ours:,.0f} | {theirs:,.1f} |")
-        status = Path(f"/proc/{store.router.process.pid}/status").read_text()
-        peak = int(status.partition("VmHWM:")[2].split()[0]) >> 10
+        click.echo(
+            "| Milliseconds | A store, redis-py | A store, valkey-benchmark "
+            "| Valkey, redis-py | Valkey, valkey-benchmark |\n" + "|---" * 5 + "|"
+        )
+        for case in cases:
+            cells = [cell for one in (store.address, valkey) for cell in _cells(case, one, rounds)]
+            click.echo(f"| {' | '.join([case.name, *cells])} |")
+        peak = peak_mebibytes(store.router.process.pid)
         click.echo(f"\nThe router's resident memory peaked at {peak} MiB")
 
 

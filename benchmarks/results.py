@@ -27,6 +27,7 @@ class Section(StrEnum):
     PROMPTNESS = "Small jobs"
     READING = "Audit, adoption and dump"
     ONLINE = "A reshard under writes"
+    ROUTER = "Clients' loads (cores used), and the default store against Kiwi itself"
 
 
 class Target(BaseModel):
@@ -41,13 +42,13 @@ class Target(BaseModel):
 class Line(BaseModel):
     case: str
     figures: dict[str, Timing | str]
-    value: float
+    value: float | None  # None if the figures have no ratio
     target: Target | None = None
     store_bytes: int | None = None  # for a target that holds only for large stores
 
     @computed_field
     def verdict(self) -> str:
-        if self.target is None:
+        if self.target is None or self.value is None:
             return ""
         is_met = self.target.is_met_by(self.value)
         if self.store_bytes is not None and self.store_bytes < JUDGED_FROM_BYTES * _ROUNDING:
@@ -58,7 +59,8 @@ class Line(BaseModel):
         figures = "<br>".join(f"{name}: {figure}" for name, figure in self.figures.items())
         unit = self.target.unit if self.target else "x"
         target = f"{self.target.comparison} {self.target.bound:g}{unit}" if self.target else ""
-        return [self.case, figures, f"{self.value:.2f}{unit}", target, self.verdict]
+        value = "" if self.value is None else f"{self.value:.2f}{unit}"
+        return [self.case, figures, value, target, self.verdict]
 
 
 class RowResult(BaseModel):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import commands, sandboxed, traffic
+from benchmarks import commands, router, sandboxed, traffic
 from benchmarks.lab import Lab, Source
 from benchmarks.results import Line, Section, Target
 from benchmarks.shapes import SHAPES
@@ -178,6 +178,16 @@ def under_writes(source: Source, lab: Lab) -> Iterator[Line]:
     yield _line(lab, source, f"Writes, {routing}", costs, seen.rate_during / seen.rate_before, None)
 
 
+def client_loads(load_names: list[str], lab: Lab) -> Iterator[Line]:
+    seconds = max(0.1, router.SECONDS * lab.scale)
+    tables = router.measure([*router.TARGETS], load_names, [*router.WORKLOADS], seconds)
+    units = "Commands a second", "Milliseconds at random arrivals", "The router's peak memory"
+    for unit, table in zip(units, tables, strict=True):
+        for case in table.rows:
+            ratio = table.ratio(case, router.DEFAULT)
+            yield Line(case=f"{unit}: {case}", figures=table.texts(case), value=ratio)
+
+
 def _of_store(source: Source, name: str, *, is_large: bool) -> Iterator[Row]:
     """Those that share the store by links come before the reshard, which uses it up."""
     shape = source.shape
@@ -219,3 +229,5 @@ def rows() -> Iterator[Row]:
     for routing in Routing:
         measure = partial(under_writes, Source("strings-100", 1e9, routing=routing))
         yield Row(f"online/{routing.lower()}", Section.ONLINE, measure)
+    yield Row("router/throughput", Section.ROUTER, partial(client_loads, [*router.LOADS]))
+    yield Row("router/arrivals", Section.ROUTER, partial(client_loads, [router.ARRIVALS]))

@@ -71,11 +71,11 @@ spec:
       ? [dyn(object).?spec.?sidecar.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
       "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
   - expression: '(dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()] : []).all(it,
-      size(it.filter(key, !(key in ["disabledCommands", "resources"]))) == 0)'
+      size(it.filter(key, !(key in ["disabledCommands", "latencyCpu", "resources"]))) == 0)'
     message: unknown field spec.router.*
     messageExpression: '''unknown field "spec.router.'' + (dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()]
-      : []).map(it, it.filter(key, !(key in ["disabledCommands", "resources"]))).filter(keys, size(keys)
-      > 0)[0][0] + ''"; use one of disabledCommands, resources'''
+      : []).map(it, it.filter(key, !(key in ["disabledCommands", "latencyCpu", "resources"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of disabledCommands, latencyCpu, resources'''
   - expression: '(dyn(object).?spec.?router.?resources.hasValue() ? [dyn(object).?spec.?router.?resources.value()]
       : []).all(it, size(it.filter(key, !(key in ["limits", "requests"]))) == 0)'
     message: unknown field spec.router.resources.*

@@ -553,6 +553,23 @@ spec:
                           "zunionstore"]
                     maxItems: 256
                     type: array
+                  latencyCpu:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 500m
+                    description: 'The most CPU that the router and Kiwi together spend on cutting Kiwi''s
+                      wait, such as 500m or
+
+                      "0.5". 0 spends none. At most half of either container''s CPU limit is used. An
+                      edit restarts
+
+                      nothing.'
+                    maxLength: 16
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of CPUs that is not negative, such as 500m, "0.5" or 0
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+[.]?[0-9]*|[.][0-9]+)m?$'')'
                   resources:
                     description: 'The router''s requests and limits. By default it requests 200m CPU and
                       128Mi. If both other
@@ -1556,11 +1573,11 @@ spec:
       ? [dyn(object).?spec.?sidecar.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
       "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
   - expression: '(dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()] : []).all(it,
-      size(it.filter(key, !(key in ["disabledCommands", "resources"]))) == 0)'
+      size(it.filter(key, !(key in ["disabledCommands", "latencyCpu", "resources"]))) == 0)'
     message: unknown field spec.router.*
     messageExpression: '''unknown field "spec.router.'' + (dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()]
-      : []).map(it, it.filter(key, !(key in ["disabledCommands", "resources"]))).filter(keys, size(keys)
-      > 0)[0][0] + ''"; use one of disabledCommands, resources'''
+      : []).map(it, it.filter(key, !(key in ["disabledCommands", "latencyCpu", "resources"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of disabledCommands, latencyCpu, resources'''
   - expression: '(dyn(object).?spec.?router.?resources.hasValue() ? [dyn(object).?spec.?router.?resources.value()]
       : []).all(it, size(it.filter(key, !(key in ["limits", "requests"]))) == 0)'
     message: unknown field spec.router.resources.*

@@ -10,7 +10,7 @@ a malformed body 400.
 The two are upgraded at different times, so a release may only add to these messages. Replies are
 read with `Message.read`, which tolerates what a later release has added. What is sent to a sidecar
 must not be half understood: a new field of `Declaration` gets a `Capability`, which `with_needs`
-names and `check_needs` enforces.
+names and `check_needs` enforces. Only a field that is safe to pass over goes without.
 
 No message holds a secret. The credentials of a destination are files beside the API's token.
 """
@@ -28,6 +28,7 @@ from uuid import UUID
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from kiwi_model.backup.retention import Retention
+from kiwi_model.latency_cpu import DEFAULT_CORES
 from kiwi_model.reasons import TopologyReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.reshard.request import ReshardRequest, SlotRange
@@ -112,6 +113,8 @@ class Declaration(Message):
     backup: BackupSettings | None = None
     restore: RestoreSource | None = None
     disabled_commands: tuple[str, ...] = ()  # in lower case
+    # In cores, and within the containers' limits. A sidecar with no router may pass over it.
+    latency_cpu: float = Field(default=DEFAULT_CORES, ge=0, allow_inf_nan=False)
     # The capabilities without which a sidecar would pass over a field that matters.
     needs: tuple[str, ...] = ()
 

@@ -215,6 +215,8 @@ def _type(node: Json) -> str:
         return f"list of {_type(node['items'])}s"
     if "additionalProperties" in node:
         return "map"
+    if "x-kubernetes-int-or-string" in node:
+        return "integer or string"
     if "maximum" in node:
         return f"{node['minimum']} to {node['maximum']}"
     return "time" if node.get("format") == "date-time" else str(node["type"])

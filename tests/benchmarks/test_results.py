@@ -69,6 +69,7 @@ def test_a_failed_row_ends_nothing_and_can_be_run_again(tmp_path, monkeypatch):
 def test_a_row_of_every_kind_runs(tmp_path):
     rows = ["*/mix/small", "a*/*/small", "dump/*/small", "counts/16-to-1", "redis/strings-512"]
     rows += ["threads", "growth/strings-512", "catch-up", "prompt", "spec/1000-keys", "online"]
+    rows += ["router/arrivals"]
     result = CliRunner().invoke(bench.main, ["--into", str(tmp_path), "--scale", "0.004", *rows])
     assert result.exit_code == 0, result.output
     found = json.loads((tmp_path / "results.json").read_text())["rows"].values()

@@ -109,6 +109,10 @@ def test_only_a_store_refused_before_it_had_data_can_be_given_any_topology(kubec
             store(router={"disableCommands": ["KEYS"]}),
             'unknown field "spec.router.disableCommands"',
         ),
+        *(
+            (store(router={"latencyCpu": value}), 'not negative, such as 500m, "0.5" or 0')
+            for value in (-1, "-500m", "half", "500M", "")
+        ),
         (store(resources={"limits": {"cpu": "1.2.3"}}), "spec.resources.limits.cpu"),
         (store(reshard={"slots": [{"last": 1}]}), "spec.reshard.slots[].first is required"),
         (store(backup={"url": "s3://bucket"}), "needs credentialsSecretRef"),

@@ -38,6 +38,13 @@ def login(bench):
     return bench.secret("orders-connection")["url"].removeprefix("redis://").partition(":")[0]
 
 
+def test_a_sidecar_with_no_router_may_pass_over_the_latency_budget(bench):
+    inherit(bench, "default", router={"latencyCpu": "100m"})
+    told = len(bench.sidecar.declarations)
+    bench.full_pass()
+    assert (len(bench.sidecar.declarations), bench.mounted()["latency_cpu"]) == (told, 0.1)
+
+
 def test_a_pod_of_0_2_0_stays_with_a_url_that_it_accepts_until_it_is_replaced(bench):
     status = inherit(bench, "default", **BACKUP)
     assert status["sidecar"] == {

@@ -8,7 +8,7 @@ from kiwi_operator.children.names import Names
 from kiwi_operator.children.pod import PodDefaults, pod_template
 from kiwi_operator.reconcile.intent import declaration_of
 from kiwi_operator.resource.spec import Spec
-from tests.support.operator import store
+from tests.support.operator import plain, store
 
 REQUESTS = {"cpu": "200m", "memory": "128Mi"}
 
@@ -41,6 +41,39 @@ def test_disabled_commands_replace_no_pod_and_the_routers_resources_do(bench):
     bench.until_condition("Reconciling", "UpdatingPod")
     assert bench.container("router")["resources"] == {"limits": {"memory": "2Gi"}}
     assert bench.sidecar.declarations[-1].disabled_commands == ()
+
+
+def test_the_latency_budget_replaces_no_pod_and_heeds_the_limits_of_a_limit_range(bench):
+    usual = {"type": "Container", "default": {"cpu": "1500m"}}
+    bench.kubectl.apply(plain("LimitRange", "usual", spec={"limits": [usual]}))
+    bench.serve()
+    assert bench.sidecar.declarations[-1].latency_cpu == 0.5
+    for written, cores in ((0, 0), ("0.25", 0.25), (4, 0.75), ("100m", 0.1)):
+        bench.apply(router={"latencyCpu": written})
+        bench.until_condition("Reconciling", "Settled")
+        assert bench.sidecar.declarations[-1].latency_cpu == bench.mounted()["latency_cpu"] == cores
+    assert (bench.mounted()["needs"], bench.stateful_set()["metadata"]["generation"]) == ([], 1)
+
+
+def cpu(limit, **fields):
+    return {"resources": {"limits": {"cpu": limit}}, **fields}
+
+
+@pytest.mark.parametrize(
+    ("fields", "pod", "cores"),
+    [
+        (cpu("600m"), None, 0.3),
+        (cpu(0), None, 0.5),
+        ({"router": cpu("0.2")}, None, 0.1),
+        (cpu(8, sidecar=cpu(8), router={"latencyCpu": 2}), None, 0.5),  # the router's default of 1
+        ({}, {"spec": {"initContainers": [cpu("100m", name="sidecar")]}}, 0.5),
+        (cpu(8), {"spec": {"initContainers": [cpu("400m", name="kiwi")]}}, 0.2),
+        ({}, {"spec": {"containers": [cpu("400m", name="router")]}}, 0.2),
+        ({}, {"status": {"containerStatuses": [cpu("100m", name="router")]}}, 0.05),
+    ],
+)
+def test_the_latency_budget_is_at_most_half_of_kiwis_and_the_routers_limit(fields, pod, cores):
+    assert declaration_of(spec_of(**fields), None, pod).latency_cpu == cores
 
 
 def test_a_misspelt_command_is_refused_also_where_the_crd_has_let_it_in():

@@ -87,6 +87,7 @@ def test_every_durable_step_has_a_failpoint():
                 if names & durable_calls and "failpoint(" not in ast.unparse(function):
                     lacking.add(f"{path.stem}.{function.name}")
     assert lacking == {
+        "attempt._catch_up",  # names the worker's step `mover.flush`
         "copying._copy_range",  # `_Writers.finish`
         "copying.copy",  # the same
         "copying.copy_tables",  # in `copy`

@@ -89,6 +89,7 @@ class RoutedStore:
             for number, each in enumerate(counts)
         ]
         self.slot_map = even_map(len(counts))
+        self.latency_cpu = 0.5
         self.router = RouterProcess()
         self.address, self.control = self.router.address, self.router.control
 
@@ -117,6 +118,7 @@ class RoutedStore:
             engines=engines,
             password=password,
             disabled_commands=disabled,
+            latency_cpu=self.latency_cpu,
             limits=Limits(**limits),
         )
         return self.control.route(table, release=release)

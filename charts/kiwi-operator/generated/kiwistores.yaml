@@ -530,6 +530,23 @@ spec:
                           "zunionstore"]
                     maxItems: 256
                     type: array
+                  latencyCpu:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 500m
+                    description: 'The most CPU that the router and Kiwi together spend on cutting Kiwi''s
+                      wait, such as 500m or
+
+                      "0.5". 0 spends none. At most half of either container''s CPU limit is used. An
+                      edit restarts
+
+                      nothing.'
+                    maxLength: 16
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of CPUs that is not negative, such as 500m, "0.5" or 0
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+[.]?[0-9]*|[.][0-9]+)m?$'')'
                   resources:
                     description: 'The router''s requests and limits. By default it requests 200m CPU and
                       128Mi. If both other

@@ -189,6 +189,28 @@ def _router(settings: PodSettings, defaults: PodDefaults) -> Json:
     )
 
 
+def cpu_limits(settings: PodSettings, pod: Json | None) -> list[float]:
+    """Kiwi's and the router's, in the next pod and in the running one.
+
+    A LimitRange may have added to the latter's, and its status has the old ones during a resize.
+    """
+    planned = settings.resources, settings.router.resources or _router_resources(settings)
+    spec, status = ((pod or {}).get(part, {}) for part in ("spec", "status"))
+    containers = (
+        *spec.get("initContainers", ()),
+        *spec.get("containers", ()),
+        *status.get("initContainerStatuses", ()),
+        *status.get("containerStatuses", ()),
+    )
+    limits = [one.limits for one in planned if one] + [
+        one.get("resources", {}).get("limits", {})
+        for one in containers
+        if one["name"] in (keys.KIWI_CONTAINER, keys.ROUTER_CONTAINER)
+    ]
+    # To Kubernetes, a limit of 0 is none.
+    return [cores for one in limits if (cores := float(amount(one.get("cpu", 0))))]
+
+
 def _router_resources(settings: PodSettings) -> Resources:
     """A quota may demand a limit on each container, and a LimitRange may cap it.
 

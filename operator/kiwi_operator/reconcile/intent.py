@@ -5,24 +5,35 @@ from uuid import UUID
 
 from pydantic import ValidationError
 
+from kiwi_model import latency_cpu
 from kiwi_model.backup.retention import Retention
 from kiwi_model.command_names import check_disabled
-from kiwi_model.protocol import BackupSettings, Declaration, Intent, Report, RestoreSource
+from kiwi_model.protocol import (
+    BackupSettings,
+    Capability,
+    Declaration,
+    Intent,
+    Report,
+    RestoreSource,
+)
 from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import Origin, ReshardRequest, SlotRange, SwitchWindow
 from kiwi_model.settings import check_settings
 from kiwi_model.state import Phase
 from kiwi_model.topology.plans import check_choices
+from kiwi_operator.children.pod import cpu_limits
 from kiwi_operator.kube.quantity import byte_count
 from kiwi_operator.reasons import Problem
+from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import Backup, Reshard, Spec
 
 
-def declaration_of(spec: Spec, store_id: UUID | None) -> Declaration:
+def declaration_of(spec: Spec, store_id: UUID | None, pod: Json | None = None) -> Declaration:
     config = {key: str(value) for key, value in sorted(spec.config.items())}
     check_settings(config)
     check_disabled(spec.router.disabled_commands)
     restore = spec.bootstrap.restore if store_id is None else None
+    cores = latency_cpu.cores_of(str(spec.router.latency_cpu))
     return Declaration(
         topology=spec.topology,
         reshard_topology=spec.reshard_topology,
@@ -33,11 +44,14 @@ def declaration_of(spec: Spec, store_id: UUID | None) -> Declaration:
         backup=_settings_of(spec.backup) if spec.backup else None,
         restore=RestoreSource(url=restore.url, backup_id=restore.backup) if restore else None,
         disabled_commands=tuple(sorted({name.lower() for name in spec.router.disabled_commands})),
+        latency_cpu=latency_cpu.within(cpu_limits(spec, pod), cores),
     ).with_needs()
 
 
 def is_in_force(declaration: Declaration, report: Report) -> bool:
     """A sidecar repeats only the fields that it knows, and `needs` may not be among them."""
+    if report.declaration and Capability.ROUTER not in report.capabilities:
+        declaration = declaration.model_copy(update={"latency_cpu": report.declaration.latency_cpu})
     return report.declaration is not None and report.declaration.with_needs() == declaration
 
 

@@ -157,7 +157,7 @@ class _Pass:
                 request = intent.request_of(spec)
         if may_write:
             with noting_problems(facts):
-                declaration = intent.declaration_of(spec, facts.store_id)
+                declaration = intent.declaration_of(spec, facts.store_id, facts.pod)
             wanted, declaration = declaration, await self._children.converge(declaration, rollout)
             if wanted and (finding := capabilities.too_old(spec, wanted, facts)):
                 facts.problems.append(finding)

@@ -5,6 +5,7 @@ None counts on a required field being there: `known_fields` checks that, after t
 
 import json
 
+from kiwi_model import latency_cpu
 from kiwi_model.backup.location import URL_PATTERN
 from kiwi_model.command_names import DISABLEABLE
 from kiwi_model.settings import USER_SETTINGS
@@ -113,6 +114,13 @@ BYTE_SIZE = validations(
         "message": "must be a number and a unit with no B, such as 512Mi, 10Gi or 1T",
     }
 )
+
+LATENCY_CPU = validations(
+    {
+        "rule": f"type(self) == int ? self >= 0 : self.matches('{latency_cpu.PATTERN}')",
+        "message": latency_cpu.SPELLING,
+    }
+) | {"maxLength": 16}
 
 TIME_OF_DAY = validations(
     {

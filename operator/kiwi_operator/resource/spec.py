@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from kiwi_model.backup.location import MAX_URL_LENGTH
 from kiwi_model.backup.retention import Count
 from kiwi_model.backup.summary import CHOICE_PATTERN
+from kiwi_model.latency_cpu import DEFAULT_QUANTITY
 from kiwi_model.reshard.request import Approval
 from kiwi_model.settings import USER_SETTINGS
 from kiwi_model.topology.hashing import REDIS_SLOTS
@@ -225,6 +226,10 @@ class Router(ResourceModel):
     1Gi of memory. It never uses more than one core."""
     disabled_commands: list[CommandName] = Field(default=[], max_length=256)
     """Commands to refuse, such as FLUSHALL, in any letter case. An edit restarts nothing."""
+    latency_cpu: Annotated[int | str, Field(json_schema_extra=rules.LATENCY_CPU)] = DEFAULT_QUANTITY
+    """The most CPU that the router and Kiwi together spend on cutting Kiwi's wait, such as 500m or
+    "0.5". 0 spends none. At most half of either container's CPU limit is used. An edit restarts
+    nothing."""
 
 
 class Service(ResourceModel):

@@ -1,3 +1,4 @@
+import re
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
@@ -5,6 +6,7 @@ from typing import BinaryIO
 
 import click
 
+from kiwi_model import latency_cpu
 from kiwi_model.backup.location import Location
 from kiwi_model.backup.retention import MAX_KEPT, Retention
 from kiwi_model.command_names import check_disabled
@@ -16,6 +18,7 @@ from kiwi_model.topology.model import Routing, Topology
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.control.backups.history import next_slot
 from kiwi_sidecar.control.local import ADDRESS, serve_locally
+from kiwi_sidecar.limits import cpu_limit
 
 _KEPT = click.IntRange(1, MAX_KEPT)
 
@@ -29,6 +32,12 @@ def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> 
         if settings.setdefault(key, value) != value:
             raise click.BadParameter(f"{key!r} is given two values.")
     return settings
+
+
+def _parse_cores(_: click.Context, __: click.Parameter, quantity: str) -> float:
+    if not re.fullmatch(latency_cpu.PATTERN, quantity):
+        raise click.BadParameter(f"it {latency_cpu.SPELLING}.")
+    return latency_cpu.cores_of(quantity)
 
 
 @click.command()
@@ -52,6 +61,14 @@ def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> 
     metavar="NAME",
     help="Refuse this command, such as FLUSHALL. May be repeated.",
 )
+@click.option(
+    "--latency-cpu",
+    "latency_cores",
+    default=latency_cpu.DEFAULT_QUANTITY,
+    callback=_parse_cores,
+    metavar="CPUS",
+    help=f"The most to spend on cutting Kiwi's wait. Default: {latency_cpu.DEFAULT_QUANTITY}.",
+)
 @click.option("--metrics-port", type=options.PORT, help="Serve /metrics on it, on 127.0.0.1.")
 @click.option("--backup-to", metavar="URL", help="Back up there: now, and before each switch.")
 @click.option("--backup-schedule", metavar="CRON", help="And at these times.")
@@ -70,6 +87,7 @@ def command(
     password_file: BinaryIO | None,
     config: dict[str, str],
     disabled_commands: tuple[str, ...],
+    latency_cores: float,
     metrics_port: int | None,
     backup_to: str | None,
     backup_schedule: str | None,
@@ -107,7 +125,13 @@ def command(
     disabled = tuple(name.lower() for name in disabled_commands)
     serve_locally(
         volume,
-        Declaration(topology=declared, config=config, disabled_commands=disabled, backup=backup),
+        Declaration(
+            topology=declared,
+            config=config,
+            disabled_commands=disabled,
+            backup=backup,
+            latency_cpu=latency_cpu.within([cpu_limit()], latency_cores),
+        ),
         port=port,
         engine=_find_engine(engine),
         password=password,

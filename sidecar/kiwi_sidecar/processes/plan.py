@@ -63,6 +63,7 @@ class ClientEndpoint(Endpoint):
     """What the router offers to clients. A change of it restarts no engine."""
 
     disabled_commands: tuple[str, ...] = ()
+    latency_cpu: float = 0
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ class ServingPlan:
             ),
             password=endpoint.password,
             disabled_commands=endpoint.disabled_commands,
+            latency_cpu=endpoint.latency_cpu,
         )
 
     def _on_trial(self) -> set[Path]:
@@ -176,6 +178,7 @@ def choose(
         disabled_commands=new_or_former(
             lambda: _disabled(declaration), lambda one: one.endpoint.disabled_commands
         ),
+        latency_cpu=declaration.latency_cpu,
     )
     return UserSettings(endpoint, settings), warnings
 

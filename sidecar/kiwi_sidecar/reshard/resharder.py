@@ -122,7 +122,7 @@ class Resharder:
                 return compactions.back_off(state, now, refusal.finding)
 
         volume, self._may_compact = self._store.volume, False
-        self._store.update(begin)
+        self._ask(begin)
         if (begun := self._store.state.reshard) and begun.is_automatic:
             logger.info("Compacting instance %s, which gave slots away", begun.request.compact)
 

@@ -60,6 +60,7 @@ class Table(_Message):
     engines: Annotated[tuple[Engine | None, ...], Field(max_length=256)]
     password: Annotated[str | None, Field(min_length=1, repr=False)]
     disabled_commands: tuple[str, ...] = ()  # in any letter case
+    latency_cpu: Annotated[float, Field(ge=0)] = 0  # the cores that topping up batches may take
     limits: Limits = Field(default_factory=Limits)
 
     @model_validator(mode="after")

@@ -10,6 +10,7 @@ NULL = b"$-1\r\n"
 ZERO = b":0\r\n"
 ONE = b":1\r\n"
 EMPTY_ARRAY = b"*0\r\n"
+LOST_BYTE = "\N{REPLACEMENT CHARACTER}".encode()  # what Kiwi gives for bytes that are not UTF-8
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 _pack_command: Callable[[Any], bytes] = hiredis.pack_command
 _STATUS, _INTEGER, _BULK = b"+:$"

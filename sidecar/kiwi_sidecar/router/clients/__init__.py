@@ -1,7 +1,8 @@
 """All client connections, and the limits that they share.
 
 A `client` reads requests with its `parser`. `admission` answers some at once, and the others go to
-`execution`. A client has one job at a time, so its replies leave in order.
+`execution`, alone or as a `pipeline`. A client has one job at a time, so its replies leave in
+order.
 """
 
 import logging

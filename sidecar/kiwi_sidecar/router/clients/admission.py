@@ -3,9 +3,8 @@ job, which the next requests of a pipeline may join."""
 
 from kiwi_sidecar.router.commands.table import BY_SPELLING
 from kiwi_sidecar.router.errors import QUOTED_BYTES, Rejection, quote, wrong_arity
-from kiwi_sidecar.router.execution import count, gives_data
-from kiwi_sidecar.router.execution.locks import Locks, Mode
-from kiwi_sidecar.router.execution.request import Command, Reach, Request, has_arity
+from kiwi_sidecar.router.execution import count
+from kiwi_sidecar.router.execution.request import Command, Request, has_arity
 from kiwi_sidecar.router.execution.session import Session, Transaction
 from kiwi_sidecar.router.execution.statistics import UNKNOWN
 
@@ -21,7 +20,6 @@ _ALLOWED_WHEN_FULL = _DELETIONS | {
     *("zrem", "zpopmin", "zpopmax", "zremrangebyrank", "zremrangebyscore", "zremrangebylex"),
 }
 _DISK_FULL = "OOM the volume is full, so only reads and deletions are accepted; nothing was changed"
-_MOST_OVERLAPPED_BYTES = 1 << 20
 
 
 def admit(session: Session, words: list[bytes], size: int) -> Request | bytes:
@@ -53,46 +51,12 @@ def admit(session: Session, words: list[bytes], size: int) -> Request | bytes:
     return reply
 
 
-class Overlap:
-    """The requests of a pipeline that can run at once: see `execution.replies_to`.
-
-    They lock their keys more strongly than each would alone, so they take no key that is in use.
-    """
-
-    def __init__(self, session: Session, first: Request) -> None:
-        self.requests: list[Request] = []
-        self._session = session
-        self._locks: Locks = session.context.jobs.locks
-        self._written: set[bytes] = set()
-        self._size = 0
-        self.is_open = self._add(first)
-        self.requests = [first]
-
-    def offer(self, words: list[bytes], size: int) -> bool:
-        """Whether it has joined. If not, nothing has been done with it."""
-        command = BY_SPELLING.get(words[0]) or BY_SPELLING.get(words[0].lower())
-        try:
-            return self._add(_checked(self._session, command, words, size))
-        except Rejection:
-            return False
-
-    def _add(self, request: Request) -> bool:
-        command, self._size = request.command, self._size + request.size
-        mode = Mode.EXCLUSIVE if command.is_write else Mode.STABLE
-        if (
-            not request.keys
-            or command.reach is not Reach.KEYS
-            or command.name == "watch"
-            or self._size > _MOST_OVERLAPPED_BYTES
-            or (command.is_write and self.requests and gives_data(self.requests[-1]))
-            or not self._written.isdisjoint(request.keys)
-            or not all(self._locks.is_free(key, mode) for key in request.keys)
-        ):
-            return False
-        if command.is_write:
-            self._written.update(request.keys)
-        self.requests.append(request)
-        return True
+def follower(session: Session, words: list[bytes], size: int) -> Request | None:
+    """For one that may join a pipeline's job. Nothing is done with it, even if it is invalid."""
+    try:
+        return _checked(session, BY_SPELLING.get(words[0].lower()), words, size)
+    except Rejection:
+        return None
 
 
 def _checked(session: Session, command: Command | None, words: list[bytes], size: int) -> Request:

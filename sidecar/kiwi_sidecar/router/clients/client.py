@@ -6,11 +6,13 @@ from collections import deque
 from typing import NamedTuple, Protocol, cast
 
 from kiwi_sidecar.router import execution, resp
-from kiwi_sidecar.router.clients.admission import Overlap, admit
+from kiwi_sidecar.router.clients.admission import admit, follower
 from kiwi_sidecar.router.clients.parser import BadRequest, Parser, RequestTooLarge
+from kiwi_sidecar.router.clients.pipeline import MOST_BYTES, Pipeline
 from kiwi_sidecar.router.execution.context import Context
 from kiwi_sidecar.router.execution.database import MOST_AT_ONCE, Database
 from kiwi_sidecar.router.execution.job import Job
+from kiwi_sidecar.router.execution.relay import Relay
 from kiwi_sidecar.router.execution.request import WORD_OVERHEAD_BYTES, Request
 from kiwi_sidecar.router.execution.session import Session
 
@@ -82,12 +84,17 @@ class Client(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
         self.session = Session(self._context, f"{host}:{port}")
+        self._relay = Relay(self.session, self._relayed)
         self._registry.admit(self)
 
     def data_received(self, data: bytes) -> None:
         if self._is_ending:
             return
-        if self._job or self._put_back or self._is_backed_up or not self.session.has_logged_in:
+        is_large = len(data) >= _READ_AHEAD_BYTES and self.session.has_logged_in
+        if is_large and len(self._parser.unread) + len(data) < MOST_BYTES:
+            self._parser.unread += data  # more is coming, and a longer pipeline overlaps better
+            asyncio.get_running_loop().call_soon(self.advance)
+        elif self._job or self._put_back or self._is_backed_up or not self.session.has_logged_in:
             self._parser.unread += data
             self.advance()
         elif words := self._parser.read_lone(data, self._context.engines.limits.request_bytes):
@@ -197,26 +204,54 @@ class Client(asyncio.Protocol):
             if len(admitted) > size:
                 self._registry.count_bytes(len(admitted))
             return
-        has_more = self._parser.unread or self._put_back
-        self._running = self._with_followers(admitted) if has_more else [admitted]
-        self._job = Job(self._context.jobs)
-        self._task = asyncio.create_task(self._run(self._job, self._running))
+        if (self._parser.unread or self._put_back) and (pipeline := self._with_followers(admitted)):
+            self._start_job(pipeline.requests, pipeline)
+        elif self._relay.start(admitted):
+            self._job, self._running = self._relay, [admitted]
+        else:
+            self._start_job([admitted])
 
-    def _with_followers(self, first: Request) -> list[Request]:
-        overlap = Overlap(self.session, first)
-        while overlap.is_open and len(overlap.requests) < self._window and (one := self._next()):
-            if not (one.words and overlap.offer(one.words, one.size)):
+    def _with_followers(self, first: Request) -> Pipeline | None:
+        pipeline = Pipeline(self.session)
+        is_open = pipeline.add(first)
+        while is_open and len(pipeline.requests) < self._window and (one := self._next()):
+            request = follower(self.session, one.words, one.size) if one.words else None
+            if not (is_open := request is not None and pipeline.add(request)):
                 self._put_back.appendleft(one)
-                break
-        return overlap.requests
+        if pipeline.overlaps:
+            return pipeline
+        self._put_back_requests(pipeline.requests[1:])
+        return None
 
-    async def _run(self, job: Job, requests: list[Request]) -> None:
+    def _put_back_requests(self, requests: list[Request]) -> None:
+        self._put_back.extendleft(_Parsed(one.words, one.size) for one in reversed(requests))
+
+    def _start_job(self, requests: list[Request], pipeline: Pipeline | None = None) -> None:
+        self._job, self._running = Job(self._context.jobs, self.session.number), requests
+        self._task = asyncio.create_task(self._run(self._job, requests, pipeline))
+
+    def _relayed(self, request: Request, reply: bytes | None) -> None:
+        self._job, self._running = None, []
+        if reply is not None:
+            execution.count(self.session, request, reply)
+            self._context.statistics.requests += 1
+        if self.is_gone:
+            self._forget_requests()
+        elif reply is None:
+            self._start_job([request])
+        else:
+            if self._window < _FIRST_WINDOW:
+                self._adjust_window(1, len(reply))
+            self._transport.write(reply)
+            self.advance()
+
+    async def _run(self, job: Job, requests: list[Request], pipeline: Pipeline | None) -> None:
         session = self.session
         try:
-            if len(requests) == 1:
-                replies = [await execution.reply_to(Database(job, session, requests[0]))]
+            if pipeline:
+                replies = await pipeline.run(job)
             else:
-                replies = await execution.replies_to(job, session, requests)
+                replies = [await execution.reply_to(Database(job, session, requests[0]))]
         finally:
             job.close()
         self._job, self._task, self._running = None, None, []
@@ -227,15 +262,16 @@ class Client(asyncio.Protocol):
             self._forget_requests()
             return
         if len(replies) < len(requests):
-            self._put_back.extendleft(
-                _Parsed(one.words, one.size) for one in reversed(requests[len(replies) :])
-            )
+            self._put_back_requests(requests[len(replies) :])
             self._window = 1
         else:
-            fitting = _OVERLAPPED_REPLY_BYTES * len(replies) // (job.reply_bytes + 1)
-            self._window = max(min(4 * self._window, MOST_AT_ONCE, fitting), 1)
+            self._adjust_window(len(replies), job.reply_bytes)
         self._transport.writelines(replies)
         self.advance()
+
+    def _adjust_window(self, replies: int, reply_bytes: int) -> None:
+        fitting = _OVERLAPPED_REPLY_BYTES * replies // (reply_bytes + 1)
+        self._window = max(min(4 * self._window, MOST_AT_ONCE, fitting), 1)
 
     def _set_reading(self, is_reading: bool) -> None:
         if is_reading != self._is_reading and not self._has_sent_all and not self._is_lost:

@@ -13,7 +13,7 @@ from kiwi_sidecar.router.resp import pack
 MOST_WORDS = 1 << 20
 LONGEST_INLINE_BYTES = 65_536
 
-_SMALL_BYTES = 4096
+_SMALL_BYTES = 16_384
 _LONGEST_HEADER_BYTES = 32
 _HEADER = re.compile(rb"[*$](-?\d{1,20})\r\n")
 _INLINE_WORD = re.compile(

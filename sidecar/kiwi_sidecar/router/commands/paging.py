@@ -16,7 +16,6 @@ Pages = AsyncIterator[list[bytes]]
 
 # Kiwi sends what its socket's buffer takes at once. With Linux's defaults that is a little more.
 ELEMENT_BYTES = 2 << 20
-LOST_BYTE = "\N{REPLACEMENT CHARACTER}".encode()  # what Kiwi gives for bytes that are not UTF-8
 _PAGE_BYTES = 3 << 19
 _MOST_GROWTH = 16
 _TRIES_OF_ONE = 3  # a connection's buffer grows with use

@@ -36,6 +36,12 @@ Places = tuple[int, int, int]
 
 PASSED, CORRECTED, ADDED = Origin.PASSED, Origin.CORRECTED, Origin.ADDED
 NO_KEY, FIRST, FIRST_TWO, EVERY, PAIRED = (0, 0, 0), (1, 1, 1), (1, 2, 1), (1, -1, 1), (1, -1, 2)
+# In their shortest form these need a correction only if the reply shows it.
+_PLAIN_LENGTHS = {
+    **dict.fromkeys(["get", "lpop", "rpop"], 2),
+    **dict.fromkeys(["set", "hget", "hdel", "lpush", "rpush", "sadd", "srem", "zrem"], 3),
+    **dict.fromkeys(["hset", "hsetnx"], 4),
+}
 
 
 def _uses_engines(
@@ -49,8 +55,18 @@ def _uses_engines(
 ) -> Command:
     """Without `run`, Kiwi gets the request as it is."""
     word, send = name.upper().encode(), Database.write if is_write else Database.read
+    plain = _PLAIN_LENGTHS.get(name, 0) if run else arity
     run = run or (lambda db, *words: send(db, word, *words))
-    return Command(name, arity, origin, run, is_write=is_write, key_places=places, reach=reach)
+    return Command(
+        name,
+        arity,
+        origin,
+        run,
+        is_write=is_write,
+        key_places=places,
+        reach=reach,
+        plain_length=plain,
+    )
 
 
 _reads, _writes = partial(_uses_engines, False), partial(_uses_engines, True)

@@ -7,7 +7,6 @@ leaves each key with its first so many commands.
 
 import asyncio
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from time import monotonic
@@ -19,6 +18,7 @@ from kiwi_sidecar.router.execution.database import Database, together
 from kiwi_sidecar.router.execution.locks import Mode
 from kiwi_sidecar.router.execution.request import Reach, Request
 from kiwi_sidecar.router.execution.session import Session, Transaction
+from kiwi_sidecar.router.execution.steps import Steps
 from kiwi_sidecar.router.execution.watches import Watch
 
 
@@ -73,7 +73,7 @@ async def exec_(db: Database) -> bytes:
 
 
 async def _execute(db: Database, requests: Sequence[Request]) -> bytes:
-    watched, steps = db.session.watch or Watch(), _steps(requests)
+    watched, steps = db.session.watch or Watch(), Steps(requests).indexes
     later = [requests[index] for step in steps[1:] for index in step]
     may_replace = any(request.command.is_write for request in later) or any(
         request.command.reach is Reach.REPLACED_KEY for request in requests
@@ -110,25 +110,3 @@ async def _run(db: Database, requests: Sequence[Request], steps: list[list[int]]
         if not requests[step[0]].keys:  # it may have needed no engine, and let nobody else run
             await asyncio.sleep(0)
     return resp.array(replies)
-
-
-def _steps(requests: Sequence[Request]) -> list[list[int]]:
-    """The indexes of the requests that can run at once, for each step."""
-    steps: dict[int, list[int]] = defaultdict(list)
-    after_write: dict[bytes, int] = {}  # the first step that may use the key
-    after_any: dict[bytes, int] = {}  # and the first that may write it
-    earliest = 0
-    for index, request in enumerate(requests):
-        is_write = request.command.is_write
-        if request.keys:
-            limits = after_any if is_write else after_write
-            step = max(earliest, *(limits.get(key, 0) for key in request.keys))
-        else:  # it may see or change anything
-            step = len(steps)
-            earliest = step + 1
-        steps[step].append(index)
-        for key in request.keys:
-            after_any[key] = max(after_any.get(key, 0), step + 1)
-            if is_write:
-                after_write[key] = step + 1
-    return [steps[number] for number in range(len(steps))]

@@ -2,6 +2,7 @@
 
 Each engine has a `pool` of connections, and each `backend` in it carries one command at a time.
 Commands on different connections run in any order, so order comes only from `execution`'s locks.
+`batching` decides when each command leaves.
 """
 
 import asyncio
@@ -9,6 +10,7 @@ from collections.abc import Iterable
 from time import monotonic
 
 from kiwi_model.topology.hashing import redis_slot
+from kiwi_sidecar.router.engines.fillers import BATCH_SIZE, Budget
 from kiwi_sidecar.router.engines.pool import Pool
 from kiwi_sidecar.router.messages import Limits, Table
 
@@ -29,6 +31,7 @@ class Engines:
         self.serving: list[Pool | None] = []  # None where one is held or not up
         self.held: set[int] = set()
         self.version = 0  # rises with each change of the above
+        self._budget = Budget()
         self._held_since = 0.0
         self._most_connections = most_connections
         self._retired: list[Pool] = []
@@ -55,16 +58,21 @@ class Engines:
 
     def route(self, table: Table, *, release: bool) -> None:
         share = max(self._most_connections // len(table.engines), 1)
-        capacity = min(table.limits.engine_connections, share)
+        has_room_for_fillers = share >= 2 * BATCH_SIZE
+        capacity = min(table.limits.engine_connections, share - BATCH_SIZE * has_room_for_fillers)
+        self._budget.set(table.latency_cpu)
         former = {(pool.number, pool.engine): pool for pool in self.pools if pool}
         self.pools = [
-            (former.pop((number, engine), None) or Pool(number, engine, capacity, self._change))
+            (
+                former.pop((number, engine), None)
+                or Pool(number, engine, capacity, self._budget, self._change)
+            )
             if engine
             else None
             for number, engine in enumerate(table.engines)
         ]
         for pool in filter(None, self.pools):
-            pool.capacity = capacity
+            pool.capacity, pool.fillers.has_room = capacity, has_room_for_fillers
         self.table, self.limits, self.slot_map = table, table.limits, table.slot_map
         self.owners = sorted(set(table.slot_map))
         for pool in former.values():
@@ -85,15 +93,14 @@ class Engines:
 
     def in_flight(self, numbers: set[int] | None = None) -> int:
         pools = self._all_pools()
-        return sum(pool.pacer.owed for pool in pools if numbers is None or pool.number in numbers)
+        return sum(pool.batcher.owed for pool in pools if numbers is None or pool.number in numbers)
 
     def watch(self) -> None:
         """Call it often: it ends overlong holds, and connections on which an engine hangs."""
         self._retired = [pool for pool in self._retired if pool.backends]
         now = monotonic()
         for pool in self._all_pools():
-            for backend in list(pool.backends) if pool.pacer.owed else ():
-                backend.watch(now, self.limits.reply_seconds)
+            pool.watch(now, self.limits.reply_seconds)
         # Its sidecar may be dead. A hold is no fence: requests also wait for a stopped engine.
         if self.held and self.pools and now - self._held_since > self.limits.hold_seconds:
             self.release()

@@ -13,8 +13,8 @@ from time import monotonic
 from typing import Protocol, cast
 
 from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.engines.pacing import Pacer
 
+ENGINE_HOST = "127.0.0.1"
 LOST = None
 CUT_SHORT = b""
 THROWN_AWAY = b"?"
@@ -22,19 +22,37 @@ Reply = bytes | None  # or one of the three above
 # Told of each growth and shrinking of a large reply's buffer. False has the reply thrown away.
 Meter = Callable[[int], bool]
 
-# Being no error is not enough: a connection to a closed loopback port can meet itself, and echo.
-_IN_EVERY_GREETING = resp.bulk(b"server")
 _ECHO_SECONDS = 5  # the echo itself can be cut short
 
 
+class Sender(Protocol):
+    def send(self, transport: asyncio.Transport, command: bytes, client: int) -> None: ...
+
+    def settle(self, client: int) -> None: ...
+
+
 class Owner(Protocol):
-    pacer: Pacer
+    @property
+    def batcher(self) -> Sender: ...
 
     def free(self, backend: "Backend") -> None: ...
 
     def take_greeted(self, backend: "Backend") -> None: ...
 
     def forget(self, backend: "Backend") -> None: ...
+
+
+def greeting(password: str) -> bytes:
+    return resp.pack([b"HELLO", b"2", b"AUTH", b"default", password.encode()])
+
+
+def is_welcome(reply: bytes) -> bool:
+    """Being no error is not enough: a connection to a closed loopback port can meet itself."""
+    return resp.bulk(b"server") in reply
+
+
+def _ignore(reply: Reply) -> None:
+    pass
 
 
 def _unmetered(count: int) -> bool:
@@ -46,11 +64,12 @@ class Backend(asyncio.Protocol):
         self.is_greeting = True
         self.is_lost = False
         self.is_overdue = False
-        self.answer: asyncio.Future[Reply] | None = None
-        self._owner = owner
+        self.answer: Callable[[Reply], None] | None = None  # while a reply is owed
+        self._owner, self._batcher = owner, owner.batcher
         self._password = password
         self._transport: asyncio.Transport
         self._meter: Meter = _unmetered
+        self._client = 0  # the number of the one whose command it carries
         self._silent_since = 0.0
         self._echo = b""
         self._received = bytearray()
@@ -58,24 +77,31 @@ class Backend(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._transport.write(
-            resp.pack([b"HELLO", b"2", b"AUTH", b"default", self._password.encode()])
-        )
+        self._transport.write(greeting(self._password))
 
-    def send(self, command: bytes, meter: Meter = _unmetered) -> asyncio.Future[Reply]:
-        self.answer = answer = asyncio.get_running_loop().create_future()
-        self._meter, self._silent_since = meter, monotonic()
-        self._owner.pacer.send(self._transport, command)
-        return answer
+    def send(
+        self, command: bytes, answer: Callable[[Reply], None], meter: Meter, client: int
+    ) -> None:
+        """`answer` is called once, and not before this returns."""
+        self.answer, self._meter, self._silent_since = answer, meter, monotonic()
+        self._client = client
+        self._batcher.send(self._transport, command, client)
+
+    def ask(
+        self, command: bytes, meter: Meter = _unmetered, client: int = 0
+    ) -> asyncio.Future[Reply]:
+        reply = asyncio.get_running_loop().create_future()
+        self.send(command, reply.set_result, meter, client)
+        return reply
 
     def watch(self, now: float, reply_seconds: float) -> None:
         """Frees the asker from an engine that hangs. Only a reply shows that the command ran."""
         if self._echo and now - self._silent_since > _ECHO_SECONDS:
             self.close()
         elif self.answer and not self.is_overdue and now - self._silent_since > reply_seconds:
-            self.answer.set_result(LOST)
-            self.answer = asyncio.get_running_loop().create_future()
+            answer, self.answer = self.answer, _ignore
             self._meter, self.is_overdue = _unmetered, True
+            answer(LOST)
 
     def data_received(self, data: bytes) -> None:
         answer = self.answer
@@ -87,10 +113,10 @@ class Backend(asyncio.Protocol):
             return
         if answer is not None:
             self.answer, self._meter, self.is_overdue = None, _unmetered, False
-            answer.set_result(reply)
-            self._owner.pacer.settle()
+            self._batcher.settle(self._client)
             self._owner.free(self)
-        elif _IN_EVERY_GREETING in reply:
+            answer(reply)
+        elif is_welcome(reply):
             self._owner.take_greeted(self)
         else:
             self.close()
@@ -134,5 +160,5 @@ class Backend(asyncio.Protocol):
         answer, self.answer = self.answer, None
         self._owner.forget(self)
         if answer is not None:
-            self._owner.pacer.settle()
-            answer.set_result(LOST)
+            self._batcher.settle(self._client)
+            answer(LOST)

@@ -8,13 +8,18 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
+from time import monotonic
 
 from kiwi_sidecar.router import resp
-from kiwi_sidecar.router.engines.backend import Backend
-from kiwi_sidecar.router.engines.pacing import Pacer
+from kiwi_sidecar.router.engines.backend import ENGINE_HOST, Backend
+from kiwi_sidecar.router.engines.batching import Batcher
+from kiwi_sidecar.router.engines.fillers import Budget, Fillers
 from kiwi_sidecar.router.messages import Engine
 
-_ENGINE_HOST = "127.0.0.1"
+# Is offered a connection, or None when it is to stop waiting. Says whether it has taken one.
+Waiter = Callable[[Backend | None], bool]
+
+_LONGEST_STANDSTILL_SECONDS = 0.2
 _RETRY_SECONDS = 0.02
 _MOST_GREETINGS = 100  # below an engine's listen backlog, where a dropped SYN costs a second
 _HARMLESS_READ = resp.pack([b"TYPE", b""])
@@ -24,30 +29,56 @@ log = logging.getLogger(__name__)
 
 class Pool:
     def __init__(
-        self, number: int, engine: Engine, capacity: int, on_change: Callable[[], None]
+        self,
+        number: int,
+        engine: Engine,
+        capacity: int,
+        budget: Budget,
+        on_change: Callable[[], None],
     ) -> None:
         self.number = number
         self.engine = engine
         self.capacity = capacity
         self.is_up = False
         self.is_down = False  # it is neither until the first connection has been tried
-        self.pacer = Pacer()
+        self.fillers = Fillers(engine, budget)
+        self.batcher = Batcher(self.fillers)
         self.backends: set[Backend] = set()
         self.idle: list[Backend] = []
         self._on_change = on_change
-        self._queue: deque[asyncio.Future[Backend | None]] = deque()
+        self._queue: deque[Waiter] = deque()
+        self._moved_at = 0.0
         self._greetings = 0
         self._connecting: dict[Backend, asyncio.Task[None]] = {}
         self._retry: asyncio.TimerHandle | None = None
         self._is_retired = False
         self._grow()
 
-    def enqueue(self) -> asyncio.Future[Backend | None]:
-        """For when none is idle. Its result is None if the engine goes away first."""
+    def enqueue(self, waiter: Waiter) -> None:
+        """For when none is idle."""
+        if not self._queue:
+            self._moved_at = monotonic()
+        self._queue.append(waiter)
+        if len(self.backends) < self.capacity:
+            self._grow()
+
+    def next_free(self) -> asyncio.Future[Backend | None]:
         turn: asyncio.Future[Backend | None] = asyncio.get_running_loop().create_future()
-        self._queue.append(turn)
-        self._grow()
+
+        def take(backend: Backend | None) -> bool:
+            if is_waiting := not turn.done():
+                turn.set_result(backend)
+            return is_waiting
+
+        self.enqueue(take)
         return turn
+
+    def watch(self, now: float, reply_seconds: float) -> None:
+        for backend in list(self.backends) if self.batcher.owed else ():
+            backend.watch(now, reply_seconds)
+        # A relay has no time limit of its own. It comes back as a job, which has.
+        if now - self._moved_at > _LONGEST_STANDSTILL_SECONDS:
+            self._send_away()
 
     async def drain(self) -> None:
         """Returns once the engine has ended, or has run all that it was sent before.
@@ -58,8 +89,8 @@ class Pool:
             await asyncio.sleep(_RETRY_SECONDS)
         answered = 0
         while answered < 2 and not self._is_retired:
-            backend = self.idle.pop() if self.idle else await self.enqueue()
-            reply = await backend.send(_HARMLESS_READ) if backend and not backend.is_lost else None
+            backend = self.idle.pop() if self.idle else await self.next_free()
+            reply = await backend.ask(_HARMLESS_READ) if backend and not backend.is_lost else None
             if reply and not resp.is_error(reply):
                 answered += 1
             else:
@@ -70,8 +101,8 @@ class Pool:
             backend.close()
             return
         while self._queue:
-            if not (turn := self._queue.popleft()).done():
-                turn.set_result(backend)
+            self._moved_at = monotonic()
+            if self._queue.popleft()(backend):
                 return
         self.idle.append(backend)
 
@@ -105,6 +136,8 @@ class Pool:
     def retire(self) -> None:
         """Replies in flight still come in."""
         self._is_retired = True
+        self.fillers.has_room = False
+        self.fillers.close()
         self._send_away()
         if self._retry:
             self._retry.cancel()
@@ -129,7 +162,7 @@ class Pool:
     async def _connect(self, backend: Backend) -> None:
         loop = asyncio.get_running_loop()
         try:
-            await loop.create_connection(lambda: backend, _ENGINE_HOST, self.engine.port)
+            await loop.create_connection(lambda: backend, ENGINE_HOST, self.engine.port)
         except OSError:
             if not backend.is_lost:
                 self.forget(backend)
@@ -142,11 +175,12 @@ class Pool:
     def _set_up(self, is_up: bool) -> None:
         if is_up != self.is_up:
             self.is_up = is_up
-            if not is_up:
-                self._send_away()
             self._on_change()
+            if not is_up:
+                self.fillers.close()
+                self._send_away()
 
     def _send_away(self) -> None:
-        while self._queue:
-            if not (turn := self._queue.popleft()).done():
-                turn.set_result(None)
+        queue, self._queue = self._queue, deque()
+        for waiter in queue:
+            waiter(None)

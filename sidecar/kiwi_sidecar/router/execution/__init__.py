@@ -2,9 +2,9 @@
 
 A `job` takes its `locks` before it sends anything, and keeps them until its last reply has come. A
 command's function sees only a `database`, whose reads and writes the job sends to `engines`.
+The commonest requests skip all that through a `relay`.
 """
 
-import asyncio
 import logging
 import math
 from collections.abc import Hashable, Iterable, Sequence
@@ -26,10 +26,6 @@ from kiwi_sidecar.router.execution.job import Job
 from kiwi_sidecar.router.execution.locks import KEY_LIST, Mode
 from kiwi_sidecar.router.execution.request import Reach, Request
 from kiwi_sidecar.router.execution.session import Session
-
-_WRITES_WITH_DATA = frozenset(
-    {"getset", "getdel", "getex", "bitop", "renamenx", "lpop", "rpop", "spop", "zpopmin", "zpopmax"}
-)
 
 log = logging.getLogger(__name__)
 
@@ -71,28 +67,7 @@ async def reply_to(db: Database) -> bytes:
     try:
         return await perform(db)
     except Exception as error:
-        return _error_reply(db, error)
-
-
-async def replies_to(job: Job, session: Session, requests: Sequence[Request]) -> list[bytes]:
-    """For a pipeline's requests that share no written key, where only reads follow one that
-    `gives_data`.
-
-    They run at once, and their locks keep others from seeing in what order. If some find no room
-    for their replies, those are left out from the first on, and must be asked again.
-    """
-    views = [Database(job, session, request) for request in requests]
-    try:
-        await lock_all(job, requests)
-    except NotRun as error:
-        return [_error_reply(db, error) for db in views]
-    outcomes = await asyncio.gather(*map(perform, views), return_exceptions=True)
-    replies = []
-    for db, outcome in zip(views, outcomes, strict=True):
-        if isinstance(outcome, TooLarge) and gives_data(db.request):
-            break
-        replies.append(outcome if isinstance(outcome, bytes) else _error_reply(db, outcome))
-    return replies
+        return error_reply(db, error)
 
 
 async def lock_all(
@@ -120,19 +95,11 @@ async def lock_all(
     job.needs_no_locks = True
 
 
-def gives_data(request: Request) -> bool:
-    """Whether its reply, or what it reads on the way, may be large."""
-    name = request.command.name
-    if name == "set":
-        return any(word[:5].upper() in (b"GET", b"IFEQ") for word in request.words[3:])
-    return not request.command.is_write or name in _WRITES_WITH_DATA
-
-
 def count(session: Session, request: Request, reply: bytes) -> None:
     session.context.statistics.count(request.command.name, monotonic() - request.arrived_at, reply)
 
 
-def _error_reply(db: Database, error: BaseException) -> bytes:
+def error_reply(db: Database, error: BaseException) -> bytes:
     if isinstance(error, Rejection):
         db.job.was_turned_away |= isinstance(error, NotRun)
         return error.reply

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.engines import parse_budget
-from kiwi_sidecar.router.engines.backend import CUT_SHORT, LOST, THROWN_AWAY
+from kiwi_sidecar.router.engines.backend import CUT_SHORT, LOST, THROWN_AWAY, Reply
 from kiwi_sidecar.router.engines.pool import Pool
 from kiwi_sidecar.router.errors import (
     WRONG_TYPE,
@@ -39,7 +39,7 @@ MOST_AT_ONCE = 100  # engine commands of one request, which fill one of Kiwi's b
 _READ_ATTEMPTS = 3
 _READ_RETRY_SECONDS = 0.02  # by then a dead engine's other connections have closed too
 # After time-outs, Kiwi sends itself a command again that has taken this long, and runs it twice.
-_REPEATED_AFTER_SECONDS = 10
+REPEATED_AFTER_SECONDS = 10
 _REPEATABLE = frozenset({b"SET", b"PSETEX", b"MSET", b"HMSET", b"FLUSHALL"})
 _QUEUED_SECONDS = 30  # Kiwi may yet run a command that it has answered with a communication error
 _ENGINE_FAULT = re.compile(
@@ -138,6 +138,12 @@ class Database:
         if self.valid_until < math.inf:
             is_valid = partial(self._is_in_time, is_valid)
         pool, reply, seconds = await self.job.send(command, place, is_write=True, is_valid=is_valid)
+        return self.judge_write(words, pool, reply, seconds)
+
+    def judge_write(
+        self, words: Sequence[bytes], pool: Pool, reply: Reply, seconds: float
+    ) -> bytes:
+        """Notes what the write may have changed, and raises unless it is known to have run once."""
         error = _error_of(reply) if reply and resp.is_error(reply) else None
         if isinstance(error, Rejection):
             raise error
@@ -149,7 +155,7 @@ class Database:
             raise self._unsettled(pool, error, _QUEUED_SECONDS * (b"communication" in reply))
         if reply == CUT_SHORT:
             raise Fault("the engine cut its reply short")
-        if seconds >= _REPEATED_AFTER_SECONDS and words[0] not in _REPEATABLE:
+        if seconds >= REPEATED_AFTER_SECONDS and words[0] not in _REPEATABLE:
             raise self._unsettled(
                 pool, Fault("the engine was so slow that it may have repeated it")
             )

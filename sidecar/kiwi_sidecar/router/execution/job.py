@@ -68,8 +68,8 @@ class Job:
     keys: Collection[bytes] | None = ()  # None for the whole store
     unsettled: dict[Pool, float] | None = None  # engines with a failed write, and until when
 
-    def __init__(self, jobs: Jobs) -> None:
-        self.jobs = jobs
+    def __init__(self, jobs: Jobs, client: int = 0) -> None:
+        self.jobs, self._client = jobs, client
         self._engines = jobs.engines
         self._held: list[Modes] = []  # the whole store, then the keys, then any others
         self._served_version = -1
@@ -135,7 +135,7 @@ class Job:
                 backend = pool.idle.pop()
                 break
             version = engines.version
-            if given := await self._wait(pool.enqueue()):
+            if given := await self._wait(pool.next_free()):
                 is_current = version == engines.version and not given.is_lost
                 if is_current and engines.pool_of(number, has_written=self.has_written):
                     backend = given
@@ -146,7 +146,8 @@ class Job:
             self.has_written = True
             self.jobs.writing.add(self)
         sent_at = monotonic()
-        reply = await backend.send(command, self._meter_write if is_write else self.meter)
+        meter = self._meter_write if is_write else self.meter
+        reply = await backend.ask(command, meter, self._client)
         return pool, reply, monotonic() - sent_at
 
     def meter(self, count: int) -> bool:

@@ -27,7 +27,7 @@ def _all_but(*modes: Mode) -> int:
     return ~sum(mode * ((1 << _COUNT_BITS) - 1) for mode in modes)
 
 
-_CONFLICTS = {
+_CONFLICTS: dict[int, int] = {
     Mode.READ: _all_but(Mode.READ, Mode.WRITE, Mode.COUNT, Mode.STABLE),
     Mode.WRITE: _all_but(Mode.READ, Mode.WRITE),
     Mode.COUNT: _all_but(Mode.READ, Mode.COUNT),
@@ -72,14 +72,28 @@ class Locks:
                 holders[key] = held + mode
         return claim
 
-    def bar(self, keys: Iterable[Hashable]) -> Modes:
-        """Keeps everybody new away from now on, whoever holds the keys. `release` ends it."""
-        modes = dict.fromkeys(keys, Mode.EXCLUSIVE)
+    def take(self, key: bytes, mode: int) -> bool:
+        """The whole store and one key, both in this mode, if neither needs waiting for."""
+        holders, queues = self._holders, self._queues
+        store, held = holders.get(WHOLE_STORE, 0), holders.get(key, 0)
+        if (store | held) & _CONFLICTS[mode] or (
+            queues and (key in queues or WHOLE_STORE in queues)
+        ):
+            return False
+        holders[WHOLE_STORE], holders[key] = store + mode, held + mode
+        return True
+
+    def give_back(self, key: bytes, mode: int) -> None:
+        self.release({WHOLE_STORE: mode, key: mode})
+
+    def bar(self, keys: Iterable[Hashable], mode: Mode = Mode.EXCLUSIVE) -> Modes:
+        """Keeps newcomers away from now on, whoever holds the keys. `release` ends it."""
+        modes = dict.fromkeys(keys, mode)
         for key in modes:
-            self._holders[key] = self._holders.get(key, 0) + Mode.EXCLUSIVE
+            self._holders[key] = self._holders.get(key, 0) + mode
         return modes
 
-    def release(self, modes: Modes) -> None:
+    def release(self, modes: Mapping[Hashable, int]) -> None:
         holders = self._holders
         for key, mode in modes.items():
             if held := holders[key] - mode:

@@ -38,6 +38,7 @@ class Command:
     reach: Reach = Reach.KEYS
     key_places: tuple[int, int, int] = (0, 0, 0)  # as in Redis: first, last and step
     other_keys: Callable[[list[bytes]], list[bytes]] | None = None
+    plain_length: int = 0  # with this many words, `run` only passes the request on: see `relay`
     subcommands: Mapping[bytes, int] | None = None  # and their arities
 
     def keys_of(self, words: list[bytes]) -> list[bytes]:

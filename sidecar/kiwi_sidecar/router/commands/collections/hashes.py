@@ -7,7 +7,6 @@ from functools import partial
 from kiwi_sidecar.router import numbers, patterns, resp
 from kiwi_sidecar.router.commands import scanning, strings
 from kiwi_sidecar.router.commands.paging import (
-    LOST_BYTE,
     Listing,
     Pages,
     PageSize,
@@ -23,6 +22,7 @@ from kiwi_sidecar.router.engines import parse_budget
 from kiwi_sidecar.router.errors import CutShort, Rejection
 from kiwi_sidecar.router.execution.database import Database, together
 from kiwi_sidecar.router.execution.locks import Mode
+from kiwi_sidecar.router.resp import LOST_BYTE
 
 _EVERY_ROW = b"%d" % 2**31
 _FIELDS_AT_FIRST = b"5000"

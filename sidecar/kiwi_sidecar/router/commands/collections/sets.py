@@ -13,7 +13,6 @@ from typing import NamedTuple
 from kiwi_sidecar.router import numbers, patterns, resp
 from kiwi_sidecar.router.commands import expiry, scanning
 from kiwi_sidecar.router.commands.paging import (
-    LOST_BYTE,
     Listing,
     Pages,
     PageSize,
@@ -29,6 +28,7 @@ from kiwi_sidecar.router.commands.paging import (
 from kiwi_sidecar.router.errors import SYNTAX, CutShort, Rejection
 from kiwi_sidecar.router.execution.database import Database, together
 from kiwi_sidecar.router.execution.locks import Mode
+from kiwi_sidecar.router.resp import LOST_BYTE
 
 _ALL = range(1 << 62)
 _FEW = 100  # Kiwi builds a reply of any size that it is asked for

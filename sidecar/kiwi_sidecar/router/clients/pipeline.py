@@ -1,0 +1,159 @@
+"""Runs several requests of a pipeline as one job, in as few steps as their order allows.
+
+The job locks their keys more strongly than each request would alone, so nobody sees in what order
+they ran, and it takes no key that is in use.
+
+A reply may turn out too large to keep beside the others. That request and all later ones are then
+left for another job. So a write never runs before, or beside, an earlier request that gives data.
+"""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass
+
+from kiwi_sidecar.router import execution, resp
+from kiwi_sidecar.router.commands import expiry
+from kiwi_sidecar.router.errors import Fault, NotRun, Rejection, TooLarge
+from kiwi_sidecar.router.execution.database import Database
+from kiwi_sidecar.router.execution.job import Job
+from kiwi_sidecar.router.execution.locks import Mode
+from kiwi_sidecar.router.execution.request import Reach, Request
+from kiwi_sidecar.router.execution.session import Session
+from kiwi_sidecar.router.execution.steps import Steps
+
+MOST_BYTES = 1 << 20
+_MOST_STEPS = 4  # other clients may be waiting for the keys
+_WRITES_WITH_DATA = frozenset(
+    {"getset", "getdel", "getex", "bitop", "renamenx", "lpop", "rpop", "spop", "zpopmin", "zpopmax"}
+)
+# Writes of one of these kinds to one key can share a step. Pushes become one command. The others
+# run side by side if they name different members, which these are.
+_PUSHES = frozenset({"lpush", "rpush"})
+_MEMBERS = {"hset": slice(2, None, 2), "sadd": slice(2, None), "zadd": slice(3, None, 2)}
+_MOST_SHARING_BYTES = 16_384  # a larger one may take several engine commands
+
+
+@dataclass
+class _Run:
+    """Writes of one kind that follow each other on a key."""
+
+    name: str
+    step: int
+    members: set[bytes]
+
+
+class Pipeline:
+    def __init__(self, session: Session) -> None:
+        self.requests: list[Request] = []
+        self._session = session
+        self._steps = Steps()
+        self._size = 0
+        self._first_for_writes = 0
+        self._runs: dict[bytes, _Run] = {}
+
+    @property
+    def overlaps(self) -> bool:
+        return len(self._steps.indexes) < len(self.requests)
+
+    def add(self, request: Request) -> bool:
+        """Whether it has joined. If not, no later request may."""
+        command, self._size = request.command, self._size + request.size
+        mode = Mode.EXCLUSIVE if command.is_write else Mode.STABLE
+        locks = self._session.context.jobs.locks
+        if (
+            not request.keys
+            or command.reach is not Reach.KEYS
+            or command.name == "watch"
+            or self._size > MOST_BYTES
+            or not all(locks.is_free(key, mode) for key in request.keys)
+            or (step := self._step_for(request)) >= _MOST_STEPS
+        ):
+            return False
+        self._steps.add(request, step)
+        self.requests.append(request)
+        if _gives_data(request):
+            self._first_for_writes = max(self._first_for_writes, step + 1)
+        return True
+
+    def _step_for(self, request: Request) -> int:
+        earliest = self._first_for_writes if request.command.is_write else 0
+        step, name = max(self._steps.first_for(request), earliest), request.command.name
+        if (members := _members(request)) is None:
+            for key in request.keys if self._runs else ():
+                self._runs.pop(key, None)
+            return step
+        run = self._runs.get(request.keys[0])
+        if run and run.name == name and run.step >= earliest and run.members.isdisjoint(members):
+            run.members.update(members)
+            return run.step
+        self._runs[request.keys[0]] = _Run(name, step, set(members))
+        return step
+
+    async def run(self, job: Job) -> list[bytes]:
+        """The replies, up to the first request that must be asked again."""
+        requests = self.requests
+        replies: list[bytes | None] = [None] * len(requests)
+        whole = Database(job, self._session, requests[0])
+        try:
+            await execution.lock_all(job, requests)
+            for step in self._steps.indexes:
+                if job.unsettled:
+                    raise NotRun("an earlier write of its pipeline has an unknown outcome")
+                groups = await self._groups(whole, [one for one in step if one < len(replies)])
+                await asyncio.gather(*(self._run_group(job, one, replies) for one in groups))
+        except (Rejection, Fault) as error:
+            return [reply or execution.error_reply(whole, error) for reply in replies]
+        return list(filter(None, replies))
+
+    async def _groups(self, db: Database, step: list[int]) -> list[list[int]]:
+        """The requests that go to the engine as one."""
+        writers, groups, shared = defaultdict(list), [], []
+        for index in step:
+            if (request := self.requests[index]).command.is_write:
+                writers[request.keys[0]].append(index)
+            else:
+                groups.append([index])
+        for key, indexes in writers.items():
+            if len(indexes) == 1 or self.requests[indexes[0]].command.name in _PUSHES:
+                groups.append(indexes)
+            else:
+                groups += ([index] for index in indexes)
+                shared.append(key)
+        # If the key expired among them, an earlier write could outlive a later one.
+        await expiry.outlast(db, shared, steps=1)
+        return groups
+
+    async def _run_group(self, job: Job, group: list[int], replies: list[bytes | None]) -> None:
+        request, *others = parts = [self.requests[index] for index in group]
+        if others:
+            words = request.words + [element for one in others for element in one.words[2:]]
+            request = Request(request.command, words, sum(one.size for one in parts))
+        db = Database(job, self._session, request)
+        try:
+            reply = await execution.perform(db)
+        except Exception as error:
+            if isinstance(error, TooLarge) and _gives_data(request):
+                del replies[group[0] :]
+                return
+            reply = execution.error_reply(db, error)
+        for index, part in zip(reversed(group), reversed(parts), strict=True):
+            if index < len(replies):
+                replies[index] = reply
+            if others and not resp.is_error(reply):  # the list's length before this push
+                reply = resp.integer(int(reply[1:]) - len(part.words[2:]))
+
+
+def _members(request: Request) -> list[bytes] | None:
+    """None unless it can share a step with other writes to its key."""
+    name, words = request.command.name, request.words
+    if request.size > _MOST_SHARING_BYTES or (name == "zadd" and len(words) != 4):
+        return None
+    return [] if name in _PUSHES else words[_MEMBERS[name]] if name in _MEMBERS else None
+
+
+def _gives_data(request: Request) -> bool:
+    """Whether its reply, or what it reads on the way, may be large."""
+    name = request.command.name
+    if name == "set":
+        return any(word[:5].upper() in (b"GET", b"IFEQ") for word in request.words[3:])
+    return not request.command.is_write or name in _WRITES_WITH_DATA
