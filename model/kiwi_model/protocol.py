@@ -31,6 +31,7 @@ from kiwi_model.backup.retention import Retention
 from kiwi_model.latency_cpu import DEFAULT_CORES
 from kiwi_model.reasons import TopologyReason
 from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.reshard import compactions
 from kiwi_model.reshard.request import ReshardRequest, SlotRange
 from kiwi_model.state import Outcome, Phase, Plan, StoreState
 from kiwi_model.topology.model import Frozen, Routing, Topology, read_leniently
@@ -282,7 +283,7 @@ def report_of(
         )
     return Report(
         phase=state.phase if reshard else Phase.STABLE,
-        warnings=state.warnings,
+        warnings=state.warnings + compactions.warnings(state),
         store_id=state.store_id,
         epoch=state.epoch,
         topology=state.topology,

@@ -143,6 +143,7 @@ class ReshardReason(StrEnum):
     """Why a reshard waits or stops."""
 
     CATCH_UP_TOO_SLOW = "CatchUpTooSlow"
+    COMPACTION_FAILED = "CompactionFailed"
     NOT_ENOUGH_MEMORY = "NotEnoughMemory"
     NOT_ENOUGH_SPACE = "NotEnoughSpace"
     ROW_UNKNOWN = "RowUnknown"

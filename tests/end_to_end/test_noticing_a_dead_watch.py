@@ -11,7 +11,8 @@ from kiwi_sandbox.network import usable_port
 from kiwi_sandbox.processes import Daemon, python_environment, wait_for
 
 HASTY_OPERATOR = """
-from kiwi_operator import cli, runtime
+from kiwi_operator import cli
+from kiwi_operator.controller import runtime
 runtime.RESYNC_SECONDS = 0.5
 cli.main()
 """

@@ -58,7 +58,7 @@ def test_this_operator_tells_a_sidecar_of_0_2_0_what_its_own_operator_did(name):
     """That sidecar passes over unknown fields of a declaration, and refuses them any deeper."""
     spec, theirs = Spec.model_validate(RECORDED["specs"][name]), DECLARATIONS[name]
     declaration = intent.declaration_of(spec, theirs["store_id"])
-    ours = declaration.model_dump(mode="json", exclude={"needs"})
+    ours = declaration.model_dump(mode="json", exclude={"needs", "latency_cpu"})
     assert {field: value for field, value in ours.items() if value or field in theirs} == theirs
     assert declaration.unmet_by(["Backups"]) == []
     if name in INTENTS:

@@ -78,3 +78,21 @@ def test_a_write_does_not_pass_a_read_that_must_be_asked_again(store, wire):
     wire.send(*[one for number in range(6) for one in [("GET", number), ("APPEND", number, "!")]])
     for _ in range(6):
         assert (wire.read(), wire.read()) == (b"$400000\r\n%b\r\n" % value, b":400001\r\n")
+
+
+def test_a_key_that_expires_among_its_fields_keeps_only_the_last_of_them(wire):
+    for milliseconds in range(5, 125, 8):
+        wire.send(("DEL", "bar"), ("HSET", "bar", -1, ""), ("PEXPIRE", "bar", milliseconds))
+        assert [wire.read() for _ in range(3)][-1] == b":1\r\n"
+        wire.send(*[("HSET", "bar", number, "") for number in range(15)])
+        assert [wire.read() for _ in range(15)] == [b":1\r\n"] * 15
+        kept = sorted(map(int, wire.value("HKEYS", "bar")))
+        assert kept == list(range(15 - len(kept), 15))
+
+
+def test_a_write_is_not_refused_for_the_size_of_an_earlier_read(store, wire):
+    wire.ask("SET", "large", b"x" * 900_000)
+    wire.ask("RPUSH", "list", b"x" * 300_000, "b")
+    store.route(reply_bytes=1 << 20)
+    wire.send(("GET", "large"), ("GET", "small"), ("LINSERT", "list", "AFTER", "b", "c"))
+    assert [wire.read() for _ in range(3)][-1] == b":3\r\n"

@@ -18,9 +18,9 @@ def given_to_router(run_directory):
 
 @pytest.fixture
 def invoke(tmp_path, monkeypatch):
-    """With no limit on the CPU. Returns the result of `run`, and the cores that it would serve with."""
+    """Returns the result of `run`, and the cores that it would serve with."""
     served = {}
-    monkeypatch.setattr(run, "serve_locally", lambda _, declared, **__: served.update(declared))
+    monkeypatch.setattr(run, "serve_locally", lambda _, one, **__: served.update(one))
     monkeypatch.setattr(limits, "_CGROUP", tmp_path)
     usual = [str(tmp_path), "--instances=3", "--port=7379", "--engine=sh"]
     return lambda *more: (

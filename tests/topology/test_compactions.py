@@ -106,3 +106,18 @@ def test_each_failure_doubles_the_wait_and_gives_another_instance_its_turn():
     assert hours == [1, 2, 4, 8, 16, 32, 64, 128, 128]
     assert tried[:3] == [0, 1, 0]
     assert (state.last_reshard.result, state.stopped_reshard) == (Result.FINISHED, None)
+
+
+def test_a_failure_is_a_warning_until_a_compaction_succeeds():
+    state = transitions.end(begin(grown()), Result.FAILED, LATER, CAUSE)
+    (warning,) = report_of(state).warnings
+    assert warning.reason == "CompactionFailed"
+    assert CAUSE.reason in warning.found
+    assert report_of(finish(begin(state, state.compaction.not_before))).warnings == ()
+
+
+def test_the_window_outlasts_a_later_move_and_follows_the_spec():
+    window, other = (SwitchWindow(start=time(hour), end=time(hour + 1)) for hour in (2, 4))
+    state = finish(submit(grown(switch_window=window), redis(4, Origin.COMMAND)))
+    assert state.compaction.switch_window == window
+    assert submit(state, redis(4, switch_window=other)).compaction.switch_window == other

@@ -6,6 +6,7 @@ sidecar rewrites it later, in a reshard of its own that moves nothing and yields
 
 from datetime import datetime, timedelta
 
+from kiwi_model.reasons import ReshardReason
 from kiwi_model.refusal import Finding
 from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_model.state import Compaction, StoreState
@@ -48,7 +49,7 @@ def after_reshard(state: StoreState, now: datetime) -> Compaction | None:
     return Compaction(
         instances=instances,
         not_before=now + DELAY,
-        switch_window=request.switch_window,
+        switch_window=request.switch_window or (earlier.switch_window if earlier else None),
         rate_limit_bytes=request.rate_limit_bytes,
     )
 
@@ -70,3 +71,23 @@ def put_off(state: StoreState, until: datetime) -> StoreState:
     assert state.compaction
     due = state.compaction.model_copy(update={"not_before": until})
     return state.model_copy(update={"compaction": due})
+
+
+def follow(state: StoreState, request: ReshardRequest) -> StoreState:
+    """A spec that still names the finished move goes on setting the window and the rate limit."""
+    if state.compaction is None or request.origin is not Origin.SPEC:
+        return state
+    limits = {"switch_window": request.switch_window, "rate_limit_bytes": request.rate_limit_bytes}
+    return state.model_copy(update={"compaction": state.compaction.model_copy(update=limits)})
+
+
+def warnings(state: StoreState) -> tuple[Finding, ...]:
+    if state.compaction is None or (cause := state.compaction.cause) is None:
+        return ()
+    finding = Finding(
+        reason=ReshardReason.COMPACTION_FAILED,
+        expected="to free the space of the rows that have moved away",
+        found=f"that this failed with {cause.reason}: {cause.found}",
+        next_step="No key is affected. It is tried again later, or now by `kiwi-store compact`.",
+    )
+    return (finding,)

@@ -57,7 +57,7 @@ def submit(
         state = _forget_stop(state)
     if moves_nothing:  # though slots may have been pinned where they are, or set free
         layout = state.layout.model_copy(update={"placement": target})
-        return state.model_copy(update={"layout": layout})
+        return compactions.follow(state.model_copy(update={"layout": layout}), request)
     reshard = Reshard(
         request=request,
         plan=make_plan(state, request),

@@ -29,11 +29,14 @@ log = logging.getLogger(__name__)
 
 class Bootstrap:
     def __init__(
-        self, site: StoreOptions, read_declaration: Callable[[], Declared], closing: threading.Event
+        self,
+        options: StoreOptions,
+        read_declaration: Callable[[], Declared],
+        closing: threading.Event,
     ) -> None:
-        """The site's volume is a directory at the root of the claim."""
+        """The options's volume is a directory at the root of the claim."""
         self.restore: Transfer | None = None  # for any thread
-        self._volume, self._keyring = site.volume, Keyring(site.token_file, RESTORE_KEY)
+        self._volume, self._keyring = options.volume, Keyring(options.token_file, RESTORE_KEY)
         self._read_declaration, self._closing = read_declaration, closing
 
     def fill(self, declaration: Declaration) -> None:

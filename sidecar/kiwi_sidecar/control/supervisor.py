@@ -88,7 +88,7 @@ class Supervisor:
         self._state: StoreState | None = None  # as last read from the disk
         self._was_found_empty = False
         self._settings: UserSettings | None = None  # chosen under an accepted declaration
-        self._attempted: object = None  # what the engines' failures so far are about
+        self._attempted: tuple[object, object] = (None, None)  # what past failures are about
         self._checked: object = None  # what the last check was about
         self._recheck_at = 0.0
 
@@ -125,11 +125,13 @@ class Supervisor:
         """For a declaration that has passed the gate."""
         if declaration.store_id is None:
             return
+        if opened := self.opened:  # with no lock, which a request may hold for seconds
+            opened.accepted = declaration
+            return
         with self._opening:
-            if self.opened is None:
-                cutover = Cutover(self.processes, self.backups, self._wake)
-                self.opened = OpenStore(self.options.volume, declaration, self.syncer, cutover)
-            self.opened.accepted = declaration
+            cutover = Cutover(self.processes, self.backups, self._wake)
+            volume = self.options.volume
+            self.opened = self.opened or OpenStore(volume, declaration, self.syncer, cutover)
 
     def _condition(self) -> StoreCondition:
         verdict, processes = self.verdict, self.processes
@@ -196,6 +198,9 @@ class Supervisor:
             except Refusal as refusal:
                 self._fault = refusal
         declared = self._declared
+        if (attempt := (declared or self._attempted[0], self._epoch())) != self._attempted:
+            self._attempted = attempt
+            processes.reset_back_off()
         return Observation(
             requested=requested,
             is_switching=processes.is_switching,
@@ -220,9 +225,6 @@ class Supervisor:
 
     def _follow_layout(self) -> None:
         """Engines that the state does not name are checked as they are, while they serve."""
-        if (attempt := (self._declared, self._epoch())) != self._attempted:
-            self._attempted = attempt
-            self.processes.reset_back_off()
         running = self.processes.running.keys()
         if state := self.known_state or (self._read_state() if running else None):
             roots = roots_of(self.options.volume, state.layout)

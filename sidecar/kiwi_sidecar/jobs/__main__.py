@@ -28,6 +28,9 @@ def _serve(connection: Connection) -> None:
                     calls.put(function)
                 else:
                     function(state)
+        except Exception as error:
+            if not isinstance(error, EOFError | ConnectionError):
+                traceback.print_exc()
         finally:
             os._exit(1)  # nobody is left to take a result
 

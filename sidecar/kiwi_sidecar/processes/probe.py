@@ -21,7 +21,7 @@ from kiwi_sidecar.processes.launcher import Endpoint
 TIMEOUT_SECONDS = 2
 # No client can have written it: a large value would make each probe slow.
 _PROBE_KEY = f"kiwi-store:probe:{secrets.token_hex(8)}".encode()
-_PULSE_SECONDS = 1
+_EVERY_SECONDS = 1
 _MISSES_ALLOWED = 2
 
 
@@ -79,14 +79,14 @@ class Probe:
         self.endpoint = endpoint
         self.loss: Exception | None = None  # the latest, after too many in a row
         self._misses = 0
-        self._due_at = time.monotonic() + _PULSE_SECONDS
+        self._due_at = time.monotonic() + _EVERY_SECONDS
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._due_at
 
     def take(self) -> None:
-        self._due_at = time.monotonic() + _PULSE_SECONDS
+        self._due_at = time.monotonic() + _EVERY_SECONDS
         try:
             with instruments.PROBES.time():
                 read_once(self.endpoint)

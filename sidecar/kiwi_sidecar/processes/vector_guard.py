@@ -35,8 +35,10 @@ def protect_vectors(
     job = partial(_settle, paths, CompactionRules.of(settings))
     for _ in range(_MOST_TRIES):
         try:
-            return jobs.run("vectors", job, is_cancelled=closing.is_set, raises=(RocksError,))
-        except RocksError as error:
+            return jobs.run(
+                "vectors", job, is_cancelled=closing.is_set, raises=(RocksError, OSError)
+            )
+        except (RocksError, OSError) as error:
             found = str(error)
             break
         except jobs.Died as death:

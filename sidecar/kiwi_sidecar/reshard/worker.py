@@ -100,7 +100,7 @@ class Worker(jobs.Child[Steps, Reading | Copied]):
         )
 
     def limit_rate(self, bytes_per_second: int | None) -> None:
-        self.notify(methodcaller(Steps.limit_rate.__name__, bytes_per_second))
+        self.notify(partial(_limit_rate, bytes_per_second))
 
     def take(
         self,
@@ -165,3 +165,7 @@ def _starting_over() -> Iterator[None]:
             traceback.print_exc()
         cause = str(error)
         raise OSError(errno.ENOSPC, cause) if is_out_of_space(error) else StartOver(cause) from None
+
+
+def _limit_rate(bytes_per_second: int | None, steps: Steps) -> None:
+    steps.limit_rate(bytes_per_second)

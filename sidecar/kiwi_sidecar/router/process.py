@@ -169,7 +169,7 @@ class Router:
             clients=len(self._clients.connected),
             engine_connections=tuple(len(pool.backends) if pool else 0 for pool in pools),
             requests=statistics.requests,
-            requests_waiting=len(set(self._jobs.waits.values())),
+            requests_waiting=len(set(self._jobs.waits.values())) + len(self._jobs.relays),
             requests_in_flight=engines.in_flight(),
             requests_turned_away=self._jobs.turned_away,
             commands=statistics.by_command() if with_commands else {},

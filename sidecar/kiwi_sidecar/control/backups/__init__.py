@@ -54,13 +54,13 @@ class StoreCondition:
 class Backups:
     def __init__(
         self,
-        site: StoreOptions,
+        options: StoreOptions,
         read_declaration: Callable[[], Declared],
         read_condition: Callable[[], StoreCondition],
         closing: threading.Event,
     ) -> None:
-        self._keyring = Keyring(site.token_file, BACKUP_KEY)
-        self._volume, self._closing = site.volume, closing
+        self._keyring = Keyring(options.token_file, BACKUP_KEY)
+        self._volume, self._closing = options.volume, closing
         self._read_declaration, self._read_condition = read_declaration, read_condition
         self._declared: protocol.BackupSettings | None = None
         self._history: History | None = None

@@ -7,24 +7,61 @@ A reply may turn out too large to keep beside the others. That request and all l
 left for another job. So a write never runs before, or beside, an earlier request that gives data.
 """
 
-import asyncio
 from collections import defaultdict
 from dataclasses import dataclass
 
 from kiwi_sidecar.router import execution, resp
 from kiwi_sidecar.router.commands import expiry
-from kiwi_sidecar.router.errors import Fault, NotRun, Rejection, TooLarge
-from kiwi_sidecar.router.execution.database import Database
+from kiwi_sidecar.router.errors import NotRun, TooLarge
+from kiwi_sidecar.router.execution.database import Database, together
 from kiwi_sidecar.router.execution.job import Job
 from kiwi_sidecar.router.execution.locks import Mode
 from kiwi_sidecar.router.execution.request import Reach, Request
 from kiwi_sidecar.router.execution.session import Session
 from kiwi_sidecar.router.execution.steps import Steps
 
+Replies = list[bytes | None]
+
 MOST_BYTES = 1 << 20
 _MOST_STEPS = 4  # other clients may be waiting for the keys
-_WRITES_WITH_DATA = frozenset(
-    {"getset", "getdel", "getex", "bitop", "renamenx", "lpop", "rpop", "spop", "zpopmin", "zpopmax"}
+# Any other command may give, or read on its way, something large.
+_WRITES_WITHOUT_DATA = frozenset(
+    [
+        "set",
+        "setex",
+        "psetex",
+        "setnx",
+        "mset",
+        "append",
+        "setbit",
+        "incr",
+        "incrby",
+        "decr",
+        "decrby",
+        "del",
+        "unlink",
+        "expire",
+        "pexpire",
+        "expireat",
+        "pexpireat",
+        "persist",
+        "hset",
+        "hmset",
+        "hsetnx",
+        "hdel",
+        "hincrby",
+        "lpush",
+        "rpush",
+        "lpushx",
+        "rpushx",
+        "sadd",
+        "srem",
+        "zadd",
+        "zincrby",
+        "zrem",
+        "vadd",
+        "vrem",
+    ]
 )
 # Writes of one of these kinds to one key can share a step. Pushes become one command. The others
 # run side by side if they name different members, which these are.
@@ -92,38 +129,44 @@ class Pipeline:
     async def run(self, job: Job) -> list[bytes]:
         """The replies, up to the first request that must be asked again."""
         requests = self.requests
-        replies: list[bytes | None] = [None] * len(requests)
+        replies: Replies = [None] * len(requests)
         whole = Database(job, self._session, requests[0])
         try:
             await execution.lock_all(job, requests)
             for step in self._steps.indexes:
-                if job.unsettled:
-                    raise NotRun("an earlier write of its pipeline has an unknown outcome")
-                groups = await self._groups(whole, [one for one in step if one < len(replies)])
-                await asyncio.gather(*(self._run_group(job, one, replies) for one in groups))
-        except (Rejection, Fault) as error:
+                _require_settled(job)
+                await self._run_step(whole, [one for one in step if one < len(replies)], replies)
+        except Exception as error:
             return [reply or execution.error_reply(whole, error) for reply in replies]
         return list(filter(None, replies))
 
-    async def _groups(self, db: Database, step: list[int]) -> list[list[int]]:
-        """The requests that go to the engine as one."""
-        writers, groups, shared = defaultdict(list), [], []
+    async def _run_step(self, whole: Database, step: list[int], replies: Replies) -> None:
+        writers, calls, job = defaultdict(list), [], whole.job
         for index in step:
             if (request := self.requests[index]).command.is_write:
                 writers[request.keys[0]].append(index)
             else:
-                groups.append([index])
+                calls.append(self._run_as_one(job, [index], replies))
         for key, indexes in writers.items():
             if len(indexes) == 1 or self.requests[indexes[0]].command.name in _PUSHES:
-                groups.append(indexes)
+                calls.append(self._run_as_one(job, indexes, replies))
             else:
-                groups += ([index] for index in indexes)
-                shared.append(key)
-        # If the key expired among them, an earlier write could outlive a later one.
-        await expiry.outlast(db, shared, steps=1)
-        return groups
+                calls.append(self._run_on_members(whole, key, indexes, replies))
+        await together(calls)
 
-    async def _run_group(self, job: Job, group: list[int], replies: list[bytes | None]) -> None:
+    async def _run_on_members(
+        self, whole: Database, key: bytes, indexes: list[int], replies: Replies
+    ) -> None:
+        """In turn if the key could expire among them, or an earlier one could outlive a later."""
+        job, left = whole.job, await expiry.time_left(whole, key)
+        if not 0 <= left / 1000 < 2 * whole.context.engines.limits.wait_seconds:
+            await together(self._run_as_one(job, [index], replies) for index in indexes)
+            return
+        for index in indexes:
+            _require_settled(job)
+            await self._run_as_one(job, [index], replies)
+
+    async def _run_as_one(self, job: Job, group: list[int], replies: Replies) -> None:
         request, *others = parts = [self.requests[index] for index in group]
         if others:
             words = request.words + [element for one in others for element in one.words[2:]]
@@ -143,6 +186,11 @@ class Pipeline:
                 reply = resp.integer(int(reply[1:]) - len(part.words[2:]))
 
 
+def _require_settled(job: Job) -> None:
+    if job.unsettled:
+        raise NotRun("an earlier write of its pipeline has an unknown outcome")
+
+
 def _members(request: Request) -> list[bytes] | None:
     """None unless it can share a step with other writes to its key."""
     name, words = request.command.name, request.words
@@ -156,4 +204,4 @@ def _gives_data(request: Request) -> bool:
     name = request.command.name
     if name == "set":
         return any(word[:5].upper() in (b"GET", b"IFEQ") for word in request.words[3:])
-    return not request.command.is_write or name in _WRITES_WITH_DATA
+    return name not in _WRITES_WITHOUT_DATA

@@ -37,10 +37,10 @@ async def count_keys(db: Database) -> KeyCount:
             context.counting_since = monotonic()
             context.counting = asyncio.create_task(_count(db))
         task, latest = context.counting, context.key_count
-        patience = min(asked_at, context.counting_since) + _PATIENCE_SECONDS - monotonic()
-        if patience <= 0 or (latest and latest.seconds > _SLOW_SECONDS):
+        wait_seconds = min(asked_at, context.counting_since) + _PATIENCE_SECONDS - monotonic()
+        if wait_seconds <= 0 or (latest and latest.seconds > _SLOW_SECONDS):
             break
-        await asyncio.wait([task], timeout=patience)
+        await asyncio.wait([task], timeout=wait_seconds)
         if not task.done() or not task.result():
             break
     if context.key_count and context.measurements.keys_in_tables <= MOST_COUNTED_KEYS:

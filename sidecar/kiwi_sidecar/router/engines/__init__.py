@@ -58,8 +58,8 @@ class Engines:
 
     def route(self, table: Table, *, release: bool) -> None:
         share = max(self._most_connections // len(table.engines), 1)
-        has_room_for_fillers = share >= 2 * BATCH_SIZE
-        capacity = min(table.limits.engine_connections, share - BATCH_SIZE * has_room_for_fillers)
+        has_fillers = table.latency_cpu > 0 and share >= 2 * BATCH_SIZE
+        capacity = min(table.limits.engine_connections, share - BATCH_SIZE * has_fillers)
         self._budget.set(table.latency_cpu)
         former = {(pool.number, pool.engine): pool for pool in self.pools if pool}
         self.pools = [
@@ -72,7 +72,8 @@ class Engines:
             for number, engine in enumerate(table.engines)
         ]
         for pool in filter(None, self.pools):
-            pool.capacity, pool.fillers.has_room = capacity, has_room_for_fillers
+            pool.capacity = capacity
+            pool.fillers.allow(has_fillers)
         self.table, self.limits, self.slot_map = table, table.limits, table.slot_map
         self.owners = sorted(set(table.slot_map))
         for pool in former.values():

@@ -114,8 +114,8 @@ class Backend(asyncio.Protocol):
         if answer is not None:
             self.answer, self._meter, self.is_overdue = None, _unmetered, False
             self._batcher.settle(self._client)
-            self._owner.free(self)
             answer(reply)
+            self._owner.free(self)
         elif is_welcome(reply):
             self._owner.take_greeted(self)
         else:

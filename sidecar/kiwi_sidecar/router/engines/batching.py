@@ -24,10 +24,11 @@ _TOO_LATE_SECONDS = 0.008  # for fillers to gain anything
 _RETURN_SECONDS = 0.001
 _RETURN_SECONDS_PER_CLIENT = 0.000_03
 _LEFT_BEHIND_SECONDS = 0.003
-# Only an engine that has kept this many batches in a row waiting is topped up, and only this many
-# times before it must show the wait again.
+# Only an engine that has kept this many batches in a row waiting is topped up. After some top-ups
+# it must show the wait again, and each time that it does, it gets twice as many.
 _WAITS_TO_BELIEVE = 3
-_TOP_UPS_PER_WAIT = 5000
+_FIRST_TOP_UPS = 16
+_MOST_DOUBLINGS = 8
 
 
 class Batcher:
@@ -129,8 +130,8 @@ class Batcher:
             self._waits_in_a_row = 0
         elif _KIWI_WAIT_SECONDS <= seconds < _OVERDUE_SECONDS:
             self._waits_in_a_row += 1
-            if self._waits_in_a_row >= _WAITS_TO_BELIEVE:
-                self._top_ups_left = _TOP_UPS_PER_WAIT
+            if (further := self._waits_in_a_row - _WAITS_TO_BELIEVE) >= 0:
+                self._top_ups_left = _FIRST_TOP_UPS << min(further, _MOST_DOUBLINGS)
 
     def _top_up_time(self, now: float, waiting: int) -> float:
         if not self._top_ups_left or waiting >= BATCH_SIZE:

@@ -35,7 +35,7 @@ class Budget:
             self.cores, self._paid_until = cores, 0.0
 
     def ready_at(self) -> float:
-        return self._paid_until if self.cores else math.inf
+        return self._paid_until
 
     def spend(self, seconds: float) -> None:
         earliest = monotonic() - _SAVED_SECONDS
@@ -44,18 +44,23 @@ class Budget:
 
 class Fillers:
     def __init__(self, engine: Engine, budget: Budget) -> None:
-        self.has_room = True  # within the limit on open files
+        self._is_allowed = False
         self._engine, self._budget = engine, budget
         self._sockets: list[socket.socket] = []
         self._descriptors: list[int] = []  # once all have logged in
         self._opening: asyncio.Task[None] | None = None
         self._rounds = 0
 
+    def allow(self, is_allowed: bool) -> None:
+        self._is_allowed = is_allowed
+        if not is_allowed:
+            self.close()
+
     def ready_at(self) -> float:
         """When `send` may be called. The first call opens the connections."""
         if self._descriptors:
             return self._budget.ready_at()
-        if self._budget.cores and self.has_room and (not self._opening or self._opening.done()):
+        if self._is_allowed and (not self._opening or self._opening.done()):
             self._opening = asyncio.create_task(self._open())
         return math.inf
 
@@ -90,6 +95,7 @@ class Fillers:
                     raise ConnectionRefusedError
             self._descriptors = [stream.fileno() for stream in self._sockets]
         except OSError:
+            self._close_sockets()
             await asyncio.sleep(_RETRY_SECONDS)
         finally:
             if not self._descriptors:

@@ -8,7 +8,6 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
-from time import monotonic
 
 from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.engines.backend import ENGINE_HOST, Backend
@@ -19,7 +18,6 @@ from kiwi_sidecar.router.messages import Engine
 # Is offered a connection, or None when it is to stop waiting. Says whether it has taken one.
 Waiter = Callable[[Backend | None], bool]
 
-_LONGEST_STANDSTILL_SECONDS = 0.2
 _RETRY_SECONDS = 0.02
 _MOST_GREETINGS = 100  # below an engine's listen backlog, where a dropped SYN costs a second
 _HARMLESS_READ = resp.pack([b"TYPE", b""])
@@ -47,7 +45,6 @@ class Pool:
         self.idle: list[Backend] = []
         self._on_change = on_change
         self._queue: deque[Waiter] = deque()
-        self._moved_at = 0.0
         self._greetings = 0
         self._connecting: dict[Backend, asyncio.Task[None]] = {}
         self._retry: asyncio.TimerHandle | None = None
@@ -56,8 +53,6 @@ class Pool:
 
     def enqueue(self, waiter: Waiter) -> None:
         """For when none is idle."""
-        if not self._queue:
-            self._moved_at = monotonic()
         self._queue.append(waiter)
         if len(self.backends) < self.capacity:
             self._grow()
@@ -76,9 +71,6 @@ class Pool:
     def watch(self, now: float, reply_seconds: float) -> None:
         for backend in list(self.backends) if self.batcher.owed else ():
             backend.watch(now, reply_seconds)
-        # A relay has no time limit of its own. It comes back as a job, which has.
-        if now - self._moved_at > _LONGEST_STANDSTILL_SECONDS:
-            self._send_away()
 
     async def drain(self) -> None:
         """Returns once the engine has ended, or has run all that it was sent before.
@@ -101,7 +93,6 @@ class Pool:
             backend.close()
             return
         while self._queue:
-            self._moved_at = monotonic()
             if self._queue.popleft()(backend):
                 return
         self.idle.append(backend)
@@ -136,8 +127,7 @@ class Pool:
     def retire(self) -> None:
         """Replies in flight still come in."""
         self._is_retired = True
-        self.fillers.has_room = False
-        self.fillers.close()
+        self.fillers.allow(False)
         self._send_away()
         if self._retry:
             self._retry.cancel()

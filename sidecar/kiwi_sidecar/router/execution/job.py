@@ -28,6 +28,7 @@ class Jobs:
         self.count_bytes = count_bytes
         self.locks = Locks()
         self.waits: dict[asyncio.Future[Any], Job] = {}
+        self.relays: dict[Job, Callable[[NotRun], None]] = {}  # that wait, and how to end each
         self.writing: set[Job] = set()
         self.is_stopping = False
         self.turned_away = 0
@@ -38,6 +39,9 @@ class Jobs:
         for future, job in self.waits.items():
             if not future.done() and (objection := job.objection()):
                 future.set_exception(objection)
+        for job, give_up in list(self.relays.items()):
+            if job in self.relays and (objection := job.objection()):
+                give_up(objection)
 
     def release_after_drain(self, held: list[Modes], pools: dict[Pool, float]) -> None:
         """A write whose outcome is unknown may still be in its engine's queue."""
