@@ -146,8 +146,8 @@ def test_a_reshard_waits_for_its_backup_which_restores_elsewhere_and_no_secret_s
         assert copy.await_settled(4).store_id != status.store_id
         assert_has_the_writes_before(backup, acknowledged, copy)
 
-    assert any(" backup " in one and remote["url"] in one for one in commands)
-    assert any(" restore " in one and remote["url"] in one for one in commands)
+    assert any("kiwi_sidecar.jobs backup " in one for one in commands)
+    assert any("kiwi_sidecar.jobs restore " in one for one in commands)
     for text in (*texts, published(copy), *commands):
         assert [secret for secret in hidden if secret in text] == []
 

@@ -64,7 +64,7 @@ def test_an_engine_that_was_left_on_the_stores_port_is_restarted_behind_the_rout
         (launch,) = launcher.take_over()
         launch.stop()
         direct = {"port": service.address[1], "password": "hunter2", "is_routed": False}
-        launcher.order(launcher.token(), launch.terms.model_copy(update=direct))
+        launcher.order(launcher.token(), launch.config.model_copy(update=direct))
         wait_until(lambda: is_listening(service.address), "the engine")
         ask(service.address, "SET", "k", "v", password="hunter2")
 

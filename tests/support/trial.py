@@ -24,6 +24,7 @@ RESTLESS = {"rocksdb-write-buffer-size": "65536", "rocksdb-min-write-buffer-numb
 class Trial(Service):
     def __init__(self, volume, expected, failpoints, *, settings=RESTLESS, **options):
         topology = read_state(volume).topology
+        options.setdefault("options", ["--latency-cpu=0"])  # top-ups would double a test's time
         options |= {"routing": topology.routing, "settings": settings}
         super().__init__(volume, topology.db_instance_num, env=failpoints.environment, **options)
         self.expected = as_list(expected)
