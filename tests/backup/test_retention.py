@@ -201,6 +201,7 @@ def test_an_unreadable_backup_is_neither_passed_over_nor_robbed(folder, volume, 
     assert_holds(target, expected)
 
 
+@pytest.mark.slow
 def test_more_than_a_thousand_objects(bucket, volume, original, target):
     backup = bucket.back_up(volume).backup
     needed = bucket.keys("pieces")

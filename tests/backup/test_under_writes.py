@@ -79,6 +79,7 @@ def served(volume):
         return read_server(service.address).values()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("routing", "serves_all"),
     [
@@ -197,6 +198,7 @@ def test_backups_that_race_with_flushes_restarts_and_reshards(
         assert_has(dumped(tmp_path / backup.id), trial.expected, acknowledged)
 
 
+@pytest.mark.slow
 def test_a_vector_set_made_meanwhile_lends_no_member_to_its_successor(folder, tmp_path, failpoints):
     """Kiwi numbers each set from its manifest, so a manifest behind the WAL repeats a number."""
     volume, restored, keys = tmp_path / "volume", tmp_path / "restored", "abcdefgh"

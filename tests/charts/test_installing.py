@@ -129,6 +129,7 @@ def deployed_operator(plane, system, directory):
     assert not re.search("Traceback|[Ff]orbidden", log.read_text())
 
 
+@pytest.mark.slow
 def test_an_upgrade_from_0_1_0_updates_the_crd_and_keeps_the_values_and_the_selector(
     plane, system, helm, tmp_path
 ):
@@ -164,6 +165,7 @@ def test_an_upgrade_from_0_1_0_updates_the_crd_and_keeps_the_values_and_the_sele
     helm("uninstall", "kiwi")
 
 
+@pytest.mark.slow
 def test_an_uninstall_keeps_the_definitions_and_stores_and_a_reinstall_adopts_them(
     plane, system, helm
 ):
@@ -219,6 +221,7 @@ def manifest(plane, system):
     lift_the_guard(plane.kubectl)
 
 
+@pytest.mark.slow
 def test_deleting_the_plain_manifest_keeps_the_stores_and_their_protection(plane, manifest):
     kubectl = plane.kubectl
 
@@ -246,6 +249,7 @@ def test_deleting_the_plain_manifest_keeps_the_stores_and_their_protection(plane
     wait_for("the guard to come into force again", is_guarded)
 
 
+@pytest.mark.slow
 def test_the_plain_manifest_applies_either_way_and_helm_can_take_it_over(plane, helm, manifest):
     kubectl = plane.kubectl
     kubectl("apply", manifest)

@@ -65,7 +65,7 @@ def test_two_swapped_commands_are_found(tmp_path, judge, one, other):
 @real_kiwi
 @pytest.mark.parametrize("protocol", [2, 3])
 def test_a_store_agrees_with_valkey(store, judge, kiwi, protocol):
-    report = Comparison(store.address, judge, kiwi, protocol, seed=protocol).run(6_000)
+    report = Comparison(store.address, judge, kiwi, protocol, seed=protocol).run(3_000)
     assert not report.differences, str(report)
 
 

@@ -109,6 +109,7 @@ def assert_has_the_writes_before(backup, acknowledged, store):
     assert owed.items() <= found.items() <= {key: key for key in acknowledged}.items()
 
 
+@pytest.mark.slow
 def test_a_reshard_waits_for_its_backup_which_restores_elsewhere_and_no_secret_shows(
     s3, remote, unapplied, elsewhere
 ):

@@ -67,6 +67,7 @@ def test_a_store_and_a_namespace_can_be_deleted_while_the_operator_is_away(
         wait_for("the namespace to go", lambda: not running.plane.read(namespace))
 
 
+@pytest.mark.slow
 def test_a_new_disk_with_lost_and_found_serves(unapplied):
     found = unapplied.create_claim("disk") / "lost+found"
     found.mkdir(mode=0o700)
@@ -77,6 +78,7 @@ def test_a_new_disk_with_lost_and_found_serves(unapplied):
     assert found.is_dir()
 
 
+@pytest.mark.slow
 def test_a_store_restored_with_no_status_keeps_its_data_and_is_not_bootstrapped_again(
     unapplied, elsewhere
 ):

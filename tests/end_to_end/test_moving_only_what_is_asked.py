@@ -1,6 +1,7 @@
 """No accident starts a reshard, and one that cannot succeed stops and says why."""
 
 import psutil
+import pytest
 
 from kiwi_operator.resource.status import ConditionType
 from kiwi_sandbox.processes import wait_for
@@ -22,6 +23,7 @@ def engines(store):
     ]
 
 
+@pytest.mark.slow
 def test_a_crashed_instance_is_started_again_and_never_taken_for_a_smaller_store(unapplied):
     store = unapplied
     store.apply(dbInstanceNum=3, routing="Redis", reshard={"dbInstanceNum": 3})
@@ -38,6 +40,7 @@ def test_a_crashed_instance_is_started_again_and_never_taken_for_a_smaller_store
     assert (after.epoch, after.reshard, after.last_reshard) == (before.epoch, None, None)
 
 
+@pytest.mark.slow
 def test_a_row_of_a_newer_type_stops_a_reshard_once_and_status_names_the_cause(store):
     store.edit(stopped=True)
     wait_for("the engine to stop", lambda: not engines(store))

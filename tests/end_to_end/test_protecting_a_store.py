@@ -36,6 +36,7 @@ def test_recreating_with_another_count_is_refused_until_the_spec_is_corrected(un
         read_every_key(store, expected, [])
 
 
+@pytest.mark.slow
 def test_the_operators_own_claim_survives_a_recreation_too(store):
     claim = store.kubectl.get("pvc", "orders-data")["metadata"]["uid"]
     store.edit(deletionProtection=False)
@@ -50,6 +51,7 @@ def test_the_operators_own_claim_survives_a_recreation_too(store):
     assert store.has_its_keys()
 
 
+@pytest.mark.slow
 def test_a_refused_pod_stays_up_and_unready_and_says_why(store):
     instance = data_directory(store.claim_directory("orders-data")) / "2"
     aside = store.claim_directory("orders-data").with_name("aside")
@@ -82,6 +84,7 @@ def test_a_refused_pod_stays_up_and_unready_and_says_why(store):
     assert store.has_its_keys()
 
 
+@pytest.mark.slow
 def test_after_a_reshard_a_revert_stalls_and_a_fold_restarts_nothing(store):
     store.apply(dbInstanceNum=3, reshard={"dbInstanceNum": 4})
     status = store.wait_until("to reshard", lambda status: status.last_reshard and is_ready(status))
@@ -117,6 +120,7 @@ def test_a_deleted_pod_comes_back_serving_without_the_operator(running, store):
         assert store.has_its_keys()
 
 
+@pytest.mark.slow
 def test_a_lost_claim_is_refused_and_so_is_an_empty_replacement(store):
     store.kubectl("delete", "pvc/orders-data", "pod/orders-0")
     status = store.await_stalled("ClaimLost")

@@ -18,6 +18,7 @@ def walk_at_random(store, seed, *, moves, quiet_seconds):
     walk.checks.check_no_writes(quiet_seconds)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_short_walk_converges_and_then_causes_no_writes(unapplied):
     walk_at_random(unapplied, 6818, moves=8, quiet_seconds=2)

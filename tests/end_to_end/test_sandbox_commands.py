@@ -116,6 +116,7 @@ def connect(kubectl):
     return Client((host, int(port)), password=password)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "moment", ["Engine:", pytest.param("orders   True", marks=pytest.mark.slow)]
 )
@@ -131,6 +132,7 @@ def test_ctrl_c_ends_the_demo_and_leaves_nothing_behind(start, tmp_path, moment)
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_up_says_how_to_reach_a_store_and_nothing_survives_its_death(start, tmp_path):
     up = start("up", tmp_path / "my cluster")
     commands = re.findall(r"^ +\$ (.*)", read_until(up, "redis-cli"), re.MULTILINE)

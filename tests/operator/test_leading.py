@@ -32,6 +32,7 @@ class Candidate(NamedTuple):
         return fetch(self.health_url)
 
 
+@pytest.mark.slow
 def test_a_standby_does_nothing_until_the_leader_hangs_or_hands_over(
     plane, kubeconfig, new_bench, tmp_path
 ):

@@ -463,6 +463,7 @@ def test_a_paused_store_is_only_reported_on(bench):
     bench.until("the stop", lambda: bench.sidecar.declarations[-1].stopped)
 
 
+@pytest.mark.slow
 def test_a_silent_sidecar_leaves_its_store_ready_and_others_served(bench, new_bench, metrics):
     bench.serve()
     ours = {"namespace": bench.kubectl.namespace, "store": "orders"}

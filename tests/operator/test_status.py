@@ -250,6 +250,7 @@ def test_only_a_change_moves_a_conditions_time_or_causes_an_event():
     assert not list(events.between(silent, status_of(previous=silent, report=warned)))
 
 
+@pytest.mark.slow
 def test_a_silent_sidecar_leaves_a_reshard_unknown_and_ends_a_refusal():
     copying = status_of(TO_FOUR, report=resharding(Phase.COPYING, share=0.999))
     silent = status_of(TO_FOUR, previous=copying, report=None, waits=SILENCE)

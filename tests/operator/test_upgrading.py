@@ -1,5 +1,7 @@
 """A new operator meets the pods of an earlier one."""
 
+import pytest
+
 from kiwi_model.protocol import BackupReport, Transfer
 from kiwi_model.state import Phase
 from kiwi_operator.children.names import Names
@@ -97,6 +99,7 @@ def test_a_roll_leaves_the_pod_of_a_stopped_store_to_whoever_is_working_in_it():
     assert (has_its_turn(stopped=False), has_its_turn(stopped=True)) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_roll_takes_idle_stores_one_at_a_time_and_halts_at_a_bad_image(
     kubeconfig, new_bench, tmp_path
 ):

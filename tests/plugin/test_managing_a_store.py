@@ -82,6 +82,7 @@ def test_a_reshard_is_planned_approved_and_folded_and_abort_is_right_at_each_poi
     assert ask(store, "GET", "kept") == "yes"
 
 
+@pytest.mark.slow
 def test_a_store_in_git_gets_a_patch_or_a_warning_and_the_documented_rights_suffice(
     kiwi, kubectl, new_store, pytestconfig
 ):
@@ -150,6 +151,7 @@ def test_what_is_out_of_reach_is_named(running, kiwi, kubectl):
     assert re.fullmatch(r"orders .* recorded +ClaimNotFound, PodUnavailable", row)
 
 
+@pytest.mark.slow
 def test_a_backup_is_taken_listed_and_shown_with_the_operator_away(
     kiwi, new_store, operator_away, tmp_path
 ):

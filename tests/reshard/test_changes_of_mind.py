@@ -78,6 +78,7 @@ def attempt(make_change, trial):
         make_change(trial)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "moment", [COMMITTED[0], pytest.param(COMMITTED[1], marks=pytest.mark.slow)]
 )
@@ -112,6 +113,7 @@ def test_a_new_reshard_never_shows_what_the_last_one_waited_for(flushed_store):
         assert resharder.progress.waiting_for is None
 
 
+@pytest.mark.slow
 def test_a_reshard_waits_for_approval_and_then_for_its_window(trial):
     planned = digest(trial, 2)
     now = datetime.now(UTC)
@@ -142,6 +144,7 @@ def test_a_reshard_waits_for_approval_and_then_for_its_window(trial):
     assert trial.state.topology.db_instance_num == 2
 
 
+@pytest.mark.slow
 def test_a_rate_limit_holds_the_copy_back_until_it_is_lifted(trial):
     with trial.writers():
         trial.ask(2, rate_limit_bytes=2000)

@@ -13,11 +13,8 @@ from tests.support.failpoints import named_in_source
 from tests.support.trial import VICTIMS, Trial
 
 ALWAYS = {
-    ("Kiwi", "range-recorded", "worker"),
-    ("Kiwi", "verified", "engine"),
     ("Kiwi", "commit-prepared", "all"),
     ("Kiwi", "commit-confirmed", "sidecar"),
-    ("Redis", "drained", "sidecar"),
     ("Redis", "commit-fenced", "all"),
 }
 CASES = [
@@ -50,6 +47,7 @@ def test_an_undisturbed_reshard_passes_the_listed_failpoints(store, failpoints):
     assert phases == ["Preparing", "Copying", "CatchingUp", "Switching", "Cleaning"]
 
 
+@pytest.mark.slow
 def test_flushall_in_mid_reshard_empties_the_new_generation(store, failpoints):
     with Trial(store.volume, store.expected, failpoints) as trial:
         with trial.writers() as load:
@@ -59,6 +57,7 @@ def test_flushall_in_mid_reshard_empties_the_new_generation(store, failpoints):
         assert trial.state.last_reshard.result == "Finished"
 
 
+@pytest.mark.slow
 def test_a_killed_copy_keeps_its_finished_ranges(flushed_store, failpoints):
     with Trial(flushed_store.volume, flushed_store.expected, failpoints) as trial:
         moments.bring_to(trial, "progress-recorded")

@@ -61,6 +61,7 @@ def test_every_key_survives_the_way_there_and_back(store):
         assert differences(store.expected, served(store.volume)) == []
 
 
+@pytest.mark.slow
 def test_a_move_links_its_instances_tables_and_leaves_the_others_alone(store):
     finish(store.volume, 4)
     before = read_state(store.volume).layout.instances
@@ -91,6 +92,7 @@ FILL_AND_REMOVE = {
 }
 
 
+@pytest.mark.slow
 def test_what_is_deleted_while_a_slot_is_away_stays_deleted(flushed_store):
     volume, slot = flushed_store.volume, redis_slot(b"tag")
 
@@ -128,6 +130,7 @@ def test_what_is_deleted_while_a_slot_is_away_stays_deleted(flushed_store):
     }
 
 
+@pytest.mark.slow
 def test_a_successor_is_handed_over_with_few_tables_in_level_zero(flushed_store):
     volume = flushed_store.volume
     finish(volume, 2)

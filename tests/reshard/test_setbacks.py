@@ -42,6 +42,7 @@ def engine_that_fails_on(pattern, directory):
     return script
 
 
+@pytest.mark.slow
 def test_a_failed_rehearsal_never_stops_the_engine(small, failpoints, tmp_path):
     with Trial(
         *small, failpoints, engine=engine_that_fails_on("/reshard/rehearsal/", tmp_path)
@@ -70,6 +71,7 @@ def test_an_engine_that_fails_after_the_commit_takes_the_store_back(small, failp
         assert (trial.state.topology.db_instance_num, trial.state.epoch) == (3, epoch + 3)
 
 
+@pytest.mark.slow
 def test_a_generation_that_has_taken_a_write_is_never_given_up(small, failpoints, tmp_path):
     epoch = read_state(small[0]).epoch
     engine = engine_that_fails_on(rf"generations/{epoch + 1}\(-2\)*$", tmp_path)
@@ -87,6 +89,7 @@ def test_a_generation_that_has_taken_a_write_is_never_given_up(small, failpoints
     assert failpoints.passed.count("commit-confirmed") == 1
 
 
+@pytest.mark.slow
 @real_kiwi
 def test_a_wal_that_goes_while_the_sidecar_is_down_starts_the_copy_over(small, failpoints):
     with Trial(*small, failpoints) as trial:
@@ -108,6 +111,7 @@ def test_a_wal_that_goes_while_the_sidecar_is_down_starts_the_copy_over(small, f
     assert failpoints.passed.count("snapshot-taken") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["verified", pytest.param("commit-confirmed", marks=slow)])
 def test_a_volume_copied_in_mid_reshard_finishes_it(moment, small, failpoints, tmp_path):
     with Trial(*small, failpoints) as trial:
@@ -119,6 +123,7 @@ def test_a_volume_copied_in_mid_reshard_finishes_it(moment, small, failpoints, t
     assert_holds(copy, trial.expected)
 
 
+@pytest.mark.slow
 def test_a_reshard_whose_work_is_lost_starts_over(small, failpoints):
     with Trial(*small, failpoints) as trial, trial.writers():
         moments.bring_to(trial, "tables-ingested")
@@ -129,6 +134,7 @@ def test_a_reshard_whose_work_is_lost_starts_over(small, failpoints):
     assert trial.state.topology.db_instance_num == 3
 
 
+@pytest.mark.slow
 def test_attempts_are_bounded(small, failpoints):
     with Trial(*small, failpoints) as trial:
         with trial.writers():
@@ -164,6 +170,7 @@ def test_orderly_stops_are_not_failures(small, failpoints):
     assert trial.state.last_reshard.result == "Finished"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["verified", pytest.param("engine-stopped", marks=slow)])
 def test_a_second_sidecar_on_the_volume_is_refused(moment, small, failpoints):
     with Trial(*small, failpoints) as trial, trial.writers():

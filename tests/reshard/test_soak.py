@@ -74,7 +74,7 @@ def play_round(trial, choices, load):
 def soak(seed, rounds, directory, failpoints):
     print(f"SOAK_SEED={seed}")
     choices, events = random.Random(seed), collections.Counter()
-    with Trial(*moments.store_for("", directory), failpoints) as trial:
+    with Trial(*moments.store_for("", directory), failpoints, options=()) as trial:
         for _ in range(rounds):
             with trial.writers(seed) as load:
                 event, manifest = play_round(trial, choices, load)
@@ -84,6 +84,7 @@ def soak(seed, rounds, directory, failpoints):
     print(dict(events))
 
 
+@pytest.mark.slow
 def test_a_short_soak(tmp_path, failpoints):
     soak(1, 4, tmp_path, failpoints)
 

@@ -62,6 +62,7 @@ def move_history(pod, shift):
     pod.start_sidecar()
 
 
+@pytest.mark.slow
 def test_with_no_operator_it_backs_up_at_once_and_makes_up_for_missed_runs(pod, kiwi_3, url):
     pod.start_with_store(kiwi_3.volume, backup={"url": url, "schedule": "@yearly"})
     first = await_success(pod)
@@ -79,6 +80,7 @@ def test_with_no_operator_it_backs_up_at_once_and_makes_up_for_missed_runs(pod, 
     assert listed(url) == [first.backup_id, backup.last_success.backup_id]
 
 
+@pytest.mark.slow
 def test_a_history_from_a_wrong_clock_delays_no_backup(pod, kiwi_3, url):
     pod.start_with_store(kiwi_3.volume, backup={"url": url, "schedule": "@daily"})
     first = await_success(pod)
@@ -86,6 +88,7 @@ def test_a_history_from_a_wrong_clock_delays_no_backup(pod, kiwi_3, url):
     assert await_success(pod).backup_id != first.backup_id
 
 
+@pytest.mark.slow
 def test_a_request_gets_a_backup_of_its_own_after_the_running_one(pod, kiwi_3, url, failpoints):
     pod.env |= failpoints.environment
     pod.start_with_store(kiwi_3.volume)
@@ -134,6 +137,7 @@ def test_a_refused_store_is_not_backed_up_and_is_overdue(pod, kiwi_3, url):
     assert not (pod.volume / "work/backups.json").exists()
 
 
+@pytest.mark.slow
 def test_a_switch_waits_for_a_backup_and_the_store_serves_while_that_fails(pod, kiwi_3, url):
     blocker = pod.folder / "backups"
     blocker.touch()
@@ -197,6 +201,7 @@ def test_credentials_that_never_arrive_are_a_failure_in_the_end(tmp_path, monkey
         keyring.file_for(remote)
 
 
+@pytest.mark.slow
 def test_a_restore_resumes_into_the_declared_topology_and_serves_only_when_whole(
     pod, kiwi_3, stored, failpoints
 ):
@@ -258,6 +263,7 @@ def test_a_damaged_backup_is_not_fetched_anew_at_each_retry(pod, stored):
     assert [one for one in pod.volume.glob("work/restore/files/**/*.sst") if one.stat().st_size]
 
 
+@pytest.mark.slow
 def test_run_backs_up_by_options(volume, url):
     arguments = ["run", volume, "--instances", 3, "--port", free_port()]
     kiwi_store(*arguments, "--keep-last", 1, status=2)
@@ -271,6 +277,7 @@ def test_run_backs_up_by_options(volume, url):
         assert service.output.count(f"Removed the expired backup {removed}") == 1
 
 
+@pytest.mark.slow
 def test_under_run_the_backup_that_a_switch_waited_for_outlives_the_next(volume, url):
     with serving(volume, 3, options=["--backup-to", url, "--keep-last", 1]) as service:
         service.command("reshard", "--to", 2)
@@ -279,6 +286,7 @@ def test_under_run_the_backup_that_a_switch_waited_for_outlives_the_next(volume,
     assert (listed(url), after["removed"]) == ([before, after["backup_id"]], [])
 
 
+@pytest.mark.slow
 def test_a_removal_is_reported_though_the_sidecar_is_killed_in_the_pruning(
     pod, kiwi_3, url, failpoints
 ):

@@ -60,6 +60,7 @@ def test_a_clock_that_is_set_back_starts_no_flood_that_would_expire_every_older_
     assert keeper.look(3) == 1
 
 
+@pytest.mark.slow
 def test_a_switch_needs_one_backup_though_the_clock_is_set_back(keeper):
     began, keeper.shift = keeper.now(), timedelta(hours=-2)
     assert keeper.backups.wait_for_one(began).reason == "AwaitingBackup"
@@ -73,6 +74,7 @@ def test_an_earlier_backup_does_not_pass_for_a_fresh_one_when_the_clock_is_set_b
     assert keeper.backups.wait_for_one(keeper.now()).reason == "AwaitingBackup"
 
 
+@pytest.mark.slow
 def test_the_backup_for_a_switch_is_retried_in_a_stopped_store(keeper):
     keeper.is_running, began = False, keeper.now()
     keeper.folder.touch()

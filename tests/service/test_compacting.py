@@ -28,6 +28,7 @@ def table_bytes(volume, number):
     return sum(table.stat().st_size for table in directory.glob("*.sst"))
 
 
+@pytest.mark.slow
 def test_an_instance_gives_back_the_space_of_the_rows_that_left(volume, kiwi_3):
     reshard(volume, 2, routing="Redis")
     full = table_bytes(volume, 0)

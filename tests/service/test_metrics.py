@@ -23,6 +23,7 @@ from tests.support.volumes import data_dir
 MEBIBYTE = 1 << 20
 
 
+@pytest.mark.slow
 def test_they_follow_a_store_through_a_refusal_a_crash_and_a_reshard(pod, kiwi_3):
     pod.start_with_store(kiwi_3.volume, count=5)
     pod.await_refusal("InstanceCountMismatch")

@@ -48,6 +48,7 @@ def test_a_lost_volume_is_refused_until_it_is_back(pod, kiwi_3):
     pod.await_serving()
 
 
+@pytest.mark.slow
 def test_adoption_stays_inside_the_claim(pod, kiwi_3):
     unpack("kiwi-3", pod.claim)
     pod.start(declaration(3))
@@ -90,6 +91,7 @@ def test_a_refused_pod_reports_the_disk_and_recovers_when_it_is_mended(pod, kiwi
     assert pod.report().refusal is None
 
 
+@pytest.mark.slow
 def test_no_declaration_but_stopped_takes_a_serving_engine_away(pod, kiwi_3):
     pod.start_with_store(kiwi_3.volume)
     engine = pod.await_serving()
@@ -198,6 +200,7 @@ def test_a_missing_launcher_is_reported(pod, kiwi_3):
     assert reasons(pod.report()) == []
 
 
+@pytest.mark.slow
 def test_a_stopped_store_is_left_unlocked_and_still_takes_requests(pod, kiwi_3):
     pod.start_with_store(kiwi_3.volume)
     pod.await_serving()
@@ -211,6 +214,7 @@ def test_a_stopped_store_is_left_unlocked_and_still_takes_requests(pod, kiwi_3):
     pod.await_serving()
 
 
+@pytest.mark.slow
 def test_engines_that_a_switch_leaves_running_have_their_wals_synced(pod, routed, failpoints):
     pod.env |= failpoints.environment
     pod.start_with_store(routed)
@@ -226,6 +230,7 @@ def test_engines_that_a_switch_leaves_running_have_their_wals_synced(pod, routed
     assert pod.await_report(lambda report: report.last_reshard).last_reshard.result == "Finished"
 
 
+@pytest.mark.slow
 def test_a_reshard_finishes_whatever_is_declared_meanwhile(pod, kiwi_3, failpoints):
     pod.env |= failpoints.environment
     pod.start_with_store(kiwi_3.volume)

@@ -36,6 +36,7 @@ def configs(run_directory):
     return [dict(line.split("=", 1) for line in text.splitlines()) for text in texts]
 
 
+@pytest.mark.slow
 def test_reshards_fail_no_request_and_restart_only_the_instances_that_they_touch(routed):
     with serving(routed, 3, routing="Redis", password="hunter2") as service:
         router = service.router_pid
@@ -119,6 +120,7 @@ def test_a_start_that_fails_opens_no_port_and_leaves_nothing_running(routed, tmp
         assert not list(service.folder.glob("kiwi-store-*"))
 
 
+@pytest.mark.slow
 def test_a_switch_is_undone_if_one_engine_does_not_start(routed, tmp_path):
     engine, picky = picky_engine(tmp_path)
     picky.write_text("^data-dir=.*/generations/2-3$\n")

@@ -36,6 +36,7 @@ def resharding(volume, *arguments, **options):
             process.kill()
 
 
+@pytest.mark.slow
 def test_online_it_keeps_every_write_and_the_old_command_line_still_serves(volume, kiwi_3):
     with serving(volume, 3, password="hunter2") as service:
         existing = kiwi_3.expected
@@ -59,6 +60,7 @@ def test_a_plan_and_a_target_already_reached_change_nothing(volume):
     assert fingerprint(volume) == before
 
 
+@pytest.mark.slow
 def test_offline_it_can_be_interrupted_inspected_and_resumed(volume, kiwi_3):
     with resharding(volume, "--to", "2", "--rate-limit", "1k") as process:
         wait_until(lambda: kiwi_store_json("status", volume)["phase"] == "Copying", "the copy")

@@ -45,6 +45,7 @@ def await_replacement(service, hung):
     service.await_serving()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sidecar", ["same", pytest.param("new", marks=pytest.mark.slow)])
 def test_a_hung_router_is_replaced(routed, sidecar):
     with serving(routed, 3, routing="Redis") as service:

@@ -154,6 +154,7 @@ def test_old_tables_are_compacted_first(periodic, days, added, tmp_path):
     assert_only_unsettled_kiwi_compacts(instance, {"rocksdb-periodic-second": str(periodic)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("routing", ["Kiwi", "Redis"])
 def test_a_reshard_leaves_nothing_to_compact_in_its_pause(routing, tmp_path):
     store, _ = with_vector_tables(tmp_path, 0)

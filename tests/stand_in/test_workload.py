@@ -10,6 +10,7 @@ from tests.support.engines import Server
 from tests.support.workload import KINDS, Workload
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [1, pytest.param(8, marks=pytest.mark.slow)])
 def test_kills_and_restarts_raise_no_alarm(engine, tmp_path, rounds):
     with Server(tmp_path, engine) as server:

@@ -84,6 +84,7 @@ def test_refuses_a_row_of_an_unknown_type(volume):
         audit(volume, read_state(volume))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("online", [False, True], ids=["offline", "online"])
 def test_a_repair_serves_the_hidden_keys_and_exports_the_superseded_values(misplaced, online):
     volume, repaired = misplaced.volume, misplaced.expected | lines_of(misplaced, "hidden")
@@ -119,6 +120,7 @@ def test_accept_mends_a_hurt_quarantine_and_adoption_takes_it_along(misplaced):
     assert adopt(volume.with_name("rescued"), volume).audit.quarantined_keys == 117
 
 
+@pytest.mark.slow
 def test_a_reshard_quarantines_misplaced_keys_and_a_repair_brings_them_back(misplaced):
     volume, hidden = misplaced.volume, lines_of(misplaced, "hidden")
     reshard(volume, 2)

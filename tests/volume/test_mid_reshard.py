@@ -42,6 +42,7 @@ def frozen(pid):
             process.resume()
 
 
+@pytest.mark.slow
 def test_a_copy_made_in_any_phase_passes_and_holds_every_key(volume, lived_in, tmp_path):
     for moment in MOMENTS:
         (tmp_path / moment).touch()
