@@ -178,7 +178,10 @@ class Resharder:
             Switch(handle, self._engine).conclude()
             return
         if handle.reshard.is_automatic and self._engine is None:  # a command must not wait for it
-            handle.record(lambda state: state.model_copy(update={"reshard": None}), moment="attempt-interrupted")
+            handle.record(
+                lambda state: state.model_copy(update={"reshard": None}),
+                moment="attempt-interrupted",
+            )
             return
         attempts = handle.reshard.attempts
         if attempts >= MOST_ATTEMPTS:

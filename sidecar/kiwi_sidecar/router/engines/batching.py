@@ -22,13 +22,14 @@ _OVERDUE_SECONDS = 0.015  # by then the batch is running
 _TOO_LATE_SECONDS = 0.008  # for fillers to gain anything
 # How long the clients that were just answered get to send their next requests.
 _RETURN_SECONDS = 0.001
-_RETURN_SECONDS_PER_CLIENT = 0.000_03
+_RETURN_SECONDS_PER_CLIENT = 0.000_06
+_MOST_AWAITED = 10_000
 _LEFT_BEHIND_SECONDS = 0.003
 # Only an engine that has kept this many batches in a row waiting is topped up. After some top-ups
 # it must show the wait again, and each time that it does, it gets twice as many.
 _WAITS_TO_BELIEVE = 3
-_FIRST_TOP_UPS = 16
-_MOST_DOUBLINGS = 8
+_FIRST_TOP_UPS = 256
+_MOST_DOUBLINGS = 4
 
 
 class Batcher:
@@ -42,6 +43,7 @@ class Batcher:
         self._sent_at = self._answered_at = 0.0
         self._is_just_answered = False  # since the last look
         self._is_partly_answered = False
+        self._is_topped_up = False  # the batch that is running
         self._awaited: set[int] = set()  # clients that were just answered, and may send more
         self._waits_in_a_row = 0
         self._top_ups_left = 0
@@ -82,34 +84,39 @@ class Batcher:
         top_up_at = self._top_up_time(now, waiting) if waiting and not running else math.inf
         if running or not self._gathered:
             self._burst_ends_at = now + _BURST_SECONDS
-        if now <= self._burst_ends_at or waiting >= BATCH_SIZE or top_up_at <= now:
+        # One that overtook a filler would join that batch, and leave the next one short.
+        self._is_topped_up &= running > 0
+        is_in_burst = now <= self._burst_ends_at and not self._is_topped_up
+        if is_in_burst or waiting >= BATCH_SIZE or top_up_at <= now:
             self._send_unsent(now)
         if top_up_at <= now:
             self._fillers.send(BATCH_SIZE - waiting)
             self._top_ups_left -= 1
-            self._gathered, self._is_partly_answered = 0, False
+            self._gathered, self._is_partly_answered, self._is_topped_up = 0, False, True
             self._awaited.clear()
-        elif self._unsent:
-            self._look_at(min(top_up_at, self._sent_at + _OVERDUE_SECONDS), now)
         elif self._may_be_left_behind():
             self._look_at(self._answered_at + _LEFT_BEHIND_SECONDS, now)
+        elif self._unsent:
+            self._look_at(min(top_up_at, self._sent_at + _OVERDUE_SECONDS), now)
         else:
             self._look_at(top_up_at, now)
 
     def _estimate(self, now: float) -> None:
-        if len(self._awaited) > 2 * BATCH_SIZE:  # so many need no help to fill a batch
+        if len(self._awaited) > _MOST_AWAITED:
             self._awaited.clear()
         if self._is_just_answered:
             if self._running < 0:  # Kiwi has run what it had, without being given a full batch
                 self._note_wait(now - max(self._sent_at, self._answered_at))
                 self._gathered = 0
+                if len(self._awaited) > BATCH_SIZE:  # they would have filled it
+                    self._awaited.clear()
             self._answered_at, self._burst_ends_at = now, now + _BURST_SECONDS
             self._is_just_answered, self._is_partly_answered = False, True
         elif self._may_be_left_behind() and now >= self._answered_at + _LEFT_BEHIND_SECONDS:
             self._gathered = (self._gathered + self._running) % BATCH_SIZE
             self._is_partly_answered = False
         elif self._unsent and now >= self._sent_at + _OVERDUE_SECONDS:
-            self._gathered = 0
+            self._gathered, self._is_topped_up = 0, False
 
     def _send_unsent(self, now: float) -> None:
         if self._unsent:
@@ -126,7 +133,7 @@ class Batcher:
         )
 
     def _note_wait(self, seconds: float) -> None:
-        if seconds < _TOO_LATE_SECONDS:
+        if seconds < _TOO_LATE_SECONDS and not self._top_ups_left:  # or a filler may have helped
             self._waits_in_a_row = 0
         elif _KIWI_WAIT_SECONDS <= seconds < _OVERDUE_SECONDS:
             self._waits_in_a_row += 1
@@ -136,7 +143,7 @@ class Batcher:
     def _top_up_time(self, now: float, waiting: int) -> float:
         if not self._top_ups_left or waiting >= BATCH_SIZE:
             return math.inf
-        seconds = _RETURN_SECONDS + _RETURN_SECONDS_PER_CLIENT * len(self._awaited)
+        seconds = _RETURN_SECONDS + _RETURN_SECONDS_PER_CLIENT * min(len(self._awaited), BATCH_SIZE)
         at = max(now, self._answered_at + seconds) if self._awaited else now
         if self._gathered and at > max(self._sent_at, self._answered_at) + _TOO_LATE_SECONDS:
             return math.inf

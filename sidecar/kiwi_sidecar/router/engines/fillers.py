@@ -19,7 +19,7 @@ _FILLER = resp.pack([b"CONFIG", b"GET", b"-"])  # it joins a batch, and touches 
 _ROUNDS_BETWEEN_READS = 64
 _RETRY_SECONDS = 1
 # Sending a filler is the part that the router can time. Kiwi's share is in proportion to it.
-_WHOLE_COST_FACTOR = 4
+_WHOLE_COST_FACTOR = 5
 _SAVED_SECONDS = 0.1  # the budget of this long can be spent at once
 
 
