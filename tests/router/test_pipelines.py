@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.compatibility.valkey import valkey_server
+from tests.support.engines import real_kiwi
 from tests.support.routing import Wire, until
 
 OK = b"+OK\r\n"
@@ -90,6 +91,7 @@ def test_a_key_that_expires_among_its_fields_keeps_only_the_last_of_them(wire):
         assert kept == list(range(15 - len(kept), 15))
 
 
+@real_kiwi
 def test_a_write_is_not_refused_for_the_size_of_an_earlier_read(store, wire):
     wire.ask("SET", "large", b"x" * 900_000)
     wire.ask("RPUSH", "list", b"x" * 300_000, "b")
