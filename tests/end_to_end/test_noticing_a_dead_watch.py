@@ -7,6 +7,8 @@ import threading
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 from kiwi_sandbox.network import usable_port
 from kiwi_sandbox.processes import Daemon, python_environment, wait_for
 
@@ -54,6 +56,7 @@ def probe(host, port):
         return None
 
 
+@pytest.mark.slow
 def test_the_liveness_probe_fails_once_a_watch_has_missed_a_change(running, unapplied, tmp_path):
     host = running.plane.network.node
     port = usable_port(host)

@@ -47,6 +47,7 @@ def trial(tmp_path, failpoints, routing):
         yield trial
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("moment", "change", "is_killed"),
     [

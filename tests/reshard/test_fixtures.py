@@ -37,6 +37,7 @@ def test_a_reshard_neither_revives_nor_discards_misplaced_keys(tmp_path):
     assert read_state(store.volume).hidden
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [(), (5,), (3, 2)])
 def test_a_repair_brings_back_hidden_keys_and_keeps_the_losers(counts, tmp_path):
     store = adopted("misplaced-3-to-4", tmp_path)

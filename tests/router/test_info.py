@@ -55,6 +55,7 @@ def test_only_the_commands_of_clients_are_counted(store, client):
     }
 
 
+@pytest.mark.slow
 def test_a_larger_store_gets_its_count_in_time_and_a_huge_one_the_estimate(store, client):
     client.mset(dict.fromkeys(range(12_000), 1))
     until(lambda: client.dbsize() == 12_000)

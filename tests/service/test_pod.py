@@ -143,6 +143,7 @@ def test_new_settings_and_passwords_fail_no_request_and_bad_ones_lose_no_engine(
     assert not any(word in pod.output for word in (PASSWORD, "second\n", "third"))
 
 
+@pytest.mark.slow
 def test_the_sidecars_container_and_kiwis_can_restart(pod, kiwi_3):
     pod.start_with_store(kiwi_3.volume, config={"memory": "8MB"})
     engine = pod.await_serving()

@@ -166,6 +166,7 @@ def test_an_undone_change_of_routing_fails_no_request(volume, kiwi_3, tmp_path):
             assert differences(kiwi_3.expected, [found[key] for key in found.keys() - KEYS]) == []
 
 
+@pytest.mark.slow
 def test_a_pod_changes_its_password_and_settings_with_no_failed_request(pod, empty_store):
     pod.use_engine('if grep -q ^timeout=13 "$2"; then echo unlucky; exit 1; fi')
     pod.start_with_store(empty_store)
