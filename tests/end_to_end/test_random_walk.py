@@ -28,4 +28,5 @@ def test_a_short_walk_converges_and_then_causes_no_writes(unapplied):
 @pytest.mark.timeout(3600)
 def test_a_long_walk_converges_and_then_causes_no_writes(unapplied):
     seed = int(os.environ.get(SEED_VARIABLE, secrets.randbits(32)))
-    walk_at_random(unapplied, seed, moves=80, quiet_seconds=35)
+    moves = int(os.environ.get("WALK_MOVES", "80"))
+    walk_at_random(unapplied, seed, moves=moves, quiet_seconds=35)
