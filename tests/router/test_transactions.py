@@ -52,6 +52,15 @@ def test_a_watch_is_broken_by_expiry_and_by_a_flush_of_its_key(wire, connect):
         assert wire.ask("EXEC") == (b"*-1\r\n" if is_broken else b"*1\r\n+PONG\r\n")
 
 
+@real_kiwi
+def test_a_score_that_changes_and_changes_back_breaks_a_watch(wire, connect):
+    wire.ask("ZADD", "k", 0, "m")
+    wire.ask("WATCH", "k")
+    assert connect().ask("ZADD", "k", "CH", 1.5, "m", 0, "m") == b":2\r\n"
+    queue(wire, ("PING",))
+    assert wire.ask("EXEC") == b"*-1\r\n"
+
+
 def test_a_counter_that_expires_meanwhile_is_never_left_without_its_expiry(store):
     with redis.Redis(*store.address) as client:
         windows = 0

@@ -102,6 +102,8 @@ async def zadd(db: Database, key: bytes, *words: bytes) -> bytes:
     for member, given in pairs:
         if (score := _next_score(flags, new.get(member), given)) is not None:
             count += _is_counted(flags, new.get(member), score)
+            if score != new.get(member):  # even if a later pair changes it back
+                db.context.watches.touch([key])
             new[member] = score
     await _replace_scores(db, key, old, new)
     return resp.integer(count)
@@ -155,6 +157,7 @@ async def _update_one(
 
     async def store(old: float | None, new: float | None) -> None:
         assert new is not None
+        db.context.watches.touch([key])  # even if the changes that have gathered cancel out
         await _replace_scores(db, key, {} if old is None else {member: old}, {member: new})
 
     return await update(db, key, ("member", member), load=load, apply=apply, store=store)
