@@ -53,10 +53,18 @@ def test_a_watch_is_broken_by_expiry_and_by_a_flush_of_its_key(wire, connect):
 
 
 @real_kiwi
-def test_a_score_that_changes_and_changes_back_breaks_a_watch(wire, connect):
-    wire.ask("ZADD", "k", 0, "m")
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        ("ZADD k 0 m", "ZADD k CH 1.5 m 0 m"),
+        ("SET k 1", "INCRBYFLOAT k 0"),
+        ("HSET k f 1", "HINCRBYFLOAT k f 0"),
+    ],
+)
+def test_a_write_that_ends_with_the_same_value_breaks_a_watch(wire, connect, first, then):
+    wire.ask(*first.split())
     wire.ask("WATCH", "k")
-    assert connect().ask("ZADD", "k", "CH", 1.5, "m", 0, "m") == b":2\r\n"
+    connect().ask(*then.split())
     queue(wire, ("PING",))
     assert wire.ask("EXEC") == b"*-1\r\n"
 

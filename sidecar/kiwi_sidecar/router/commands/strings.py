@@ -276,6 +276,7 @@ async def incrbyfloat(db: Database, key: bytes, amount: bytes) -> bytes:
     def add(old: bytes | None) -> tuple[bytes | None, bytes]:
         start = numbers.long_double(b"0" if old is None else old)
         total = numbers.long_sum(start, numbers.long_double(amount))
+        db.context.watches.touch([key])  # even if adding 0 needs no write
         return total, resp.bulk(total)
 
     async def save(old: bytes | None, new: bytes | None) -> None:

@@ -176,6 +176,7 @@ async def hincrbyfloat(db: Database, key: bytes, field: bytes, amount: bytes) ->
     def add(old: bytes | None) -> tuple[bytes | None, bytes]:
         start = numbers.long_double(b"0" if old is None else old, "ERR hash value is not a float")
         text = numbers.long_sum(start, increment)
+        db.context.watches.touch([key])  # even if adding 0 needs no write
         return text, resp.bulk(text)
 
     return await update(
