@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.kubelet.marks import E2E
+from tests.support.engines import real_kiwi
 
 pytestmark = E2E
 
@@ -21,6 +22,7 @@ def test_a_value_of_10_mb_comes_back_whole(store):
     assert found == sent
 
 
+@real_kiwi  # the stand-in takes longer to write it than a client waits
 def test_a_hash_of_100_000_fields_comes_back_whole(store):
     sent, found = store.call("round_trip_hash", 100_000)
     assert found == sent
