@@ -40,14 +40,14 @@ Rejected = tuple[Mapping[str, str], Finding]  # settings that failed a start, an
 
 
 def roots_of(volume: Path, layout: Layout) -> Roots:
-    return _group(volume, tuple(one.path for one in layout.instances))
+    return _group(volume, tuple(one.data_root for one in layout.instances))
 
 
 @lru_cache(maxsize=4)
-def _group(volume: Path, paths: tuple[str, ...]) -> Roots:
+def _group(volume: Path, data_roots: tuple[str, ...]) -> Roots:
     roots: dict[Path, tuple[int, ...]] = {}
-    for number, path in enumerate(paths):
-        root = (volume / path).parent
+    for number, data_root in enumerate(data_roots):
+        root = volume / data_root
         roots[root] = (*roots.get(root, ()), number)
     return roots
 

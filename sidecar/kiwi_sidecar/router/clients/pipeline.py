@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from kiwi_sidecar.router import execution, resp
 from kiwi_sidecar.router.commands import expiry
+from kiwi_sidecar.router.engines.parse_budget import ALWAYS_FITS_BYTES
 from kiwi_sidecar.router.errors import NotRun, TooLarge
 from kiwi_sidecar.router.execution.database import Database, together
 from kiwi_sidecar.router.execution.job import Job
@@ -67,7 +68,6 @@ _WRITES_WITHOUT_DATA = frozenset(
 # run side by side if they name different members, which these are.
 _PUSHES = frozenset({"lpush", "rpush"})
 _MEMBERS = {"hset": slice(2, None, 2), "sadd": slice(2, None), "zadd": slice(3, None, 2)}
-_MOST_SHARING_BYTES = 16_384  # a larger one may take several engine commands
 
 
 @dataclass
@@ -194,7 +194,8 @@ def _require_settled(job: Job) -> None:
 def _members(request: Request) -> list[bytes] | None:
     """None unless it can share a step with other writes to its key."""
     name, words = request.command.name, request.words
-    if request.size > _MOST_SHARING_BYTES or (name == "zadd" and len(words) != 4):
+    may_be_split = request.size > ALWAYS_FITS_BYTES
+    if may_be_split or (name == "zadd" and len(words) != 4):
         return None
     return [] if name in _PUSHES else words[_MEMBERS[name]] if name in _MEMBERS else None
 

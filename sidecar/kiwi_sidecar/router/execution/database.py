@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from kiwi_sidecar.router import resp
 from kiwi_sidecar.router.engines import parse_budget
 from kiwi_sidecar.router.engines.backend import CUT_SHORT, LOST, THROWN_AWAY, Reply
+from kiwi_sidecar.router.engines.fillers import BATCH_SIZE
 from kiwi_sidecar.router.engines.pool import Pool
 from kiwi_sidecar.router.errors import (
     WRONG_TYPE,
@@ -35,7 +36,7 @@ from kiwi_sidecar.router.execution.session import Session
 Result = TypeVar("Result")
 Check = Callable[[], bool] | None
 
-MOST_AT_ONCE = 100  # engine commands of one request, which fill one of Kiwi's batches
+MOST_AT_ONCE = BATCH_SIZE  # engine commands of one request
 _READ_ATTEMPTS = 3
 _READ_RETRY_SECONDS = 0.02  # by then a dead engine's other connections have closed too
 # After time-outs, Kiwi sends itself a command again that has taken this long, and runs it twice.

@@ -51,9 +51,8 @@ class Relay(Job):
             self._send(pool.idle.pop())
         else:
             self._served_version, self.waiting_since = engines.version, request.arrived_at
-            self._turn = turn = self._turn + 1
             jobs.relays[self] = self._give_up
-            pool.enqueue(partial(self._take, turn))
+            pool.enqueue(partial(self._take, self._turn))
         return True
 
     def _take(self, turn: int, backend: Backend | None) -> bool:
