@@ -233,6 +233,17 @@ class Destination(Remote):
     token_file: Path | None = None  # the credentials are beside it. None outside a pod
 
 
+class Usage(Message):
+    """Measured every few seconds while engines run. It is not copied into a store's status."""
+
+    volume_used_bytes: int  # of the whole file system, with the store's reserve
+    volume_free_bytes: int
+    keys_in_tables: int  # an estimate, which leaves out what is only in the WALs
+    engine_memory_bytes: int
+    clients: int | None = None  # this and the next are None while the router is away
+    requests_per_second: float | None = None
+
+
 class Report(Message):
     phase: Phase | None  # None until the volume has been judged
     serving: bool = False  # every engine answers, and so does the router if there is one
@@ -257,6 +268,7 @@ class Report(Message):
     )
     backup: BackupReport | None = None
     restore: Transfer | None = None
+    usage: Usage | None = None
 
     def has_reached(self, target: Topology, slots: Sequence[SlotRange]) -> bool:
         """Whether a reshard to this topology, with these slots pinned or freed, would be idle."""

@@ -101,6 +101,8 @@ class ServiceReason(StrEnum):
     DATA_NOT_ADOPTED = "DataNotAdopted"
     DECLARATION_INVALID = "DeclarationInvalid"
     DISK_FULL = "DiskFull"
+    DISK_NEARLY_FULL = "DiskNearlyFull"
+    ENGINE_CRASHED = "EngineCrashed"
     ENGINE_FAILED = "EngineFailed"
     ENGINE_MISSING = "EngineMissing"
     ENGINE_STUCK = "EngineStuck"

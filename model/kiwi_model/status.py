@@ -16,6 +16,7 @@ from kiwi_model.topology.plans import moving_slots
 _PRINTED = (
     *("store_id", "epoch", "data_dirs", "serving", "instances", "pinned", "former_topologies"),
     *("reshard", "last_reshard", "compaction", "compacting", "backup", "refusal", "warnings"),
+    "usage",
 )
 
 
@@ -46,6 +47,7 @@ class StoreStatus(Report):
             "backup": judged.backup,
             "refusal": judged.refusal,
             "warnings": judged.warnings,
+            "usage": judged.usage,
         }
         return cls(
             **fields,

@@ -42,6 +42,7 @@ _STORE_GAUGES = {
     "paused": "1 if spec.paused is set.",
     "stopped": "1 if spec.stopped is set.",
     "stalled": "1, with the reason, if somebody must act.",
+    "degraded": "1, with the worst reason, if the store has a fault, even though it may serve.",
     "reconciling": "1, with the reason, if the store is on its way to its spec.",
     "sidecar_reachable": "1 if the sidecar answered the last call.",
     "sidecar_outdated": "1 if the pod is not as this operator would make it.",
@@ -65,6 +66,7 @@ class _Stores(Collector):
             "paused": _Reading(spec is not None and spec.paused),
             "stopped": _Reading(spec is not None and spec.stopped),
             "stalled": _condition(status, ConditionType.STALLED),
+            "degraded": _condition(status, ConditionType.DEGRADED),
             "reconciling": _condition(status, ConditionType.RECONCILING),
         }
         if spec:  # or else the sidecar was not asked

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from kiwi_model.reasons import ServiceReason, VolumeReason
+
 
 class Problem(StrEnum):
     """Stalls a store until somebody acts."""
@@ -43,7 +45,23 @@ class WarningReason(StrEnum):
     """A warning in status."""
 
     BACKUP_DISK_UNKNOWN = "BackupDiskUnknown"
+    CONTAINER_CRASHED = "ContainerCrashed"
+    OUT_OF_MEMORY = "OutOfMemory"
+    RESIZE_STUCK = "ResizeStuck"
     SIDECAR_OUTDATED = "SidecarOutdated"
+
+
+# The warnings that make a store Degraded, the worst first. A failing backup does too.
+DEGRADING: tuple[str, ...] = (
+    ServiceReason.WRITES_FAILING,
+    VolumeReason.WAL_SYNC_FAILED,
+    ServiceReason.DISK_FULL,
+    WarningReason.OUT_OF_MEMORY,
+    ServiceReason.ENGINE_CRASHED,
+    WarningReason.CONTAINER_CRASHED,
+    WarningReason.RESIZE_STUCK,
+    ServiceReason.DISK_NEARLY_FULL,
+)
 
 
 class EventReason(StrEnum):
@@ -55,6 +73,7 @@ class EventReason(StrEnum):
 
 
 class State(StrEnum):
+    HEALTHY = "Healthy"
     NO_PROBLEM = "NoProblem"
     NO_RESHARD = "NoReshard"
     PAUSED = "Paused"

@@ -130,6 +130,11 @@ CASES = {
         {"report": report(warnings=(finding(ServiceReason.SCHEDULE_INVALID),))},
         READY | {"Stalled": "ScheduleInvalid"},
     ),
+    "writes fail on a full disk": (
+        {"report": report(warnings=(DISK_FULL, finding("WritesFailing")))},
+        READY | {"Degraded": "WritesFailing"},
+    ),
+    "a warning that is no fault": ({"report": report(warnings=(finding("KeysMisplaced"),))}, READY),
     "the backup before the switch failed": (
         {
             "spec": TO_FOUR,
@@ -276,13 +281,15 @@ def test_a_backup_is_told_once_and_stays_in_status_while_the_sidecar_is_silent()
     (warning,) = events.between(status_of(), failed)
     assert (warning.type, warning.note.reason) == ("Warning", "BackupFailed")
     assert "Grow it" in warning.note.message
-    assert (holding(failed), failed.backup.running.percent) == (READY, 29)
+    assert holding(failed) == READY | {"Degraded": "BackupFailed"}
+    assert failed.backup.running.percent == 29
 
     success = BackupSuccess(backup_id="b-1", size_bytes=9, sent_bytes=1, **times)
     done = status_of(report=report(backup=backup.model_copy(update={"last_success": success})))
     assert [event.note for event in events.between(failed, done)] == [
         ("BackupFinished", "Backup b-1 is at s3://bucket.")
     ]
+    assert holding(done) == READY
     silent = status_of(previous=done, report=None, waits=SILENCE)
     assert silent.backup == done.backup
     assert not list(events.between(done, silent))

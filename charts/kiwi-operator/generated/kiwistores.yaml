@@ -849,8 +849,8 @@ spec:
                 description: The size that the claim asks for, or 0 if there is no claim.
                 type: string
               conditions:
-                description: Ready, Reconciling, Stalled and Resharding, which `kubectl wait` and GitOps
-                  tools read.
+                description: Ready, Reconciling, Stalled, Degraded and Resharding, for `kubectl wait`
+                  and GitOps tools.
                 items:
                   properties:
                     lastTransitionTime:
@@ -873,6 +873,7 @@ spec:
                       - Ready
                       - Reconciling
                       - Stalled
+                      - Degraded
                       - Resharding
                       type: string
                   required:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from kiwi_model.state import Result
 from kiwi_operator.kube import kinds
 from kiwi_operator.reasons import EventReason, Wait
+from kiwi_operator.reconcile.degradation import backup_failure_note
 from kiwi_operator.reconcile.facts import Note
 from kiwi_operator.reconcile.status import outcome_note
 from kiwi_operator.resource.base import MANAGER, Json
@@ -52,9 +53,7 @@ def _removal_message(before: BackupStatus | None, after: BackupStatus) -> str | 
 def _about_backups(before: BackupStatus | None, after: BackupStatus) -> Iterator[Event]:
     success, failure = after.last_success, after.last_failure
     if failure and failure != (before and before.last_failure):
-        cause = failure.cause
-        message = f"The backup to {after.url} failed ({cause.reason}). {Note.of(cause).message}"
-        yield Event("Warning", Note(EventReason.BACKUP_FAILED, message))
+        yield Event("Warning", backup_failure_note(after.url, failure))
     if success and success != (before and before.last_success):
         message = f"Backup {success.backup_id} is at {after.url}."
         yield Event("Normal", Note(EventReason.BACKUP_FINISHED, message))

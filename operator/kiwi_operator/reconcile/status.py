@@ -1,4 +1,4 @@
-"""Computes a store's status, with its four conditions, from what one pass found.
+"""Computes a store's status, with its five conditions, from what one pass found.
 
 GitOps tools read Stalled as failed, then Reconciling as in progress, then Ready. So the first two
 are never both true, and a reshard, however long, sets neither. They take a Ready that is not true
@@ -17,7 +17,7 @@ from kiwi_model.topology.model import Model, Topology
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.objects import recorded_capabilities, sidecar_image
 from kiwi_operator.reasons import Problem, State, Wait, WarningReason
-from kiwi_operator.reconcile import intent, pod_state
+from kiwi_operator.reconcile import degradation, intent, pod_state
 from kiwi_operator.reconcile.facts import Facts, Note
 from kiwi_operator.resource import status as schema
 from kiwi_operator.resource.spec import Spec
@@ -32,7 +32,8 @@ _OUTDATED = Finding(
 Verdict = tuple[Literal["True", "False", "Unknown"], Note]
 
 _SETTLED = Note(State.SETTLED, "The store is as its spec says.")
-_NO_PROBLEM = Note(State.NO_PROBLEM, "Nothing needs your attention.")
+_NO_PROBLEM = Note(State.NO_PROBLEM, "Nothing keeps the store from following its spec.")
+_HEALTHY = Note(State.HEALTHY, "No fault is known.")
 _PAUSED = Note(State.PAUSED, "spec.paused is set, so edits are not acted on.")
 _STOPPED = Note(State.STOPPED, "spec.stopped is set.")
 _SERVING = Note(State.SERVING, "Kiwi is serving.")
@@ -173,6 +174,7 @@ def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionT
     problem = _problem(spec, facts)
     stall = Note.of(problem) if problem else None
     wait = _wait(spec, facts) if spec else None
+    fault = degradation.worst(status)
     is_paused = spec is not None and spec.paused
 
     reconciling: Verdict = ("True", wait) if wait else ("False", _why_idle(spec, status))
@@ -187,6 +189,7 @@ def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionT
     return ({ConditionType.READY: ready} if ready else {}) | {
         ConditionType.RECONCILING: reconciling,
         ConditionType.STALLED: ("True", stall) if stall else ("False", _NO_PROBLEM),
+        ConditionType.DEGRADED: ("True", fault) if fault else ("False", _HEALTHY),
         ConditionType.RESHARDING: _resharding(facts, status),
     }
 

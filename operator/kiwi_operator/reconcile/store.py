@@ -55,7 +55,7 @@ class _Settled(NamedTuple):
 
 
 def _digest_of(report: Report | None) -> int:
-    return hash(report and report.model_dump_json())
+    return hash(report and report.model_dump_json(exclude={"usage"}))
 
 
 @dataclass(frozen=True)

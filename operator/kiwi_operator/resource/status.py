@@ -17,6 +17,7 @@ class ConditionType(StrEnum):
     READY = "Ready"
     RECONCILING = "Reconciling"
     STALLED = "Stalled"
+    DEGRADED = "Degraded"
     RESHARDING = "Resharding"
 
 
@@ -185,7 +186,7 @@ class Status(ResourceModel):
         max_length=16,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
-    """Ready, Reconciling, Stalled and Resharding, which `kubectl wait` and GitOps tools read."""
+    """Ready, Reconciling, Stalled, Degraded and Resharding, for `kubectl wait` and GitOps tools."""
     phase: Phase | None = None
     """The phase is absent until the volume has been checked."""
     endpoint: str | None = None

@@ -176,6 +176,7 @@ def report_on(supervisor: Supervisor) -> Report:
         *supervisor.backups.warnings,
         supervisor.syncer.failure,
         *supervisor.space.warnings,
+        processes.starter.crashes.warning,
         *processes.silences,
         LAUNCHER_ABSENT if processes.misses_launcher else None,
     )
@@ -190,5 +191,6 @@ def report_on(supervisor: Supervisor) -> Report:
             "warnings": tuple(dict.fromkeys(filter(None, warnings))),
             "backup": supervisor.backups.report,
             "restore": supervisor.bootstrap.restore,
+            "usage": supervisor.usage if processes.running else None,
         }
     )

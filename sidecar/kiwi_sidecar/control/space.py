@@ -33,7 +33,15 @@ _LOOK_SECONDS = 0.25
 _PROBE_SECONDS = 1
 _KIWI_MEMTABLE_BYTES = 64 << 20
 _NEEDS_ITS_SPACE = (Phase.COPYING, Phase.CATCHING_UP, Phase.SWITCHING)
+# Shares of the volume. They differ, so that a compaction does not turn the warning off and on.
+_NEARLY_FULL_BELOW, _ROOMY_ABOVE = 0.10, 0.15
 _MEND = "Mend the disk, its mount or its quota, and then restart the store."
+_NEARLY_FULL = Finding(
+    reason=ServiceReason.DISK_NEARLY_FULL,
+    expected=f"{_ROOMY_ABOVE:.0%} of the volume to be free",
+    found=f"that its free space has fallen below {_NEARLY_FULL_BELOW:.0%}",
+    next_step="Grow the volume (`spec.storage.size`), or delete keys, before writes are refused.",
+)
 
 
 class SpaceKeeper:
@@ -103,7 +111,7 @@ class SpaceKeeper:
         self.reserve.shrink_to(needs.reserve_bytes(shutil.disk_usage(self._volume).total))
         failures = self._failures(state)
         lacks_space = any(os.strerror(errno.ENOSPC) in cause for cause in failures.values())
-        capacity, _, free = shutil.disk_usage(self._volume)
+        capacity, used, free = shutil.disk_usage(self._volume)
         reserve, margin = self.reserve, needs.margin_bytes(capacity)
         if self.is_full or reserve.is_given_up:
             self.is_full = lacks_space or self._room() < needs.recovery_bytes(capacity)
@@ -114,6 +122,10 @@ class SpaceKeeper:
             reserve.give_up()
             shortfall = needs.shortfall_bytes(capacity, self._room())
             warnings.append(_disk_full(shortfall))
+        elif free < (used + free) * (
+            _ROOMY_ABOVE if _NEARLY_FULL in self._warnings else _NEARLY_FULL_BELOW
+        ):
+            warnings.append(_NEARLY_FULL)
         if failures:
             warnings.append(_writes_failing(failures, shortfall if lacks_space else None))
         for warning in set(warnings) - set(self._warnings):

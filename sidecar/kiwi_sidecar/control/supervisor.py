@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never
 
-from kiwi_model.protocol import Declaration, Intent
+from kiwi_model.protocol import Declaration, Intent, Usage
 from kiwi_model.reasons import ServiceReason, VolumeReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.state import StoreState
@@ -79,6 +79,7 @@ class Supervisor:
         self.space = SpaceKeeper(volume, self.processes, lambda: self.known_state, closing)
         self.verdict = Verdict()
         self.settings_warnings: list[Finding] = []
+        self.usage: Usage | None = None  # set by the thread that measures
         self.opened: OpenStore | None = None
         self._opening = threading.RLock()  # a request must not meet a store that is closing
         self._wake = threading.Event()

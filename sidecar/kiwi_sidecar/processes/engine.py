@@ -8,13 +8,14 @@ import math
 import signal
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.formats.files import is_locked
 from kiwi_sidecar.processes import instruments
+from kiwi_sidecar.processes.crashes import Crashes
 from kiwi_sidecar.processes.launcher import EngineConfig, Launch, Launcher
 from kiwi_sidecar.processes.probe import Probe, WrongAnswer, check_port_is_free, read_once
 from kiwi_sidecar.reshard.engine import EngineAway
@@ -78,6 +79,7 @@ class Starter:
     launcher: Launcher
     timeout_seconds: float
     closing: threading.Event
+    crashes: Crashes = field(default_factory=Crashes)  # of all the engines that it starts
 
     def await_launcher(self) -> str:
         """Returns its token."""
@@ -239,6 +241,7 @@ class SupervisedEngine:
         was_killed = isinstance(failure, EngineFailure) and failure.was_killed
         if not has_served and not was_killed:
             return True
+        self._starter.crashes.note(failure.finding)
         if delay > 1:
             self.failure = failure
         return False

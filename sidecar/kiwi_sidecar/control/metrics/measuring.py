@@ -1,9 +1,11 @@
 """What only the sidecar can see: each process's time and memory, and the instances' files.
 
-The metrics show it. The router is told the figures for INFO and DBSIZE, and of a full disk.
+The metrics and the report show it.
+The router is told the figures for INFO and DBSIZE, and of a full disk.
 """
 
 import os
+import shutil
 import threading
 import time
 from collections import defaultdict
@@ -14,13 +16,14 @@ from typing import NamedTuple
 
 import psutil
 
+from kiwi_model import protocol
 from kiwi_sidecar.control import sizes
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.formats.manifest import current_manifest, read_manifest
 from kiwi_sidecar.formats.tables import estimate_keys
 from kiwi_sidecar.processes.serving import ServingProcesses
-from kiwi_sidecar.router.control import Measurements
+from kiwi_sidecar.router.control import Measurements, Status
 
 _EVERY_SECONDS = 2
 _LOOK_SECONDS = 0.1
@@ -153,11 +156,25 @@ def _usage_in(stat: str) -> Usage:
     return Usage(ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE"))
 
 
+class _RequestRate:
+    def __init__(self) -> None:
+        self._last: tuple[float, int] | None = None
+
+    def read(self, router: Status | None) -> float | None:
+        """Since the last reading. None at the first, and if a new router has begun to count."""
+        last, now = self._last, time.monotonic()
+        self._last = (now, router.requests) if router else None
+        if last is None or router is None or router.requests < last[1]:
+            return None
+        return round((router.requests - last[1]) / (now - last[0]), 1)
+
+
 def keep_measuring(supervisor: Supervisor) -> None:
     """Until the supervisor is closed."""
     processes, volume = supervisor.processes, supervisor.options.volume
     router = processes.router
     keys: dict[Path, int] = {}
+    rate = _RequestRate()
     memory_bytes, due_at, is_full = 0, 0.0, False
     while not supervisor.closing.is_set():
         is_due = router.has_new_table.wait(_LOOK_SECONDS) or time.monotonic() >= due_at
@@ -180,6 +197,16 @@ def keep_measuring(supervisor: Supervisor) -> None:
                 is_disk_full=is_full,
             )
         )
+        with suppress(OSError):  # the gate and the syncer report a volume that has failed
+            disk, status = shutil.disk_usage(volume), router.status
+            supervisor.usage = protocol.Usage(
+                volume_used_bytes=disk.used,
+                volume_free_bytes=disk.free,
+                keys_in_tables=sum(keys.values()),
+                engine_memory_bytes=memory_bytes,
+                clients=status.clients if status else None,
+                requests_per_second=rate.read(status),
+            )
         cost_seconds = time.thread_time() - began
         due_at = time.monotonic() + max(_EVERY_SECONDS, cost_seconds * _COST_FACTOR)
 
