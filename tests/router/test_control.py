@@ -105,3 +105,13 @@ def test_the_control_client_is_light():
     script = "import sys, kiwi_sidecar.router.control; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"uvloop", "hiredis", "numba", "numpy", "click"} & set(modules)
+
+
+def test_whoever_may_give_orders_needs_no_password(router):
+    with pytest.raises(Refusal, match="a store that serves"), router.control.connect():
+        pass
+    router.control.route(ALL_DOWN.model_copy(update={"password": "secret"}))
+    with router.control.connect() as stream:
+        stream.sendall(b"ECHO hello\r\n")
+        assert stream.recv(100) == b"$5\r\nhello\r\n"
+    until(lambda: router.control.status().clients == 0)

@@ -118,6 +118,17 @@ class RouterControl:
         """The router keeps the latest until it ends."""
         self._ask(Order(action="measure", measurements=measurements))
 
+    @contextmanager
+    def connect(self) -> Iterator[socket.socket]:
+        """A client's connection that needs no password and no TLS: whoever may give orders could
+        change both."""
+        with self._connection() as stream:
+            _exchange(stream, Order(action="connect"))
+            connected = stream.dup()
+        with connected:
+            connected.settimeout(None)
+            yield connected
+
     def stop(self) -> None:
         """Returns once the port and the socket are free; at once if there is no router.
 
@@ -125,7 +136,7 @@ class RouterControl:
         """
         with suppress(Refusal, psutil.NoSuchProcess), self._connection() as stream:
             router = _process_at(stream)
-            with suppress(OSError):
+            with suppress(OSError, Refusal):
                 _exchange(stream, Order(action="stop"))
                 _await_end(router)
             router.kill()
@@ -152,10 +163,7 @@ class RouterControl:
 
     def _ask(self, order: Order) -> Status:
         with self._connection() as stream:
-            outcome = Answer.model_validate_json(_exchange(stream, order)).outcome
-        if isinstance(outcome, Finding):
-            raise Refusal.of(outcome)
-        return outcome
+            return _exchange(stream, order)
 
     @contextmanager
     def _connection(self) -> Iterator[socket.socket]:
@@ -174,14 +182,17 @@ class RouterControl:
             ) from None
 
 
-def _exchange(stream: socket.socket, order: Order) -> bytes:
+def _exchange(stream: socket.socket, order: Order) -> Status:
     stream.settimeout(_ANSWER_SECONDS + order.timeout_seconds)
     stream.sendall(order.model_dump_json().encode() + b"\n")
     with stream.makefile("rb") as lines:
-        received = lines.read()
+        received = lines.readline()
     if not received.endswith(b"\n"):
         raise ConnectionResetError("a connection that closed early")
-    return received
+    outcome = Answer.model_validate_json(received).outcome
+    if isinstance(outcome, Finding):
+        raise Refusal.of(outcome)
+    return outcome
 
 
 def _process_at(stream: socket.socket) -> psutil.Process:

@@ -117,7 +117,9 @@ class Status(_Report):
 
 
 class Order(_Message):
-    action: Literal["route", "hold", "release", "status", "statistics", "measure", "stop"]
+    action: Literal[
+        "route", "hold", "release", "status", "statistics", "measure", "connect", "stop"
+    ]
     table: Table | None = None
     measurements: Measurements | None = None
     release: bool = False

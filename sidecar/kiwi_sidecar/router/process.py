@@ -7,6 +7,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from typing import cast
 
 import psutil
 from pydantic import ValidationError
@@ -74,23 +75,32 @@ class Router:
                 return
             outcome: Status | Finding
             try:
-                outcome = await self._obey(await reader.readline())
+                order = _read_order(await reader.readline())
+                if order.action == "connect":
+                    await self._adopt(cast(asyncio.Transport, writer.transport))
+                outcome = await self._obey(order)
             except Refusal as refusal:
                 outcome = refusal.finding
             writer.write(Answer(outcome=outcome).model_dump_json().encode() + b"\n")
             await writer.drain()
 
-    async def _obey(self, line: bytes) -> Status:
-        self._needed_at = time.monotonic()
-        try:
-            order = Order.model_validate_json(line)
-        except ValidationError as error:
+    async def _adopt(self, orders: asyncio.Transport) -> None:
+        """Makes a client of the connection that gave the order."""
+        if self._server is None:
             raise Refusal(
-                RouterReason.BAD_ORDER,
-                expected="an order that this router knows",
-                found="; ".join(f"{one['loc']}: {one['msg']}" for one in error.errors()),
-                next_step="Restart the router, so that it is of the sidecar's release.",
-            ) from None
+                RouterReason.UNREACHABLE,
+                expected="a store that serves",
+                found="one that does not",
+                next_step="Its status says why.",
+            )
+        orders.pause_reading()
+        stream = socket.socket(fileno=os.dup(orders.get_extra_info("socket").fileno()))
+        loop = asyncio.get_running_loop()
+        _, client = await loop.connect_accepted_socket(lambda: Client(self._clients), stream)
+        client.session.has_logged_in = True
+
+    async def _obey(self, order: Order) -> Status:
+        self._needed_at = time.monotonic()
         if order.action == "route" and order.table:
             await self._route(order.table, release=order.release)
         elif order.action == "hold":
@@ -174,6 +184,18 @@ class Router:
             requests_turned_away=self._jobs.turned_away,
             commands=statistics.by_command() if with_commands else {},
         )
+
+
+def _read_order(line: bytes) -> Order:
+    try:
+        return Order.model_validate_json(line)
+    except ValidationError as error:
+        raise Refusal(
+            RouterReason.BAD_ORDER,
+            expected="an order that this router knows",
+            found="; ".join(f"{one['loc']}: {one['msg']}" for one in error.errors()),
+            next_step="Restart the router, so that it is of the sidecar's release.",
+        ) from None
 
 
 async def _wait_until(is_done: Callable[[], bool], timeout_seconds: float) -> None:
