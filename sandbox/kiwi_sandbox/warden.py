@@ -36,22 +36,33 @@ def kill_descendants() -> None:
         os.wait()
 
 
-def kill_when_abandoned(pidfd: int) -> None:
-    os.read(sys.stdin.fileno(), 1)
-    send(pidfd, signal.SIGKILL)
+class Command:
+    """Its pid can be reused once it is reaped, so no signal is sent from then on."""
 
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._has_exited = False
+        self._lock = threading.RLock()  # a signal's handler may interrupt the holder
 
-def send(pidfd: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, number)
+    def send(self, number: int) -> None:
+        with self._lock:
+            if not self._has_exited:
+                os.kill(self._pid, number)
 
+    def kill_when_abandoned(self) -> None:
+        os.read(sys.stdin.fileno(), 1)
+        self.send(signal.SIGKILL)
 
-def reap_until_exit_of(pid: int) -> int:
-    while True:
-        reaped, status = os.wait()
-        if reaped == pid:
-            code = os.waitstatus_to_exitcode(status)
-            return code if code >= 0 else 128 - code
+    def wait(self) -> int:
+        """Also reaps the orphans that exit before it."""
+        while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)) and (
+            ended.si_pid != self._pid
+        ):
+            os.waitpid(ended.si_pid, 0)
+        with self._lock:
+            self._has_exited = True
+        code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return code if code >= 0 else 128 - code
 
 
 def main(command: list[str]) -> int:
@@ -69,10 +80,10 @@ def main(command: list[str]) -> int:
     except OSError as error:
         print(f"cannot start {command[0]}: {error.strerror}", file=sys.stderr)
         return CANNOT_START
-    pidfd = os.open(f"/proc/{child.pid}", os.O_RDONLY)  # unlike a pid, it is never reused
-    signal.signal(signal.SIGTERM, lambda number, _: send(pidfd, number))
-    threading.Thread(target=kill_when_abandoned, args=(pidfd,), daemon=True).start()
-    status = reap_until_exit_of(child.pid)
+    running = Command(child.pid)
+    signal.signal(signal.SIGTERM, lambda number, _: running.send(number))
+    threading.Thread(target=running.kill_when_abandoned, daemon=True).start()
+    status = running.wait()
     kill_descendants()
     return status
 

@@ -121,6 +121,7 @@ def self_signed():
 
 def test_a_server_is_trusted_only_with_its_authority(bucket, s3, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.delattr("os.memfd_create", raising=False)  # as in conda-forge's Python
     certificate, key = self_signed()
     (tmp_path / "server.pem").write_bytes(certificate + key)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

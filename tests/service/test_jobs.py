@@ -1,7 +1,6 @@
 """Work in a child process: what comes back, and that the child never outlives its parent."""
 
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import pytest
 
 from kiwi_model.refusal import Refusal
 from kiwi_sidecar import jobs
+from tests.support.serving import is_running, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -90,7 +90,6 @@ def test_a_child_dies_with_its_parent(tmp_path):
     )
     command = [sys.executable, "-uc", program, tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as parent:
-        child = os.pidfd_open(int(parent.stdout.readline()))
+        child = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
-    assert select.select([child], [], [], 20)[0] == [child]
-    os.close(child)
+    wait_until(lambda: not is_running(child), "the child to end")

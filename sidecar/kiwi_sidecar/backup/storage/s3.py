@@ -1,6 +1,7 @@
 """Objects in an S3 bucket. Only the plainest requests are used, which every server has."""
 
 import base64
+import ctypes
 import hashlib
 import os
 import textwrap
@@ -24,6 +25,7 @@ from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.backup.storage import CHUNK_BYTES, Listed, Outcome, errors
 from kiwi_sidecar.backup.storage.tasks import THREADS
 
+_MFD_CLOEXEC = 1
 _DENIALS = ("ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed")  # of status 400
 _OVERWRITE_REFUSALS = (403, 409, 412)  # servers differ
 _NO_IDENTITY = (
@@ -210,7 +212,9 @@ class S3Objects:
                 raise SpoiledError(cause=error) from error
 
     def _as_file(self, text: str) -> str:
-        descriptor = os.memfd_create("certificates")
+        libc = ctypes.CDLL(None, use_errno=True)  # some builds of Python have no os.memfd_create
+        if (descriptor := libc.memfd_create(b"certificates", _MFD_CLOEXEC)) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         weakref.finalize(self, os.close, descriptor)
         os.write(descriptor, text.encode())
         return f"/proc/self/fd/{descriptor}"
