@@ -4,7 +4,7 @@
 # Built from the repository's Dockerfile. It is also the sidecar of new pods.
 image:
   repository: kiwi-operator
-  tag: "" # the default is the chart's appVersion
+  tag: "" # in quotes; the default is the chart's appVersion
   digest: "" # such as sha256:...; it overrules the tag
   pullPolicy: IfNotPresent
 

@@ -9,6 +9,7 @@
 # The rest are the chart's own.
 
 # The default is the release's name. Another name is another store, with data of its own.
+# Under one parent chart, each alias needs a different name.
 name: ""
 
 # For the KiwiStore. Its pod takes podLabels and podAnnotations.

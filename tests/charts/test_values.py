@@ -1,5 +1,6 @@
 """What the charts make of their values, with no cluster."""
 
+import json
 import tomllib
 
 import pytest
@@ -133,7 +134,7 @@ def test_text_stays_text_in_the_operators_chart():
         podLabels={"app.kubernetes.io/name": "mine", "yes": "010", "empty": ""},
         watchNamespaces=["007"],
         dashboard={"enabled": True, "annotations": AWKWARD},
-        image={"tag": 20300101, "digest": f"sha256:{'a' * 64}"},
+        image={"tag": "20300101", "digest": f"sha256:{'a' * 64}"},
     )
     deployment = made["Deployment/kiwi-operator"]["spec"]
     pod = deployment["template"]
@@ -157,6 +158,49 @@ def test_both_work_as_subcharts(tmp_path):
     made = render(tmp_path, **{"global": {"a": 1}, "kiwi-operator": on, "kiwi-store": LEAST | on})
     assert made["KiwiStore/orders"]["spec"] == LEAST
     assert "Deployment/kiwi-operator" in made
+
+
+def test_two_aliases_of_the_stores_chart_make_two_stores_or_an_error(tmp_path, helm_version):
+    needs = [{"name": "kiwi-store", "version": "*", "alias": one} for one in ("cache", "sessions")]
+    parent = {"apiVersion": "v2", "name": "shop", "version": "1.0.0", "dependencies": needs}
+    (tmp_path / "Chart.yaml").write_text(yaml.dump(parent))
+    helm, command = Helm(version=helm_version), ("template", "shop", tmp_path)
+    helm("package", STORE_CHART, f"--destination={tmp_path / 'charts'}")
+    for values in LEAST, LEAST | {"name": "same"}:
+        message = helm.refusal(*command, cache=values, sessions=values)
+        assert "shop/charts/cache" in message
+        assert "would both make the store" in message
+
+    made = helm(*command, cache=LEAST, sessions=LEAST | {"name": "sessions"})
+    # An alias with no name keeps the store that it has always had.
+    assert {one["metadata"]["name"] for one in yaml.safe_load_all(made)} == {"shop", "sessions"}
+
+
+@pytest.mark.parametrize("tag", ["0123456", "1234567", "1234e56", "1.0", "0x1f", "1_000", "0"])
+def test_a_tag_that_looks_like_a_number_is_kept_as_written_or_refused(tag, tmp_path, helm_version):
+    helm, file = Helm(version=helm_version), tmp_path / "values.yaml"
+    command = "template", OPERATOR_CHART, "--show-only=templates/deployment.yaml"
+    file.write_text(f"image: {{tag: {tag}}}")
+    assert "Put the tag in quotes" in helm.refusal(*command, f"--values={file}")
+    assert f'image: "kiwi-operator:{tag}"' in helm(*command, f"--set=image.tag={tag}")
+
+
+@pytest.mark.parametrize("chart", [OPERATOR_CHART, STORE_CHART], ids=lambda chart: chart.name)
+def test_only_amounts_may_be_either_text_or_a_number(chart):
+    """Any other value that YAML has turned into a number is then refused by the schema."""
+
+    def ambiguous(node, path):
+        if isinstance(node, dict):
+            kinds = node.get("type")
+            if isinstance(kinds, list) and "string" in kinds and {"integer", "number"} & {*kinds}:
+                yield path
+            for name, child in node.items():
+                yield from ambiguous(child, {*path, name})
+
+    amounts = {"quantities", "resources", "config", "latencyCpu"}
+    found = list(ambiguous(json.loads((chart / "values.schema.json").read_text()), set()))
+    assert found
+    assert [path for path in found if not path & {*amounts, "tag"}] == []
 
 
 def test_without_definitions_and_with_namespaces_nothing_is_cluster_wide():

@@ -46,9 +46,20 @@ matchExpressions:
 {{- end }}
 
 {{- define "kiwi-operator.image" -}}
-{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
-{{- /* A number from a values file is a float, which would be printed as 2.0300101e+07. */}}
-{{- if kindIs "float64" $tag }}{{ $tag = int64 $tag }}{{ end }}
+{{- $tag := .Values.image.tag }}
+{{- /*
+A number from --set is an exact int64. One from a file is a float whose spelling is lost, and so is
+one from a release's stored values. That is trusted only if the operator already has this tag.
+*/}}
+{{- if kindIs "float64" $tag }}
+  {{- $tag = int64 $tag }}
+  {{- $deployed := lookup "apps/v1" "Deployment" .Release.Namespace "kiwi-operator" }}
+  {{- $containers := dig "spec" "template" "spec" "containers" list $deployed }}
+  {{- if not (regexMatch (printf `"image":"[^"]*:%d[@"]` $tag) (toJson $containers)) }}
+    {{- fail "image.tag is a number, whose spelling is lost: YAML reads 0123456 as 42798. Put the tag in quotes, or give it with --set-string." }}
+  {{- end }}
+{{- end }}
+{{- $tag = ternary "" (toString $tag) (kindIs "invalid" $tag) | default .Chart.AppVersion }}
 {{- .Values.image.repository }}:{{ $tag }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 

@@ -2,6 +2,22 @@
 {{ .Values.name | default .Release.Name }}
 {{- end }}
 
+{{/*
+Two copies of this chart under one parent have the same default name, and Helm would merge their
+stores. A default that had the alias in it would give a store that exists a new, empty successor.
+.Release is the only map that all the charts of a release share.
+*/}}
+{{- define "kiwi-store.claimName" -}}
+{{- $name := include "kiwi-store.name" . }}
+{{- $key := printf "kiwistore.io/%s" $name }}
+{{- $chart := dir .Template.BasePath }}
+{{- $first := get .Release $key | default $chart }}
+{{- if ne $first $chart }}
+  {{- fail (printf "%s and %s would both make the store %q. Set another name in the values of one. If that store exists, its data stays with the one that keeps the name." $first $chart $name) }}
+{{- end }}
+{{- $_ := set .Release $key $chart }}
+{{- end }}
+
 {{- define "kiwi-store.labels" -}}
 app.kubernetes.io/name: kiwi-store
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -1,3 +1,4 @@
+{{- include "kiwi-store.claimName" . }}
 {{- $values := deepCopy .Values.AsMap }}
 {{- include "kiwi-store.dropNulls" $values }}
 {{- $labels := merge (include "kiwi-store.labels" . | fromYaml) ($values.labels | default dict) }}
