@@ -160,6 +160,18 @@ def test_a_sync_takes_back_the_plugins_reshard_but_not_its_restart(running, stor
     assert spec["podAnnotations"] == {"kiwistore.io/restarted-at": stamp}
 
 
+def test_a_sync_keeps_the_plugins_approval_until_git_removes_the_reshard(running, store):
+    reshard = {"dbInstanceNum": 4, "approval": "Manual", "rateLimit": ENDLESS}
+    store.sync(reshard=reshard)
+    waiting = store.wait_until("to wait", lambda one: one.reshard and one.reshard.waiting_for)
+    Plugin(running, store.kubectl)("approve", "orders", waiting.reshard.plan.digest)
+    store.wait_until("to copy", lambda status: status.phase == "Copying")
+    assert store.health() == ("Current", "Healthy")
+    store.sync()
+    ended = store.wait_until("to abort", lambda one: one.last_reshard)
+    assert ended.last_reshard.result == "Aborted"
+
+
 def test_helm_waits_for_a_start_but_not_for_a_reshard(store):
     helm = Helm(store.kubectl)
     helm("install", "orders", STORE_CHART, "--wait", **store.in_git()["spec"])

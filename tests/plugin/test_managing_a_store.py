@@ -57,6 +57,7 @@ def test_a_reshard_is_planned_approved_and_folded_and_abort_is_right_at_each_poi
     assert "approvedPlan" not in spec_of(store)["reshard"]
     approved = kiwi("approve", "orders", digest, "--watch")
     assert digest in approved.stderr
+    assert "kubectl-kiwi" not in store.kubectl("get", "kiwi", "-o=yaml", "--show-managed-fields")
     assert "The store has 4 instances" in approved.stdout
     too_late = kiwi.json("abort", "orders", status=3)
     assert too_late["reason"] == "ReshardCommitted"
@@ -133,10 +134,7 @@ def test_a_store_in_git_gets_a_patch_or_a_warning_and_the_documented_rights_suff
     assert successor["uid"] != pod
     assert successor["annotations"][RESTARTED_AT] == stamp
     assert ask(store, "SET", "key", "value")
-    # Flux takes back what a manager named kubectl* has set, which would be a second restart.
-    written = kubectl.get("kiwistore", "orders", "--show-managed-fields")["metadata"]
-    (owner,) = (one for one in written["managedFields"] if RESTARTED_AT in str(one["fieldsV1"]))
-    assert not owner["manager"].startswith("kubectl")
+    assert "kiwi-restart" not in kubectl("get", "kiwi", "-o=yaml", "--show-managed-fields")
 
 
 def test_what_is_out_of_reach_is_named(running, kiwi, kubectl):

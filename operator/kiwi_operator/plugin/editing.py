@@ -1,16 +1,18 @@
 """Edits a spec, or prints the edit for those who keep the spec in Git."""
 
 import json
+import tempfile
+from pathlib import Path
 
 from kiwi_model.refusal import Refusal
-from kiwi_operator.plugin import Json, output
-from kiwi_operator.plugin.kubectl import complaint
+from kiwi_operator.plugin import Json, output, ownership
+from kiwi_operator.plugin.kubectl import Result, complaint
+from kiwi_operator.plugin.ownership import EDITOR
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.store import RESOURCE, Store
 
-# A sync by Flux takes back whatever a manager named kubectl* has set. That leaves a reshard to Git,
-# but to take back a restart's annotation is to restart the store again.
-EDITOR, RESTARTER = "kubectl-kiwi", "kiwi-restart"
+_HANDOVER_ATTEMPTS = 5
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # Flux's Helm releases have Helm's marks too, so the order matters.
 _MARKS = {
     "Flux": {"kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"},
@@ -30,6 +32,24 @@ def manager_of(resource: Json) -> str | None:
     return next((tool for tool, own in _MARKS.items() if own & marks), None)
 
 
+def check_may_fold(store: Store, resource: Json) -> None:
+    """The API server would refuse each later sync, since it names the former topology.
+
+    Helm 3 sends only what has changed in its values, so it comes to no harm.
+    """
+    annotations = resource["metadata"].get("annotations", {})
+    if (tool := manager_of(resource)) and (
+        ownership.appliers(resource) or _LAST_APPLIED in annotations
+    ):
+        raise Refusal(
+            Reason.FOLD_IN_SOURCE,
+            expected="a store whose spec is kept only in the cluster",
+            found=f"one that {tool} manages, whose next sync or upgrade a fold would make fail",
+            next_step="Nothing was changed. Reshard without --fold. Afterwards, make the edit of "
+            f"{store.suggest('reshard', '--fold', '--print-patch')} in the source.",
+        )
+
+
 def edit(
     store: Store, resource: Json, changes: Json, *, manager: str = EDITOR, dry_run: bool = False
 ) -> Json:
@@ -47,25 +67,25 @@ def edit(
         if value != spec.get(name)
     ]
     if not steps:
+        if not dry_run:  # an earlier release, or an interrupted command, may have left it undone
+            _hand_over(store, resource, resource)
         return resource
     guards = [
         {"op": "test", "path": f"/metadata/{name}", "value": metadata[name]}
         for name in ("uid", "generation")
     ]
-    # Not on the command line, since a pod's annotations may hold anything.
-    result = store.kubectl.run(
-        *("patch", RESOURCE, store.name, "--type=json", "--patch-file=/dev/stdin", "-o=json"),
-        f"--field-manager={manager}",
-        f"--dry-run={'server' if dry_run else 'none'}",
-        stdin=json.dumps(guards + steps),
-    )
+    result = _patch(store, guards + steps, manager, dry_run=dry_run)
     if result.returncode == 0:
-        if not dry_run and (tool := manager_of(resource)):
+        edited = dict(json.loads(result.stdout))
+        if dry_run:
+            return edited
+        _hand_over(store, resource, edited)
+        if tool := manager_of(resource):
             output.warn(
                 f"{tool} manages {store.name}, and its next sync or upgrade may revert this edit. "
                 f"Make it in the source too:\n{_as_yaml(patch_of(resource, changes))}"
             )
-        return dict(json.loads(result.stdout))
+        return edited
     latest = store.read()["metadata"]
     if (latest["uid"], latest["generation"]) != (metadata["uid"], metadata["generation"]):
         raise Refusal(
@@ -82,6 +102,33 @@ def edit(
             next_step="Nothing was changed. Correct what it names.",
         )
     raise store.kubectl.failure(result, doing=f"patch KiwiStore {store.name}")
+
+
+def _hand_over(store: Store, before: Json, after: Json) -> None:
+    """It takes a request of its own: the one that changes a field always comes to own it."""
+    for _ in range(_HANDOVER_ATTEMPTS):
+        if not (steps := ownership.handover(before, after)):
+            return
+        result = _patch(store, steps, EDITOR)
+        if result.returncode == 0:
+            return
+        after = store.read()  # a write of the status can reorder the records
+    output.warn(
+        f"the plugin still owns the fields that it edited ({complaint(result)}). Helm 4 or Flux "
+        "may be unable to change or remove them until you repeat this command."
+    )
+
+
+def _patch(store: Store, steps: list[Json], manager: str, *, dry_run: bool = False) -> Result:
+    # In a file, since a pod's annotations may hold anything and Windows has no /dev/stdin.
+    with tempfile.TemporaryDirectory() as directory:
+        file = Path(directory, "patch.json")
+        file.write_text(json.dumps(steps))
+        return store.kubectl.run(
+            *("patch", RESOURCE, store.name, "--type=json", f"--patch-file={file}"),
+            *("-o=json", "--show-managed-fields", f"--field-manager={manager}"),
+            f"--dry-run={'server' if dry_run else 'none'}",
+        )
 
 
 def patch_of(resource: Json, changes: Json) -> Json:

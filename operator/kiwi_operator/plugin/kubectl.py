@@ -37,11 +37,11 @@ class Kubectl:
         """A command to paste, which reaches the same cluster and namespace."""
         return f"`{shlex.join(['kubectl', *words, *self.flags])}`"
 
-    def run(self, *arguments: str, stdin: str = "") -> Result:
+    def run(self, *arguments: str) -> Result:
         """For what is soon over."""
         with self._start(arguments, subprocess.PIPE) as process:
             try:
-                stdout, stderr = process.communicate(stdin, timeout=TIMEOUT_SECONDS)
+                stdout, stderr = process.communicate(timeout=TIMEOUT_SECONDS)
             except subprocess.TimeoutExpired:
                 process.kill()
                 return Result(arguments, 1, "", f"no answer in {TIMEOUT_SECONDS} s")

@@ -100,6 +100,9 @@ def _describe_spec(store: Store, snapshot: Snapshot) -> str | None:
     if goal := snapshot.pending:
         return f"asks for a reshard to {goal.topology}, which is not running"
     if (declared := topology_of(snapshot.spec)) != snapshot.topology:
+        if manager_of(snapshot.resource) and not snapshot.live.refusal:
+            fold = store.suggest("reshard", "--fold", "--print-patch")
+            return f"says {declared}; {fold} prints the update for its source"
         return f"says {declared}; {store.suggest('reshard', '--fold')} updates it"
     return None
 

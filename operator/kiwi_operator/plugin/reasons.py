@@ -14,6 +14,7 @@ class Reason(StrEnum):
     SIDECAR_TOO_OLD = "SidecarTooOld"
     EDIT_REJECTED = "EditRejected"
     SPEC_CHANGED = "SpecChanged"
+    FOLD_IN_SOURCE = "FoldInSource"
     PLAN_DIFFERS = "PlanDiffers"
     NOT_APPROVED = "NotApproved"
     NOTHING_TO_APPROVE = "NothingToApprove"

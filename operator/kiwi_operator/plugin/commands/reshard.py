@@ -46,6 +46,8 @@ def run(
         former = snapshot.spec.get("reshard", {}).get("switchWindow", {})
         switch_window["timeZone"] = time_zone or former.get("timeZone", "UTC")
     goal = planning.choose_goal(snapshot, to, routing, slots)
+    if fold and goal.topology != topology_of(snapshot.spec):
+        editing.check_may_fold(store, snapshot.resource)
     block = planning.block_for(snapshot, goal, settings)
     proposal = planning.propose(store, snapshot, block)
     if approved_plan:
@@ -124,6 +126,9 @@ def _spec_changes(store: Store, snapshot: Snapshot) -> Json:
 def _update_spec(store: Store, snapshot: Snapshot) -> bool:
     """The API server allows only the topology that status has, so that may need a moment."""
     changes, recorded = _spec_changes(store, snapshot), snapshot.recorded
+    # A refused store is down, which outweighs a failing sync.
+    if snapshot.topology != topology_of(snapshot.spec) and not snapshot.live.refusal:
+        editing.check_may_fold(store, snapshot.resource)
     try:
         for _ in watching.ticks(store, "status", watching.OPERATOR_SECONDS):
             known = (snapshot.spec, recorded.get("manifest", snapshot.spec))

@@ -6,6 +6,7 @@ import click
 from kiwi_model.refusal import Refusal
 from kiwi_operator.plugin import Json, editing, options, output, watching
 from kiwi_operator.plugin.kubectl import Kubectl, is_forbidden
+from kiwi_operator.plugin.ownership import RESTARTER
 from kiwi_operator.plugin.snapshot import Snapshot
 from kiwi_operator.plugin.store import Store, list_stores
 from kiwi_operator.reasons import Problem
@@ -39,7 +40,7 @@ def run(
     if print_patch:
         editing.show_patch(snapshot.resource, changes)
         return
-    editing.edit(store, snapshot.resource, changes, manager=editing.RESTARTER)
+    editing.edit(store, snapshot.resource, changes, manager=RESTARTER)
     if watch:
         _await_new_pod(store, snapshot, timeout)
     text = f"{store.name} has a new pod." if watch else f"Asked for a new pod for {store.name}."
@@ -79,7 +80,7 @@ def _restart_outdated(
             output.note(f"Skipped {label}: {obstacle}.")
             continue
         output.note(f"Restarting {label}.")
-        editing.edit(store, snapshot.resource, _changes(snapshot), manager=editing.RESTARTER)
+        editing.edit(store, snapshot.resource, _changes(snapshot), manager=RESTARTER)
         _await_new_pod(store, snapshot, timeout_seconds)
         restarted.append(label)
     text = f"Restarted {len(restarted)} and skipped {len(skipped)}."
