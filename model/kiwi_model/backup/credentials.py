@@ -33,19 +33,24 @@ _NAMES = {
     "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
     "ca_bundle": ("AWS_CA_BUNDLE", "ca.crt"),
     "addressing_style": ("AWS_S3_ADDRESSING_STYLE", "ADDRESSING_STYLE"),
+    "role_arn": ("AWS_ROLE_ARN",),
+    "web_identity_token_file": ("AWS_WEB_IDENTITY_TOKEN_FILE",),
+    "sts_endpoint_url": ("AWS_ENDPOINT_URL_STS",),
 }
 # What other tools call a server. Matched against a plain name.
 _SERVER_NAME = re.compile(r".*endpoint.*|(s3|minio|bucket)?(server)?(url|host|hostname|hostbase)")
 _PAIR = ("access_key_id", "secret_access_key")
 _WORD = (r"[!-~]+", "one word of ASCII")
+_URL = (
+    r"(?ai)https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?(/[\w./~-]*)?",
+    "a URL like https://HOST:PORT",
+)
 _FORMS = {
     "access_key_id": _WORD,
     "secret_access_key": (r"[ -~]+", "one line of ASCII"),
     "session_token": _WORD,
-    "endpoint_url": (
-        r"(?ai)https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?(/[\w./~-]*)?",
-        "a URL like https://HOST:PORT",
-    ),
+    "endpoint_url": _URL,
+    "sts_endpoint_url": _URL,
     "region": (r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", "a name like eu-west-1"),
     "addressing_style": (r"(?i)path|virtual|auto", "path, virtual or auto"),
 }
@@ -73,6 +78,14 @@ class Credentials:
     region: str | None = None
     ca_bundle: str | None = field(default=None, repr=False)  # PEM
     addressing_style: str | None = None
+    role_arn: str | None = None
+    web_identity_token_file: str | None = None
+    sts_endpoint_url: str | None = None
+
+    @property
+    def uses_web_identity(self) -> bool:
+        """An access key comes first."""
+        return bool(self.role_arn and self.web_identity_token_file and not self.access_key_id)
 
     @classmethod
     def from_secret(cls, data: Mapping[str, bytes]) -> Self:

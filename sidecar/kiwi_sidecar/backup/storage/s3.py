@@ -11,7 +11,6 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-import boto3
 import tenacity
 from botocore import exceptions
 from botocore.config import Config
@@ -23,10 +22,17 @@ from kiwi_model.backup.location import Location
 from kiwi_model.reasons import BackupReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_sidecar.backup.storage import CHUNK_BYTES, Listed, Outcome, errors
+from kiwi_sidecar.backup.storage.identity import session_for
 from kiwi_sidecar.backup.storage.tasks import THREADS
 
 _MFD_CLOEXEC = 1
-_DENIALS = ("ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed")  # of status 400
+_DENIALS = (  # of status 400
+    "AuthorizationHeaderMalformed",
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidIdentityToken",
+    "InvalidToken",
+)
 _OVERWRITE_REFUSALS = (403, 409, 412)  # servers differ
 _NO_IDENTITY = (
     exceptions.NoCredentialsError,
@@ -40,9 +46,11 @@ _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _TRANSIENT_CODES = (
     "BadDigest",
     "ConditionalRequestConflict",
+    "IDPCommunicationError",
     "IncompleteBody",
     "OperationAborted",
     "RequestTimeout",
+    "Throttling",
 )
 
 
@@ -66,14 +74,16 @@ class S3Objects:
         )
         with self._refusing():
             self._retrying = _retry_policy(timeout)
-            self._client = boto3.Session().client(
+            region = credentials.region or os.environ.get("AWS_REGION") or None
+            verify = self._as_file(credentials.ca_bundle) if credentials.ca_bundle else None
+            self._client = session_for(credentials, config, region, verify).client(
                 "s3",
                 aws_access_key_id=credentials.access_key_id,
                 aws_secret_access_key=credentials.secret_access_key,
                 aws_session_token=credentials.session_token,
                 endpoint_url=credentials.endpoint_url,
-                region_name=credentials.region or os.environ.get("AWS_REGION") or None,
-                verify=self._as_file(credentials.ca_bundle) if credentials.ca_bundle else None,
+                region_name=region,
+                verify=verify,
                 config=config,
             )
 
@@ -249,7 +259,7 @@ class S3Objects:
             BackupReason.ACCESS_DENIED,
             expected=f"credentials that {self.location} accepts",
             found=found,
-            next_step="Check the keys, the endpoint, the region and the bucket's policy.",
+            next_step="Check the keys or the role, the endpoint, the region and the policies.",
         )
 
 

@@ -60,18 +60,21 @@ class Keyring:
         path, revision = self.token_file.with_name(self._file_name), remote.credentials_revision
         if revision:
             self._check_revision(path, self.token_file, revision)
-            if Credentials.read(path).access_key_id:
+            given = Credentials.read(path)
+            if given.access_key_id or given.uses_web_identity:
                 return path
         raise Refusal(
             ServiceReason.CREDENTIALS_MISSING,
             expected="a Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
             found="one without them" if revision else "none",
-            next_step="Name such a Secret in `credentialsSecretRef`.",
+            next_step="Name such a Secret in `credentialsSecretRef`, or set `sidecar.webIdentity`.",
         )
 
     def _check_revision(self, path: Path, token_file: Path, revision: str) -> None:
         with suppress(FileNotFoundError):
             if revision_of(path.read_bytes(), token_file.read_bytes()) == revision:
+                if identity := Credentials.read(path).web_identity_token_file:
+                    Path(identity).stat()  # only a pod that was made since has it
                 self._awaited = None
                 return
         now = time.monotonic()
@@ -84,5 +87,5 @@ class Keyring:
             expected=_MOUNTED,
             found=f"other ones, or none, for {MOUNT_WAIT_SECONDS // 60} minutes",
             next_step="Check that the operator runs, and that the kubelet can read the store's "
-            "token Secret.",
+            "token Secret. `sidecar.webIdentity` works only once the pod has been replaced.",
         )
