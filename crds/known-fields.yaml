@@ -31,22 +31,23 @@ spec:
       "kind", "metadata", "spec", "status"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of apiVersion,
       kind, metadata, spec, status'''
   - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, size(it.filter(key,
-      !(key in ["affinity", "auth", "backup", "bootstrap", "config", "dbInstanceNum", "deletionProtection",
-      "image", "imagePullPolicy", "imagePullSecrets", "nodeSelector", "paused", "podAnnotations", "podLabels",
-      "podSecurityContext", "priorityClassName", "reshard", "resources", "router", "routing", "service",
-      "serviceAccountName", "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints"])))
-      == 0)'
+      !(key in ["affinity", "auth", "backup", "bootstrap", "config", "connectionSecret", "dbInstanceNum",
+      "deletionProtection", "env", "extraContainers", "extraVolumes", "image", "imagePullPolicy", "imagePullSecrets",
+      "logLevel", "nodeSelector", "paused", "podAnnotations", "podLabels", "podSecurityContext", "priorityClassName",
+      "reshard", "resources", "router", "routing", "service", "serviceAccountName", "sidecar", "stopped",
+      "storage", "tolerations", "topologySpreadConstraints", "volumeMounts"]))) == 0)'
     message: unknown field spec.*
     messageExpression: '''unknown field "spec.'' + (dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()]
-      : []).map(it, it.filter(key, !(key in ["affinity", "auth", "backup", "bootstrap", "config", "dbInstanceNum",
-      "deletionProtection", "image", "imagePullPolicy", "imagePullSecrets", "nodeSelector", "paused",
-      "podAnnotations", "podLabels", "podSecurityContext", "priorityClassName", "reshard", "resources",
-      "router", "routing", "service", "serviceAccountName", "sidecar", "stopped", "storage", "tolerations",
-      "topologySpreadConstraints"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of affinity, auth,
-      backup, bootstrap, config, dbInstanceNum, deletionProtection, image, imagePullPolicy, imagePullSecrets,
-      nodeSelector, paused, podAnnotations, podLabels, podSecurityContext, priorityClassName, reshard,
-      resources, router, routing, service, serviceAccountName, sidecar, stopped, storage, tolerations,
-      topologySpreadConstraints'''
+      : []).map(it, it.filter(key, !(key in ["affinity", "auth", "backup", "bootstrap", "config", "connectionSecret",
+      "dbInstanceNum", "deletionProtection", "env", "extraContainers", "extraVolumes", "image", "imagePullPolicy",
+      "imagePullSecrets", "logLevel", "nodeSelector", "paused", "podAnnotations", "podLabels", "podSecurityContext",
+      "priorityClassName", "reshard", "resources", "router", "routing", "service", "serviceAccountName",
+      "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints", "volumeMounts"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of affinity, auth, backup, bootstrap, config, connectionSecret,
+      dbInstanceNum, deletionProtection, env, extraContainers, extraVolumes, image, imagePullPolicy, imagePullSecrets,
+      logLevel, nodeSelector, paused, podAnnotations, podLabels, podSecurityContext, priorityClassName,
+      reshard, resources, router, routing, service, serviceAccountName, sidecar, stopped, storage, tolerations,
+      topologySpreadConstraints, volumeMounts'''
   - expression: dyn(object).?spec.?imagePullSecrets.orValue([]).all(it, size(it.filter(key, !(key in ["name"])))
       == 0)
     message: unknown field spec.imagePullSecrets[].*
@@ -59,23 +60,32 @@ spec:
       ? [dyn(object).?spec.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits", "requests"]))).filter(keys,
       size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
   - expression: '(dyn(object).?spec.?sidecar.hasValue() ? [dyn(object).?spec.?sidecar.value()] : []).all(it,
-      size(it.filter(key, !(key in ["backupClaim", "image", "imagePullPolicy", "resources"]))) == 0)'
+      size(it.filter(key, !(key in ["backupClaim", "env", "image", "imagePullPolicy", "resources", "volumeMounts",
+      "webIdentity"]))) == 0)'
     message: unknown field spec.sidecar.*
     messageExpression: '''unknown field "spec.sidecar.'' + (dyn(object).?spec.?sidecar.hasValue() ? [dyn(object).?spec.?sidecar.value()]
-      : []).map(it, it.filter(key, !(key in ["backupClaim", "image", "imagePullPolicy", "resources"]))).filter(keys,
-      size(keys) > 0)[0][0] + ''"; use one of backupClaim, image, imagePullPolicy, resources'''
+      : []).map(it, it.filter(key, !(key in ["backupClaim", "env", "image", "imagePullPolicy", "resources",
+      "volumeMounts", "webIdentity"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of backupClaim,
+      env, image, imagePullPolicy, resources, volumeMounts, webIdentity'''
   - expression: '(dyn(object).?spec.?sidecar.?resources.hasValue() ? [dyn(object).?spec.?sidecar.?resources.value()]
       : []).all(it, size(it.filter(key, !(key in ["limits", "requests"]))) == 0)'
     message: unknown field spec.sidecar.resources.*
     messageExpression: '''unknown field "spec.sidecar.resources.'' + (dyn(object).?spec.?sidecar.?resources.hasValue()
       ? [dyn(object).?spec.?sidecar.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
       "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
+  - expression: '(dyn(object).?spec.?sidecar.?webIdentity.hasValue() ? [dyn(object).?spec.?sidecar.?webIdentity.value()]
+      : []).all(it, size(it.filter(key, !(key in ["audience", "roleArn"]))) == 0)'
+    message: unknown field spec.sidecar.webIdentity.*
+    messageExpression: '''unknown field "spec.sidecar.webIdentity.'' + (dyn(object).?spec.?sidecar.?webIdentity.hasValue()
+      ? [dyn(object).?spec.?sidecar.?webIdentity.value()] : []).map(it, it.filter(key, !(key in ["audience",
+      "roleArn"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of audience, roleArn'''
   - expression: '(dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()] : []).all(it,
-      size(it.filter(key, !(key in ["disabledCommands", "latencyCpu", "resources"]))) == 0)'
+      size(it.filter(key, !(key in ["disabledCommands", "env", "latencyCpu", "resources", "volumeMounts"])))
+      == 0)'
     message: unknown field spec.router.*
     messageExpression: '''unknown field "spec.router.'' + (dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()]
-      : []).map(it, it.filter(key, !(key in ["disabledCommands", "latencyCpu", "resources"]))).filter(keys,
-      size(keys) > 0)[0][0] + ''"; use one of disabledCommands, latencyCpu, resources'''
+      : []).map(it, it.filter(key, !(key in ["disabledCommands", "env", "latencyCpu", "resources", "volumeMounts"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of disabledCommands, env, latencyCpu, resources, volumeMounts'''
   - expression: '(dyn(object).?spec.?router.?resources.hasValue() ? [dyn(object).?spec.?router.?resources.value()]
       : []).all(it, size(it.filter(key, !(key in ["limits", "requests"]))) == 0)'
     message: unknown field spec.router.resources.*
@@ -83,11 +93,12 @@ spec:
       ? [dyn(object).?spec.?router.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
       "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
   - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
-      size(it.filter(key, !(key in ["existingClaim", "size", "storageClassName"]))) == 0)'
+      size(it.filter(key, !(key in ["annotations", "existingClaim", "labels", "size", "storageClassName"])))
+      == 0)'
     message: unknown field spec.storage.*
     messageExpression: '''unknown field "spec.storage.'' + (dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()]
-      : []).map(it, it.filter(key, !(key in ["existingClaim", "size", "storageClassName"]))).filter(keys,
-      size(keys) > 0)[0][0] + ''"; use one of existingClaim, size, storageClassName'''
+      : []).map(it, it.filter(key, !(key in ["annotations", "existingClaim", "labels", "size", "storageClassName"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of annotations, existingClaim, labels, size, storageClassName'''
   - expression: '(dyn(object).?spec.?reshard.hasValue() ? [dyn(object).?spec.?reshard.value()] : []).all(it,
       size(it.filter(key, !(key in ["approval", "approvedPlan", "dbInstanceNum", "rateLimit", "routing",
       "slots", "switchWindow"]))) == 0)'
@@ -173,6 +184,12 @@ spec:
     messageExpression: '''unknown field "spec.service.'' + (dyn(object).?spec.?service.hasValue() ? [dyn(object).?spec.?service.value()]
       : []).map(it, it.filter(key, !(key in ["annotations", "labels", "loadBalancerSourceRanges", "type"]))).filter(keys,
       size(keys) > 0)[0][0] + ''"; use one of annotations, labels, loadBalancerSourceRanges, type'''
+  - expression: '(dyn(object).?spec.?connectionSecret.hasValue() ? [dyn(object).?spec.?connectionSecret.value()]
+      : []).all(it, size(it.filter(key, !(key in ["annotations", "labels"]))) == 0)'
+    message: unknown field spec.connectionSecret.*
+    messageExpression: '''unknown field "spec.connectionSecret.'' + (dyn(object).?spec.?connectionSecret.hasValue()
+      ? [dyn(object).?spec.?connectionSecret.value()] : []).map(it, it.filter(key, !(key in ["annotations",
+      "labels"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of annotations, labels'''
   - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, has(it.image))'
     message: spec.image is required
   - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, has(it.dbInstanceNum))'
@@ -181,6 +198,9 @@ spec:
     message: spec.storage is required
   - expression: dyn(object).?spec.?imagePullSecrets.orValue([]).all(it, has(it.name))
     message: spec.imagePullSecrets[].name is required
+  - expression: '(dyn(object).?spec.?sidecar.?webIdentity.hasValue() ? [dyn(object).?spec.?sidecar.?webIdentity.value()]
+      : []).all(it, has(it.roleArn))'
+    message: spec.sidecar.webIdentity.roleArn is required
   - expression: dyn(object).?spec.?reshard.?slots.orValue([]).all(it, has(it.first))
     message: spec.reshard.slots[].first is required
   - expression: '(dyn(object).?spec.?reshard.?switchWindow.hasValue() ? [dyn(object).?spec.?reshard.?switchWindow.value()]
@@ -214,11 +234,60 @@ spec:
       has(it.dbInstanceNum) || has(it.routing) || size(it.?slots.orValue([])) > 0)'
     message: 'spec.reshard: give the target: dbInstanceNum, routing or slots'
   - expression: '(dyn(object).?spec.?backup.hasValue() ? [dyn(object).?spec.?backup.value()] : []).all(it,
-      !it.url.startsWith(''s3:'') || has(it.credentialsSecretRef))'
-    message: 'spec.backup: an s3:// URL needs credentialsSecretRef'
+      !it.url.startsWith(''s3:'') || has(it.credentialsSecretRef) || dyn(object).spec.?sidecar.?webIdentity.hasValue())'
+    message: 'spec.backup: an s3:// URL needs credentialsSecretRef, or spec.sidecar.webIdentity'
   - expression: '(dyn(object).?spec.?bootstrap.?restore.hasValue() ? [dyn(object).?spec.?bootstrap.?restore.value()]
-      : []).all(it, !it.url.startsWith(''s3:'') || has(it.credentialsSecretRef))'
-    message: 'spec.bootstrap.restore: an s3:// URL needs credentialsSecretRef'
+      : []).all(it, !it.url.startsWith(''s3:'') || has(it.credentialsSecretRef) || dyn(object).spec.?sidecar.?webIdentity.hasValue())'
+    message: 'spec.bootstrap.restore: an s3:// URL needs credentialsSecretRef, or spec.sidecar.webIdentity'
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, !it.?extraContainers.orValue([]).exists(one,
+      string(dyn(one.?name.orValue(''''))).matches(''^(kiwi|router|sidecar)$'')))'
+    message: 'spec.extraContainers: the store itself uses the container names kiwi, router, sidecar. Choose
+      another'
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, !it.?extraContainers.orValue([]).exists(portsOf,
+      portsOf.?ports.orValue([]).exists(one, string(dyn(one.?containerPort.orValue(''''))).matches(''^(6379|9379|9380)$''))))'
+    message: 'spec.extraContainers: the store itself uses the ports 6379, 9379, 9380. Choose another'
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, !it.?extraVolumes.orValue([]).exists(one,
+      string(dyn(one.?name.orValue(''''))).matches(''^(claim|run|scratch|declaration|token|connection|backups|web-identity)$'')))'
+    message: 'spec.extraVolumes: the store itself uses the volume names claim, run, scratch, declaration,
+      token, connection, backups, web-identity. Choose another'
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, !it.?env.orValue([]).exists(one,
+      string(dyn(one.?name.orValue(''''))).matches(''^(HOME|TMPDIR|RUST_LOG)$|^KIWISTORE_'')))'
+    message: 'spec.env: the operator sets HOME, TMPDIR, RUST_LOG and KIWISTORE_*. For the log, use spec.logLevel'
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, !it.?volumeMounts.orValue([]).exists(one,
+      string(dyn(one.?mountPath.orValue(''''))).matches(''^[/.]*(kiwistore-|backups(/|$)|$)'')))'
+    message: 'spec.volumeMounts: the store itself uses /, /kiwistore-* and /backups. Choose another path'
+  - expression: '(dyn(object).?spec.?sidecar.hasValue() ? [dyn(object).?spec.?sidecar.value()] : []).all(it,
+      !it.?env.orValue([]).exists(one, string(dyn(one.?name.orValue(''''))).matches(''^(HOME|TMPDIR|RUST_LOG)$|^KIWISTORE_'')))'
+    message: 'spec.sidecar.env: the operator sets HOME, TMPDIR, RUST_LOG and KIWISTORE_*. For the log,
+      use spec.logLevel'
+  - expression: '(dyn(object).?spec.?sidecar.hasValue() ? [dyn(object).?spec.?sidecar.value()] : []).all(it,
+      !it.?volumeMounts.orValue([]).exists(one, string(dyn(one.?mountPath.orValue(''''))).matches(''^[/.]*(kiwistore-|backups(/|$)|$)'')))'
+    message: 'spec.sidecar.volumeMounts: the store itself uses /, /kiwistore-* and /backups. Choose another
+      path'
+  - expression: '(dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()] : []).all(it,
+      !it.?env.orValue([]).exists(one, string(dyn(one.?name.orValue(''''))).matches(''^(HOME|TMPDIR|RUST_LOG)$|^KIWISTORE_'')))'
+    message: 'spec.router.env: the operator sets HOME, TMPDIR, RUST_LOG and KIWISTORE_*. For the log,
+      use spec.logLevel'
+  - expression: '(dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()] : []).all(it,
+      !it.?volumeMounts.orValue([]).exists(one, string(dyn(one.?mountPath.orValue(''''))).matches(''^[/.]*(kiwistore-|backups(/|$)|$)'')))'
+    message: 'spec.router.volumeMounts: the store itself uses /, /kiwistore-* and /backups. Choose another
+      path'
+  - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
+      !it.?labels.orValue({}).exists(key, key.matches(''^(kiwistore[.]io|(pv|volume|volume[.]beta|volume[.]alpha)[.]kubernetes[.]io)/'')))'
+    message: 'spec.storage.labels: keys under kiwistore.io/ are the operator''s, and those under pv.kubernetes.io/
+      and volume.*kubernetes.io/ bind the claim. Remove them'
+  - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
+      !it.?annotations.orValue({}).exists(key, key.matches(''^(kiwistore[.]io|(pv|volume|volume[.]beta|volume[.]alpha)[.]kubernetes[.]io)/'')))'
+    message: 'spec.storage.annotations: keys under kiwistore.io/ are the operator''s, and those under
+      pv.kubernetes.io/ and volume.*kubernetes.io/ bind the claim. Remove them'
+  - expression: '(dyn(object).?spec.?connectionSecret.hasValue() ? [dyn(object).?spec.?connectionSecret.value()]
+      : []).all(it, !it.?labels.orValue({}).exists(key, key.matches(''^(kiwistore[.]io|(pv|volume|volume[.]beta|volume[.]alpha)[.]kubernetes[.]io)/'')))'
+    message: 'spec.connectionSecret.labels: keys under kiwistore.io/ are the operator''s, and those under
+      pv.kubernetes.io/ and volume.*kubernetes.io/ bind the claim. Remove them'
+  - expression: '(dyn(object).?spec.?connectionSecret.hasValue() ? [dyn(object).?spec.?connectionSecret.value()]
+      : []).all(it, !it.?annotations.orValue({}).exists(key, key.matches(''^(kiwistore[.]io|(pv|volume|volume[.]beta|volume[.]alpha)[.]kubernetes[.]io)/'')))'
+    message: 'spec.connectionSecret.annotations: keys under kiwistore.io/ are the operator''s, and those
+      under pv.kubernetes.io/ and volume.*kubernetes.io/ bind the claim. Remove them'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

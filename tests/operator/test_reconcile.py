@@ -307,7 +307,7 @@ def test_drift_is_undone_and_a_removed_field_goes_but_others_fields_stay(bench):
     bench.until("the edit to be seen", bench.status)
     children = bench.children()
     assert children["Service/orders"]["metadata"]["annotations"] == {"theirs": "1"}
-    assert "nodeSelector" not in children["StatefulSet/orders"]["spec"]["template"]["spec"]
+    assert "disk" not in children["StatefulSet/orders"]["spec"]["template"]["spec"]["nodeSelector"]
 
 
 @pytest.mark.parametrize(

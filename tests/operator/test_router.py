@@ -39,7 +39,10 @@ def test_disabled_commands_replace_no_pod_and_the_routers_resources_do(bench):
 
     bench.apply(router={"resources": {"limits": {"memory": "2Gi"}}})
     bench.until_condition("Reconciling", "UpdatingPod")
-    assert bench.container("router")["resources"] == {"limits": {"memory": "2Gi"}}
+    assert bench.container("router")["resources"] == {
+        "requests": {"cpu": "200m"},
+        "limits": {"memory": "2Gi"},
+    }
     assert bench.sidecar.declarations[-1].disabled_commands == ()
 
 

@@ -110,13 +110,12 @@ spec:
                   switches.'
                 properties:
                   credentialsSecretRef:
-                    description: 'The Secret with the S3 credentials, which an s3:// URL needs. It must
-                      have AWS_ACCESS_KEY_ID
+                    description: 'The Secret with the S3 credentials: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                      An s3://
 
-                      and AWS_SECRET_ACCESS_KEY, and may have AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN
-                      and
+                      URL needs them, unless sidecar.webIdentity is set. It may also have AWS_ENDPOINT_URL,
 
-                      AWS_CA_BUNDLE.'
+                      AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE.'
                     properties:
                       name:
                         description: Required. A Secret in the store's namespace.
@@ -222,13 +221,12 @@ spec:
                         pattern: ^([0-9]{8}T[0-9]{6}Z-[0-9a-f]{8}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$
                         type: string
                       credentialsSecretRef:
-                        description: 'The Secret with the S3 credentials, which an s3:// URL needs. It
-                          must have AWS_ACCESS_KEY_ID
+                        description: 'The Secret with the S3 credentials: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                          An s3://
 
-                          and AWS_SECRET_ACCESS_KEY, and may have AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN
-                          and
+                          URL needs them, unless sidecar.webIdentity is set. It may also have AWS_ENDPOINT_URL,
 
-                          AWS_CA_BUNDLE.'
+                          AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE.'
                         properties:
                           name:
                             description: Required. A Secret in the store's namespace.
@@ -298,6 +296,26 @@ spec:
                     "vector-flat-query-timeout-ms", "vector-flat-scan-max-bytes", "vector-flat-scan-max-entries",
                     "vector-max-concurrent-flat-queries", "vector-max-dimension", "vector-max-element-bytes",
                     "vector-max-k", "vector-max-vector-bytes"])
+              connectionSecret:
+                description: The Secret NAME-connection, which clients read.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations to add. One that you remove here is removed there too.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels to add. One that you remove here is removed there too.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'the operator sets kiwistore.io/store and app.kubernetes.io/managed-by:
+                        remove them'
+                      rule: '!(''kiwistore.io/store'' in self) && !(''app.kubernetes.io/managed-by'' in
+                        self)'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               dbInstanceNum:
                 description: 'Required. How many RocksDB instances Kiwi spreads its keys over. They are
                   not replicas. To change the
@@ -313,6 +331,24 @@ spec:
 
                   resource when an edit to it is refused.'
                 type: boolean
+              env:
+                description: Variables to add to Kiwi's container, as in a container.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              extraContainers:
+                description: Containers to add, as in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              extraVolumes:
+                description: Volumes to add, as in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               image:
                 description: Required. Kiwi's image. It needs kiwi on its PATH, a POSIX sh, mkfifo and
                   sleep.
@@ -338,10 +374,24 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              logLevel:
+                description: 'How much Kiwi, the sidecar and the router log. With debug, Kiwi logs every
+                  key and value. By
+
+                  default Kiwi logs only errors, and the others log at info.'
+                enum:
+                - error
+                - warning
+                - info
+                - debug
+                type: string
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: As in a pod.
+                description: 'As in a pod. The operator adds kubernetes.io/os: linux and kubernetes.io/arch:
+                  amd64, each
+
+                  unless this or a required node affinity names that label.'
                 type: object
               paused:
                 default: false
@@ -475,7 +525,10 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               resources:
-                description: The requests and limits of Kiwi's container.
+                description: 'The requests and limits of Kiwi''s container. By default it requests 200m
+                  CPU. Kiwi''s cache
+
+                  and write buffers are fitted to the memory limit, unless config sets them.'
                 properties:
                   limits:
                     additionalProperties:
@@ -530,6 +583,12 @@ spec:
                           "zunionstore"]
                     maxItems: 256
                     type: array
+                  env:
+                    description: Variables to add, as in a container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   latencyCpu:
                     anyOf:
                     - type: integer
@@ -576,6 +635,12 @@ spec:
                         type: object
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  volumeMounts:
+                    description: Mounts to add, as in a container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               routing:
@@ -637,6 +702,13 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
+                  env:
+                    description: Variables to add, as in a container. Those that start with AWS_ have
+                      no effect.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   image:
                     description: 'The image of the sidecar and the router. The default is the image that
                       the operator was
@@ -678,6 +750,30 @@ spec:
                         type: object
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  volumeMounts:
+                    description: Mounts to add, as in a container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  webIdentity:
+                    description: Reach S3 as the pod's service account, for a backup or restore that has
+                      no access key.
+                    properties:
+                      audience:
+                        default: sts.amazonaws.com
+                        description: The audience of the token, which the role must accept.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      roleArn:
+                        description: Required. The role to assume, such as arn:aws:iam::123456789012:role/kiwi-backups.
+                        maxLength: 2048
+                        minLength: 20
+                        pattern: ^arn:[!-~]+$
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               stopped:
@@ -687,14 +783,29 @@ spec:
               storage:
                 description: Required. The volume. Its claim is kept when the store is deleted.
                 properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations to add. One that you remove here is removed there too.
+                    type: object
                   existingClaim:
                     description: 'Use this PersistentVolumeClaim instead of creating one. The operator
-                      never changes it, except
+                      changes only the size,
 
-                      to grow it if size is also given.'
+                      labels and annotations that are given here.'
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels to add. One that you remove here is removed there too.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'the operator sets kiwistore.io/store and app.kubernetes.io/managed-by:
+                        remove them'
+                      rule: '!(''kiwistore.io/store'' in self) && !(''app.kubernetes.io/managed-by'' in
+                        self)'
                   size:
                     description: 'The claim''s size, such as 10Gi. It can only grow. Leave room for the
                       second copy of the data
@@ -723,6 +834,12 @@ spec:
                 type: array
               topologySpreadConstraints:
                 description: As in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              volumeMounts:
+                description: Mounts to add to Kiwi's container, as in a container.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true

@@ -17,6 +17,10 @@ MOUNTS = {
     for name in ("claim", "run", "scratch", "declaration", "token", "connection")
 }
 BACKUP_MOUNT = "/backups"
+WEB_IDENTITY_MOUNT = "/kiwistore-web-identity"
+WEB_IDENTITY_TOKEN = "token"
+# Every volume that a pod may have. Those beyond `MOUNTS` are there only if the spec asks.
+VOLUME_PATHS = MOUNTS | {"backups": BACKUP_MOUNT, "web-identity": WEB_IDENTITY_MOUNT}
 
 
 class Names:

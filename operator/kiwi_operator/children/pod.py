@@ -1,23 +1,28 @@
 """The pod template. It is built from `PodSettings` alone, so no other edit can restart a store."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
+from kiwi_model import environment
 from kiwi_model.launcher import launcher_script
 from kiwi_model.protocol import API_PORT, ENGINE_PORT, METRICS_PORT
 from kiwi_operator.children import names as keys
-from kiwi_operator.children.names import BACKUP_MOUNT, MOUNTS, Names
+from kiwi_operator.children.names import MOUNTS, VOLUME_PATHS, Names
 from kiwi_operator.kube.quantity import amount
 from kiwi_operator.resource.base import Json
-from kiwi_operator.resource.spec import PodSettings, Resources
+from kiwi_operator.resource.spec import PodSettings, Resources, Router, Sidecar
 
 USER_ID = 10001
 # For the whole pod. The launcher kills Kiwi 5 s after it is told to stop.
 GRACE_SECONDS = 60
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"  # for logs and exec
-_PATHS = MOUNTS | {"backups": BACKUP_MOUNT}
+_PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}  # of the sidecar's image
+_WEB_IDENTITY_SECONDS = 3600  # the kubelet renews the token before it expires
+# A busy node shares its CPU by these requests: `nice` counts only inside a container. So the two
+# that serve outweigh the sidecar's bulk work.
 SIDECAR_RESOURCES = Resources(requests={"cpu": "50m", "memory": "128Mi"})
-# It serves every request, so it outweighs the sidecar's bulk work for CPU.
+KIWI_CPU_REQUEST = "200m"
 ROUTER_REQUESTS = {"cpu": "200m", "memory": "128Mi"}
 # One thread, and its clients' buffers with their copies.
 ROUTER_LIMITS = {"cpu": "1", "memory": "1Gi"}
@@ -62,8 +67,8 @@ def pod_template(
         "initContainers": [
             container | {"restartPolicy": "Always"} for container in containers[:-1]
         ],
-        "containers": [containers[-1] | serving],
-        "volumes": _volumes(names, claim, settings.sidecar.backup_claim),
+        "containers": [containers[-1] | serving, *settings.extra_containers],
+        "volumes": [*_volumes(names, claim, settings.sidecar), *settings.extra_volumes],
         "securityContext": _security_context(defaults) | settings.pod_security_context,
         "terminationGracePeriodSeconds": GRACE_SECONDS,
         "automountServiceAccountToken": False,
@@ -71,7 +76,7 @@ def pod_template(
         "serviceAccountName": settings.service_account_name,
         "imagePullSecrets": [secret.to_json() for secret in settings.image_pull_secrets],
         "priorityClassName": settings.priority_class_name,
-        "nodeSelector": settings.node_selector,
+        "nodeSelector": _node_selector(settings),
         "affinity": settings.affinity,
         "tolerations": settings.tolerations,
         "topologySpreadConstraints": settings.topology_spread_constraints,
@@ -81,6 +86,17 @@ def pod_template(
         "annotations": default_container | settings.pod_annotations,
     }
     return {"metadata": without_empty(metadata), "spec": without_empty(spec)}
+
+
+def _node_selector(settings: PodSettings) -> dict[str, str]:
+    """A label that the user selects by is left to them, since both demands would have to hold."""
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    chosen = set(settings.node_selector)
+    with suppress(AttributeError, KeyError, TypeError):  # the API server names what is malformed
+        for term in settings.affinity["nodeAffinity"][required]["nodeSelectorTerms"]:
+            chosen.update(one["key"] for one in term.get("matchExpressions", ()))
+    ours = {key: value for key, value in _PLATFORM.items() if not chosen & {key, f"beta.{key}"}}
+    return ours | settings.node_selector
 
 
 def _security_context(defaults: PodDefaults) -> Json:
@@ -95,8 +111,7 @@ def _security_context(defaults: PodDefaults) -> Json:
     return context | dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), USER_ID)
 
 
-def _volumes(names: Names, claim: str, backup_claim: str | None) -> list[Json]:
-    backups = {"name": "backups", "persistentVolumeClaim": {"claimName": backup_claim}}
+def _volumes(names: Names, claim: str, sidecar: Sidecar) -> list[Json]:
     return [
         {"name": "claim", "persistentVolumeClaim": {"claimName": claim}},
         {"name": "run", "emptyDir": {"medium": "Memory"}},
@@ -104,12 +119,33 @@ def _volumes(names: Names, claim: str, backup_claim: str | None) -> list[Json]:
         {"name": "declaration", "configMap": {"name": names.declaration}},
         {"name": "token", "secret": {"secretName": names.token}},
         {"name": "connection", "secret": {"secretName": names.connection}},
-        *([backups] if backup_claim else []),
+        *_optional_volumes(sidecar),
     ]
 
 
+def _optional_volumes(sidecar: Sidecar) -> list[Json]:
+    """Only the sidecar mounts these."""
+    volumes: list[Json] = []
+    if claim := sidecar.backup_claim:
+        volumes.append({"name": "backups", "persistentVolumeClaim": {"claimName": claim}})
+    if identity := sidecar.web_identity:
+        token = {
+            "audience": identity.audience,
+            "expirationSeconds": _WEB_IDENTITY_SECONDS,
+            "path": keys.WEB_IDENTITY_TOKEN,
+        }
+        sources = [{"serviceAccountToken": token}]
+        volumes.append({"name": "web-identity", "projected": {"sources": sources}})
+    return volumes
+
+
 def _container(
-    fields: Json, *, command: list[str], volumes: list[str], resources: Resources | None
+    fields: Json,
+    *,
+    command: list[str],
+    volumes: list[str],
+    resources: Resources,
+    added: PodSettings | Sidecar | Router,
 ) -> Json:
     shared = {
         # Kubernetes expands $(NAME) in a command, and turns $$ into $.
@@ -117,9 +153,13 @@ def _container(
         "env": [
             *({"name": name, "value": MOUNTS["scratch"]} for name in ("HOME", "TMPDIR")),
             *fields.get("env", ()),
+            *added.env,
         ],
-        "volumeMounts": [{"name": name, "mountPath": _PATHS[name]} for name in volumes],
-        "resources": resources and without_empty(resources.to_json()),
+        "volumeMounts": [
+            *({"name": name, "mountPath": VOLUME_PATHS[name]} for name in volumes),
+            *added.volume_mounts,
+        ],
+        "resources": without_empty(resources.to_json()),
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["ALL"]},
@@ -127,6 +167,20 @@ def _container(
         },
     }
     return without_empty(fields | shared)
+
+
+def _requesting_cpu(resources: Resources | None, usual: int | str) -> Resources:
+    """With no request a container gets next to nothing on a busy node. A limit stands for one."""
+    given = resources or Resources()
+    if "cpu" in given.limits:
+        return given
+    return Resources(requests={"cpu": usual} | given.requests, limits=given.limits)
+
+
+def _log_level(settings: PodSettings, variable: str) -> list[Json]:
+    if settings.log_level is None:
+        return []
+    return [{"name": variable, "value": environment.for_log_level(settings.log_level)[variable]}]
 
 
 def _port(name: str, number: int) -> Json:
@@ -144,19 +198,35 @@ def _sidecar(settings: PodSettings, defaults: PodDefaults) -> Json:
         "--port": str(ENGINE_PORT),
         "--api-port": str(API_PORT),
     }
+    # From the kubelet, so that it includes a LimitRange's default, and changes with the pod.
+    kiwis_limit = {
+        "containerName": keys.KIWI_CONTAINER,
+        "resource": "limits.memory",
+        "divisor": "1",
+    }
     # No probe: a sidecar that is down must not take a serving engine out of its Service.
     fields = {
         "name": keys.SIDECAR_CONTAINER,
         "image": defaults.sidecar_image_for(settings),
         "imagePullPolicy": settings.sidecar.image_pull_policy,
         "ports": [_port(keys.CONTROL_PORT_NAME, API_PORT), _port("metrics", METRICS_PORT)],
-        "env": [{"name": "KIWISTORE_METRICS_PORT", "value": str(METRICS_PORT)}],
+        "env": [
+            {"name": "KIWISTORE_METRICS_PORT", "value": str(METRICS_PORT)},
+            {
+                "name": environment.ENGINE_MEMORY_LIMIT,
+                "valueFrom": {"resourceFieldRef": kiwis_limit},
+            },
+            *_log_level(settings, environment.LOG_LEVEL),
+        ],
     }
     return _container(
         fields,
         command=["kiwi-store", "sidecar", *(word for pair in options.items() for word in pair)],
-        volumes=list(_PATHS if settings.sidecar.backup_claim else MOUNTS),
-        resources=settings.sidecar.resources or SIDECAR_RESOURCES,
+        volumes=[*MOUNTS, *(one["name"] for one in _optional_volumes(settings.sidecar))],
+        resources=_requesting_cpu(
+            settings.sidecar.resources or SIDECAR_RESOURCES, SIDECAR_RESOURCES.requests["cpu"]
+        ),
+        added=settings.sidecar,
     )
 
 
@@ -165,12 +235,14 @@ def _kiwi(settings: PodSettings) -> Json:
         "name": keys.KIWI_CONTAINER,
         "image": settings.image,
         "imagePullPolicy": settings.image_pull_policy,
+        "env": _log_level(settings, environment.ENGINE_LOG_LEVEL),
     }
     return _container(
         fields,
         command=["sh", "-c", launcher_script(), "launcher", MOUNTS["run"]],
         volumes=["claim", "run", "scratch"],
-        resources=settings.resources,
+        resources=_requesting_cpu(settings.resources, KIWI_CPU_REQUEST),
+        added=settings,
     )
 
 
@@ -180,12 +252,16 @@ def _router(settings: PodSettings, defaults: PodDefaults) -> Json:
         "name": keys.ROUTER_CONTAINER,
         "image": defaults.sidecar_image_for(settings),
         "imagePullPolicy": settings.sidecar.image_pull_policy,
+        "env": _log_level(settings, environment.LOG_LEVEL),
     }
     return _container(
         fields,
         command=["kiwi-store", "router", *options],
         volumes=["run", "scratch"],
-        resources=settings.router.resources or _router_resources(settings),
+        resources=_requesting_cpu(
+            settings.router.resources or _router_resources(settings), ROUTER_REQUESTS["cpu"]
+        ),
+        added=settings.router,
     )
 
 

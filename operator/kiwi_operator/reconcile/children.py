@@ -11,6 +11,7 @@ from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.reconcile import capabilities, claim, credentials, restarts
 from kiwi_operator.reconcile.facts import Facts, noting_problems
 from kiwi_operator.reconcile.inventory import Inventory
+from kiwi_operator.reconcile.metadata import with_extras
 from kiwi_operator.reconcile.restarts import Rollout
 from kiwi_operator.resource.base import Json
 
@@ -69,6 +70,7 @@ class Children:
                 await self.mount(completed)  # again, since the template may have another image
         with noting_problems(facts):
             await inventory.put(kinds.SERVICE, blueprint.service())
+        await inventory.put_extra_metadata()
         with noting_problems(facts):
             if inventory.claim:
                 grown = await claim.grow(cluster, inventory.claim, blueprint.spec.storage.size)
@@ -79,13 +81,14 @@ class Children:
 
     async def _put_claim_and_secrets(self, password: str | None, s3: dict[str, bytes]) -> None:
         blueprint, facts, inventory = self._blueprint, self._facts, self.inventory
+        spec = blueprint.spec
         if inventory.claim is None and not facts.problems:
-            await inventory.create(kinds.CLAIM, blueprint.claim())
+            await inventory.create(kinds.CLAIM, with_extras(blueprint.claim(), spec.storage))
             facts.claim_size = claim.requested_size(inventory.claim)
         if password:
             is_routed = capabilities.serves_through_router(blueprint, facts)
             connection = blueprint.connection(password, through_router=is_routed)
-            await inventory.create_once(connection)
+            await inventory.create_once(with_extras(connection, spec.connection_secret))
             await inventory.put(kinds.SECRET, connection)
         # With no credentials: an apply could never remove a key that was there at the create.
         token = inventory.token or secrets.token_hex(32)

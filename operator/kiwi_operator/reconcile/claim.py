@@ -1,5 +1,7 @@
 """Checks the claims for the data and the backups. The first is created once, then only grown."""
 
+from pathlib import PurePosixPath
+
 from kiwi_model.backup.location import Location
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_operator.children.names import BACKUP_MOUNT
@@ -12,6 +14,8 @@ from kiwi_operator.reasons import Problem, WarningReason
 from kiwi_operator.reconcile.facts import Facts, noting_problems
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import Spec
+
+_SHORT_LIVED = {"emptyDir", "ephemeral"}  # volumes that go with their pod
 
 
 def requested_size(claim: Json | None) -> str:
@@ -70,6 +74,11 @@ def backup_disk_warning(spec: Spec) -> Finding | None:
     top = Location.parse(spec.backup.url).path.partition("/")[0]
     if spec.sidecar.backup_claim and f"/{top}" == BACKUP_MOUNT:
         return None
+    lasting = {one.get("name") for one in spec.extra_volumes if not one.keys() & _SHORT_LIVED}
+    directory = PurePosixPath("/", Location.parse(spec.backup.url).path)
+    for mount in spec.sidecar.volume_mounts:
+        if mount.get("name") in lasting and directory.is_relative_to(str(mount.get("mountPath"))):
+            return None
     return Finding(
         reason=WarningReason.BACKUP_DISK_UNKNOWN,
         expected="backups on a disk that outlives the pod and its volume",

@@ -4,12 +4,14 @@ The user's Secrets are copied and never mounted, so a bad or missing one does no
 """
 
 import secrets
+from dataclasses import replace
 from typing import TypeVar
 
 from kiwi_model.backup.credentials import BACKUP_KEY, RESTORE_KEY, Credentials
 from kiwi_model.protocol import Declaration, Remote, revision_of
 from kiwi_model.refusal import Refusal
 from kiwi_model.settings import parse_password
+from kiwi_operator.children.names import WEB_IDENTITY_MOUNT, WEB_IDENTITY_TOKEN
 from kiwi_operator.children.objects import Blueprint, secret_value, secret_values
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Key
@@ -18,7 +20,7 @@ from kiwi_operator.reasons import Problem
 from kiwi_operator.reconcile import capabilities, restarts
 from kiwi_operator.reconcile.facts import Facts, noting_problems
 from kiwi_operator.reconcile.inventory import Inventory
-from kiwi_operator.resource.spec import SecretRef
+from kiwi_operator.resource.spec import SecretRef, WebIdentity
 
 AnyRemote = TypeVar("AnyRemote", bound=Remote)
 
@@ -62,13 +64,26 @@ async def choose_for_s3(
         (BACKUP_KEY, spec.backup, mounted.backup if mounted else None),
         (RESTORE_KEY, restore, mounted.restore if mounted else None),
     ):
-        if remote and (reference := remote.credentials_secret_ref):
+        if remote is None:
+            continue
+        if reference := remote.credentials_secret_ref:
             # Those of another URL would send the data to a bucket of this name on their server.
             if copied.get(key) and former and former.url == remote.url:
                 chosen[key] = copied[key]
             with noting_problems(facts):
-                chosen[key] = await _read_credentials(cluster, blueprint.names.namespace, reference)
+                given = await _read_credentials(cluster, blueprint.names.namespace, reference)
+                chosen[key] = _with_identity(given, spec.sidecar.web_identity)
+        elif spec.sidecar.web_identity and remote.url.startswith("s3:"):
+            chosen[key] = _with_identity(Credentials(), spec.sidecar.web_identity)
     return chosen
+
+
+def _with_identity(given: Credentials, identity: WebIdentity | None) -> bytes:
+    """Only the spec names a role and its token, whatever the Secret says."""
+    role = token_file = None
+    if identity and not given.access_key_id:
+        role, token_file = identity.role_arn, f"{WEB_IDENTITY_MOUNT}/{WEB_IDENTITY_TOKEN}"
+    return replace(given, role_arn=role, web_identity_token_file=token_file).encode()
 
 
 def copies(inventory: Inventory) -> dict[str, bytes]:
@@ -85,7 +100,7 @@ def complete(declaration: Declaration, s3: dict[str, bytes], inventory: Inventor
     return declaration.model_copy(update={"backup": backup, "restore": restore})
 
 
-async def _read_credentials(cluster: Cluster, namespace: str, reference: SecretRef) -> bytes:
+async def _read_credentials(cluster: Cluster, namespace: str, reference: SecretRef) -> Credentials:
     secret = await cluster.find(kinds.SECRET, Key(namespace, reference.name))
     if secret is None:
         raise Refusal(
@@ -95,7 +110,7 @@ async def _read_credentials(cluster: Cluster, namespace: str, reference: SecretR
             next_step="Create it in the store's namespace, or correct credentialsSecretRef.",
         )
     try:
-        return Credentials.from_secret(secret_values(secret)).encode()
+        return Credentials.from_secret(secret_values(secret))
     except Refusal as refusal:
         where = {"next_step": f"Correct Secret {reference.name}."}
         raise Refusal.of(refusal.finding.model_copy(update=where)) from None

@@ -13,7 +13,7 @@ from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.kube.kinds import Kind, store_of
 from kiwi_operator.reasons import Problem, Wait
-from kiwi_operator.reconcile import claim
+from kiwi_operator.reconcile import claim, metadata
 from kiwi_operator.reconcile.facts import Facts, Note, noting_problems
 from kiwi_operator.resource.base import Json
 
@@ -86,6 +86,17 @@ class Inventory:
         key = kind, wanted["metadata"]["name"]
         self._live[key] = await self._cluster.converge(kind, wanted, self._live.get(key))
         return self._live[key]
+
+    async def put_extra_metadata(self) -> None:
+        """Apart from the other writes, so that a label which is rejected holds up nothing else."""
+        spec = self._blueprint.spec
+        for key, extras in (
+            ((kinds.CLAIM, self._blueprint.claim_name), spec.storage),
+            ((kinds.SECRET, self._names.connection), spec.connection_secret),
+        ):
+            with noting_problems(self._facts):
+                if live := self._live.get(key):
+                    self._live[key] = await metadata.put_extras(self._cluster, key[0], live, extras)
 
     async def create_once(self, secret: Json) -> None:
         """A create, unlike an apply, fails if another operator has just generated its own value."""

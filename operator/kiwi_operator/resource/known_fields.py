@@ -14,7 +14,7 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kiwi_operator.resource import rules
+from kiwi_operator.resource import reserved, rules
 from kiwi_operator.resource.base import Json
 
 
@@ -70,7 +70,11 @@ def validations(schema: Json) -> list[Json]:
         _each(written[tuple(path.split("."))], rule, f"{path}: {message}")
         for path, (rule, message) in rules.NEEDS.items()
     ]
-    return [*map(_only_known, written.values()), *required, *needs]
+    free = [
+        _each(written[tuple(path.split("."))], one.rule(field), f"{path}.{field}: {one.advice}")
+        for path, field, one in reserved.BY_FIELD
+    ]
+    return [*map(_only_known, written.values()), *required, *needs, *free]
 
 
 def _each(block: Block, rule: str, message: str) -> Json:

@@ -138,8 +138,12 @@ STORAGE = validations(
 
 NO_VOLUME = "give a size, or name an existingClaim"
 NO_TARGET = "give the target: dbInstanceNum, routing or slots"
-NO_CREDENTIALS = "an s3:// URL needs credentialsSecretRef"
-_HAS_CREDENTIALS = "!it.url.startsWith('s3:') || has(it.credentialsSecretRef)", NO_CREDENTIALS
+NO_CREDENTIALS = "an s3:// URL needs credentialsSecretRef, or spec.sidecar.webIdentity"
+_HAS_CREDENTIALS = (
+    "!it.url.startsWith('s3:') || has(it.credentialsSecretRef)"
+    " || dyn(object).spec.?sidecar.?webIdentity.hasValue()",
+    NO_CREDENTIALS,
+)
 
 # What a block, `it`, must have beside its required fields. These go into the admission policy.
 NEEDS = {

@@ -2,17 +2,18 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from kiwi_model.backup.location import MAX_URL_LENGTH
 from kiwi_model.backup.retention import Count
 from kiwi_model.backup.summary import CHOICE_PATTERN
+from kiwi_model.environment import LogLevel
 from kiwi_model.latency_cpu import DEFAULT_QUANTITY
 from kiwi_model.reshard.request import Approval
 from kiwi_model.settings import USER_SETTINGS
 from kiwi_model.topology.hashing import REDIS_SLOTS
 from kiwi_model.topology.model import MAX_INSTANCES, InstanceCount, Routing, Topology
-from kiwi_operator.resource import rules
+from kiwi_operator.resource import reserved, rules
 from kiwi_operator.resource.base import Json, ResourceModel
 
 ByteSize = Annotated[str, Field(max_length=16, json_schema_extra=rules.BYTE_SIZE)]
@@ -29,9 +30,20 @@ Slot = Annotated[int, Field(ge=0, le=REDIS_SLOTS - 1)]
 CommandName = Annotated[str, Field(max_length=64, json_schema_extra=rules.COMMAND_TO_DISABLE)]
 PullPolicy = Literal["Always", "IfNotPresent", "Never"]
 ExtraLabels = Annotated[dict[str, str], Field(json_schema_extra=rules.EXTRA_LABELS)]
+Variables = Annotated[list[Json], AfterValidator(reserved.VARIABLE.check)]
+Mounts = Annotated[list[Json], AfterValidator(reserved.MOUNT_PATH.check)]
 
 
-class Storage(ResourceModel):
+class ExtraMetadata(ResourceModel):
+    labels: Annotated[ExtraLabels, AfterValidator(reserved.METADATA_KEY.check)] = Field(default={})
+    """Labels to add. One that you remove here is removed there too."""
+    annotations: Annotated[dict[str, str], AfterValidator(reserved.METADATA_KEY.check)] = Field(
+        default={}
+    )
+    """Annotations to add. One that you remove here is removed there too."""
+
+
+class Storage(ExtraMetadata):
     """The volume. Its claim is kept when the store is deleted."""
 
     size: ByteSize | None = None
@@ -40,8 +52,8 @@ class Storage(ResourceModel):
     storage_class_name: Annotated[str, Field(max_length=253)] | None = None
     """The storage class of the claim that the operator creates. The default is the cluster's."""
     existing_claim: ObjectName | None = None
-    """Use this PersistentVolumeClaim instead of creating one. The operator never changes it, except
-    to grow it if size is also given."""
+    """Use this PersistentVolumeClaim instead of creating one. The operator changes only the size,
+    labels and annotations that are given here."""
 
     @model_validator(mode="after")
     def _has_a_volume(self) -> Self:
@@ -120,9 +132,9 @@ class SecretRef(ResourceModel):
 
 class Remote(ResourceModel):
     credentials_secret_ref: SecretRef | None = None
-    """The Secret with the S3 credentials, which an s3:// URL needs. It must have AWS_ACCESS_KEY_ID
-    and AWS_SECRET_ACCESS_KEY, and may have AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN and
-    AWS_CA_BUNDLE."""
+    """The Secret with the S3 credentials: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. An s3://
+    URL needs them, unless sidecar.webIdentity is set. It may also have AWS_ENDPOINT_URL,
+    AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE."""
 
 
 class Restore(Remote):
@@ -202,6 +214,15 @@ class Resources(ResourceModel):
     """As in a pod."""
 
 
+class WebIdentity(ResourceModel):
+    """Reach S3 as the pod's service account, for a backup or restore that has no access key."""
+
+    role_arn: Annotated[str, Field(min_length=20, max_length=2048, pattern=r"^arn:[!-~]+$")]
+    """The role to assume, such as arn:aws:iam::123456789012:role/kiwi-backups."""
+    audience: Annotated[str, Field(min_length=1, max_length=255)] = "sts.amazonaws.com"
+    """The audience of the token, which the role must accept."""
+
+
 class Sidecar(ResourceModel):
     """The container that checks the volume and moves data."""
 
@@ -215,6 +236,11 @@ class Sidecar(ResourceModel):
     status.reshard.plan.memoryBytesNeeded."""
     backup_claim: ObjectName | None = None
     """A second claim, on other storage, which is mounted at /backups for local:// backup URLs."""
+    web_identity: WebIdentity | None = None
+    env: Variables = Field(default=[])
+    """Variables to add, as in a container. Those that start with AWS_ have no effect."""
+    volume_mounts: Mounts = Field(default=[])
+    """Mounts to add, as in a container."""
 
 
 class Router(ResourceModel):
@@ -224,6 +250,10 @@ class Router(ResourceModel):
     """The router's requests and limits. By default it requests 200m CPU and 128Mi. If both other
     containers have a limit, it gets the higher of the two, but at most 1 CPU, and between 768Mi and
     1Gi of memory. It never uses more than one core."""
+    env: Variables = Field(default=[])
+    """Variables to add, as in a container."""
+    volume_mounts: Mounts = Field(default=[])
+    """Mounts to add, as in a container."""
     disabled_commands: list[CommandName] = Field(default=[], max_length=256)
     """Commands to refuse, such as FLUSHALL, in any letter case. An edit restarts nothing."""
     latency_cpu: Annotated[int | str, Field(json_schema_extra=rules.LATENCY_CPU)] = DEFAULT_QUANTITY
@@ -255,7 +285,21 @@ class PodSettings(ResourceModel):
     image_pull_secrets: list[SecretRef] = Field(default=[])
     """Secrets for pulling Kiwi's image and the sidecar's image."""
     resources: Resources | None = None
-    """The requests and limits of Kiwi's container."""
+    """The requests and limits of Kiwi's container. By default it requests 200m CPU. Kiwi's cache
+    and write buffers are fitted to the memory limit, unless config sets them."""
+    env: Variables = Field(default=[])
+    """Variables to add to Kiwi's container, as in a container."""
+    volume_mounts: Mounts = Field(default=[])
+    """Mounts to add to Kiwi's container, as in a container."""
+    extra_containers: Annotated[
+        list[Json], AfterValidator(reserved.CONTAINER.check), AfterValidator(reserved.PORT.check)
+    ] = Field(default=[])
+    """Containers to add, as in a pod."""
+    extra_volumes: Annotated[list[Json], AfterValidator(reserved.VOLUME.check)] = Field(default=[])
+    """Volumes to add, as in a pod."""
+    log_level: LogLevel | None = None
+    """How much Kiwi, the sidecar and the router log. With debug, Kiwi logs every key and value. By
+    default Kiwi logs only errors, and the others log at info."""
     sidecar: Sidecar = Sidecar()
     router: Router = Router()
     pod_labels: ExtraLabels = Field(default={})
@@ -270,7 +314,8 @@ class PodSettings(ResourceModel):
     priority_class_name: ObjectName | None = None
     """As in a pod."""
     node_selector: dict[str, str] = Field(default={})
-    """As in a pod."""
+    """As in a pod. The operator adds kubernetes.io/os: linux and kubernetes.io/arch: amd64, each
+    unless this or a required node affinity names that label."""
     affinity: Json = Field(default={})
     """As in a pod."""
     tolerations: list[Json] = Field(default=[])
@@ -280,8 +325,10 @@ class PodSettings(ResourceModel):
 
     def shaping_pod(self) -> Json:
         """Without defaults, so that a release which adds a field changes no store's."""
-        only_resources = self.model_copy(update={"router": Router(resources=self.router.resources)})
-        return only_resources.model_dump(
+        container = Router.model_validate(
+            self.router.model_dump(include={"resources", "env", "volume_mounts"})
+        )
+        return self.model_copy(update={"router": container}).model_dump(
             include=set(PodSettings.model_fields), by_alias=True, exclude_defaults=True
         )
 
@@ -310,6 +357,8 @@ class Spec(PodSettings):
         json_schema_extra=rules.CONFIG,
     )
     service: Service = Service()
+    connection_secret: ExtraMetadata = ExtraMetadata()
+    """The Secret NAME-connection, which clients read."""
     paused: bool = False
     """If true, the operator only updates the status. A running reshard continues."""
     stopped: bool = False

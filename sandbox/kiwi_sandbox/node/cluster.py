@@ -6,6 +6,7 @@
 import asyncio
 import base64
 import json
+import math
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable
@@ -164,6 +165,19 @@ class Sources:
         if not isinstance(value, str):
             raise NotStartable(f"the sandbox does not support the field {path}")
         return value
+
+    def resource(self, reference: Object) -> str:
+        """A kubelet gives the node's size for a missing limit. This node has none, and gives 0."""
+        spec, (section, _, name) = self._pod["spec"], reference["resource"].partition(".")
+        for container in (*spec.get("initContainers", ()), *spec["containers"]):
+            if container["name"] == reference.get("containerName"):
+                quantity = container.get("resources", {}).get(section, {}).get(name)
+                if quantity is None:
+                    return "0"
+                from kiwi_operator.kube.quantity import amount  # slow to import
+
+                return str(math.ceil(amount(quantity) / (amount(reference["divisor"]) or 1)))
+        raise NotStartable("the sandbox needs a resourceFieldRef to name a container of the pod")
 
 
 def _decode(data: dict[str, str]) -> dict[str, bytes]:

@@ -70,6 +70,8 @@ class Invocation:
                 return self.translate(variable.get("value", ""))
             case {"fieldRef": {"fieldPath": path}}:
                 return sources.field(path)
+            case {"resourceFieldRef": reference}:
+                return sources.resource(reference)
             case {"secretKeyRef": reference}:
                 content = sources.value("secrets", reference, reference["key"])
             case {"configMapKeyRef": reference}:

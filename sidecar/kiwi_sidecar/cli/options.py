@@ -1,10 +1,13 @@
 """Arguments and options that several commands share."""
 
+import os
 import re
 from pathlib import Path
+from typing import get_args
 
 import click
 
+from kiwi_model.environment import LogLevel, for_log_level
 from kiwi_model.topology.model import MAX_INSTANCES, Routing
 
 INSTANCE_COUNT = click.IntRange(1, MAX_INSTANCES)
@@ -32,6 +35,19 @@ class ByteSize(click.ParamType[int]):
         return size
 
 
+def _pass_on_log_level(_: click.Context, __: click.Parameter, level: LogLevel | None) -> None:
+    """To this process and all that it starts, as a pod's template does."""
+    if level:
+        os.environ.update(for_log_level(level))
+
+
+log_level_option = click.option(
+    "--log-level",
+    type=click.Choice(get_args(LogLevel), case_sensitive=False),
+    callback=_pass_on_log_level,
+    expose_value=False,
+    help="For Kiwi, the router and this command. Default: error for Kiwi, otherwise info.",
+)
 run_dir_option = click.option(
     "--run-dir", type=DIRECTORY, required=True, help="Shared by the pod's containers."
 )

@@ -77,6 +77,7 @@ def _parse_cores(_: click.Context, __: click.Parameter, quantity: str) -> float:
 @click.option("--keep-daily", "daily", type=_KEPT, help="Keep one for each of so many days.")
 @click.option("--keep-weekly", "weekly", type=_KEPT, help="The same for weeks.")
 @click.option("--keep-monthly", "monthly", type=_KEPT, help="The same for months.")
+@options.log_level_option
 @options.start_timeout_option
 def command(
     volume: Path,

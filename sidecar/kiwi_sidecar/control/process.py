@@ -1,12 +1,12 @@
 """What `sidecar` and `run` share: the supervisor and its threads beside the API, until a signal."""
 
 import asyncio
-import logging
 import signal
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from kiwi_sidecar import logs
 from kiwi_sidecar.control.metrics.measuring import keep_measuring
 from kiwi_sidecar.control.supervisor import Supervisor
 
@@ -16,9 +16,7 @@ _MOST_THREADS = 10  # five are taken for good, and asyncio's default can be as f
 
 
 def start_logging() -> None:
-    logging.basicConfig(
-        level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", datefmt="%FT%T%z"
-    )
+    logs.start("%(asctime)s %(levelname)s %(message)s")
 
 
 def serve(supervisor: Supervisor, supervise: Callable[[], None], servers: Iterable[Server]) -> None:

@@ -92,6 +92,7 @@ class Supervisor:
         self._attempted: tuple[object, object] = (None, None)  # what past failures are about
         self._checked: object = None  # what the last check was about
         self._recheck_at = 0.0
+        self._last_why = ""
 
     # From any thread.
 
@@ -151,7 +152,9 @@ class Supervisor:
         self._wake.clear()
         began, processes = time.monotonic(), self.processes
         step, why = decide(self._observe())
-        log.debug("%s, since %s", step.name, why)
+        if why != self._last_why:
+            log.debug("%s, since %s", step.name, why)
+            self._last_why = why
         is_idle = step in (Step.WAIT, Step.COMPACT)
         try:
             with as_refusals():

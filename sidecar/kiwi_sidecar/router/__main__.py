@@ -1,6 +1,5 @@
 import asyncio
 import gc
-import logging
 import sys
 from collections.abc import Callable
 
@@ -9,6 +8,7 @@ import uvloop
 
 from kiwi_model.reasons import RouterReason
 from kiwi_model.refusal import Refusal
+from kiwi_sidecar import logs
 from kiwi_sidecar.router import abstract_sockets
 from kiwi_sidecar.router.process import Router
 
@@ -18,7 +18,7 @@ _HEARTBEAT_SECONDS = 1
 
 def serve(control: str, bind: str, port: int, heartbeat: Callable[[], None] | None = None) -> None:
     """Calls `heartbeat` each second, for as long as the event loop turns."""
-    logging.basicConfig(format="%(asctime)s router: %(message)s")
+    logs.start("%(asctime)s router: %(message)s")
     if (listener := abstract_sockets.listen(control)) is None:
         refusal = Refusal(
             RouterReason.ALREADY_RUNNING,
