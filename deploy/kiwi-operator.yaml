@@ -133,13 +133,12 @@ spec:
                   switches.'
                 properties:
                   credentialsSecretRef:
-                    description: 'The Secret with the S3 credentials, which an s3:// URL needs. It must
-                      have AWS_ACCESS_KEY_ID
+                    description: 'The Secret with the S3 credentials: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                      An s3://
 
-                      and AWS_SECRET_ACCESS_KEY, and may have AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN
-                      and
+                      URL needs them, unless sidecar.webIdentity is set. It may also have AWS_ENDPOINT_URL,
 
-                      AWS_CA_BUNDLE.'
+                      AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE.'
                     properties:
                       name:
                         description: Required. A Secret in the store's namespace.
@@ -245,13 +244,12 @@ spec:
                         pattern: ^([0-9]{8}T[0-9]{6}Z-[0-9a-f]{8}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$
                         type: string
                       credentialsSecretRef:
-                        description: 'The Secret with the S3 credentials, which an s3:// URL needs. It
-                          must have AWS_ACCESS_KEY_ID
+                        description: 'The Secret with the S3 credentials: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                          An s3://
 
-                          and AWS_SECRET_ACCESS_KEY, and may have AWS_ENDPOINT_URL, AWS_REGION, AWS_SESSION_TOKEN
-                          and
+                          URL needs them, unless sidecar.webIdentity is set. It may also have AWS_ENDPOINT_URL,
 
-                          AWS_CA_BUNDLE.'
+                          AWS_REGION, AWS_SESSION_TOKEN and AWS_CA_BUNDLE.'
                         properties:
                           name:
                             description: Required. A Secret in the store's namespace.
@@ -321,6 +319,26 @@ spec:
                     "vector-flat-query-timeout-ms", "vector-flat-scan-max-bytes", "vector-flat-scan-max-entries",
                     "vector-max-concurrent-flat-queries", "vector-max-dimension", "vector-max-element-bytes",
                     "vector-max-k", "vector-max-vector-bytes"])
+              connectionSecret:
+                description: The Secret NAME-connection, which clients read.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations to add. One that you remove here is removed there too.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels to add. One that you remove here is removed there too.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'the operator sets kiwistore.io/store and app.kubernetes.io/managed-by:
+                        remove them'
+                      rule: '!(''kiwistore.io/store'' in self) && !(''app.kubernetes.io/managed-by'' in
+                        self)'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               dbInstanceNum:
                 description: 'Required. How many RocksDB instances Kiwi spreads its keys over. They are
                   not replicas. To change the
@@ -336,6 +354,24 @@ spec:
 
                   resource when an edit to it is refused.'
                 type: boolean
+              env:
+                description: Variables to add to Kiwi's container, as in a container.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              extraContainers:
+                description: Containers to add, as in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              extraVolumes:
+                description: Volumes to add, as in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               image:
                 description: Required. Kiwi's image. It needs kiwi on its PATH, a POSIX sh, mkfifo and
                   sleep.
@@ -361,10 +397,24 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              logLevel:
+                description: 'How much Kiwi, the sidecar and the router log. With debug, Kiwi logs every
+                  key and value. By
+
+                  default Kiwi logs only errors, and the others log at info.'
+                enum:
+                - error
+                - warning
+                - info
+                - debug
+                type: string
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: As in a pod.
+                description: 'As in a pod. The operator adds kubernetes.io/os: linux and kubernetes.io/arch:
+                  amd64, each
+
+                  unless this or a required node affinity names that label.'
                 type: object
               paused:
                 default: false
@@ -498,7 +548,10 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               resources:
-                description: The requests and limits of Kiwi's container.
+                description: 'The requests and limits of Kiwi''s container. By default it requests 200m
+                  CPU. Kiwi''s cache
+
+                  and write buffers are fitted to the memory limit, unless config sets them.'
                 properties:
                   limits:
                     additionalProperties:
@@ -553,6 +606,12 @@ spec:
                           "zunionstore"]
                     maxItems: 256
                     type: array
+                  env:
+                    description: Variables to add, as in a container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   latencyCpu:
                     anyOf:
                     - type: integer
@@ -599,6 +658,12 @@ spec:
                         type: object
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  volumeMounts:
+                    description: Mounts to add, as in a container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               routing:
@@ -660,6 +725,13 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
+                  env:
+                    description: Variables to add, as in a container. Those that start with AWS_ have
+                      no effect.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   image:
                     description: 'The image of the sidecar and the router. The default is the image that
                       the operator was
@@ -701,6 +773,30 @@ spec:
                         type: object
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  volumeMounts:
+                    description: Mounts to add, as in a container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  webIdentity:
+                    description: Reach S3 as the pod's service account, for a backup or restore that has
+                      no access key.
+                    properties:
+                      audience:
+                        default: sts.amazonaws.com
+                        description: The audience of the token, which the role must accept.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      roleArn:
+                        description: Required. The role to assume, such as arn:aws:iam::123456789012:role/kiwi-backups.
+                        maxLength: 2048
+                        minLength: 20
+                        pattern: ^arn:[!-~]+$
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               stopped:
@@ -710,14 +806,29 @@ spec:
               storage:
                 description: Required. The volume. Its claim is kept when the store is deleted.
                 properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations to add. One that you remove here is removed there too.
+                    type: object
                   existingClaim:
                     description: 'Use this PersistentVolumeClaim instead of creating one. The operator
-                      never changes it, except
+                      changes only the size,
 
-                      to grow it if size is also given.'
+                      labels and annotations that are given here.'
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels to add. One that you remove here is removed there too.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'the operator sets kiwistore.io/store and app.kubernetes.io/managed-by:
+                        remove them'
+                      rule: '!(''kiwistore.io/store'' in self) && !(''app.kubernetes.io/managed-by'' in
+                        self)'
                   size:
                     description: 'The claim''s size, such as 10Gi. It can only grow. Leave room for the
                       second copy of the data
@@ -746,6 +857,12 @@ spec:
                 type: array
               topologySpreadConstraints:
                 description: As in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              volumeMounts:
+                description: Mounts to add to Kiwi's container, as in a container.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -1463,6 +1580,9 @@ spec:
             path: /healthz
             port: health
           periodSeconds: 2
+      nodeSelector:
+        kubernetes.io/arch: amd64
+        kubernetes.io/os: linux
       securityContext:
         runAsGroup: 10001
         runAsNonRoot: true
@@ -1534,22 +1654,23 @@ spec:
       "kind", "metadata", "spec", "status"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of apiVersion,
       kind, metadata, spec, status'''
   - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, size(it.filter(key,
-      !(key in ["affinity", "auth", "backup", "bootstrap", "config", "dbInstanceNum", "deletionProtection",
-      "image", "imagePullPolicy", "imagePullSecrets", "nodeSelector", "paused", "podAnnotations", "podLabels",
-      "podSecurityContext", "priorityClassName", "reshard", "resources", "router", "routing", "service",
-      "serviceAccountName", "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints"])))
-      == 0)'
+      !(key in ["affinity", "auth", "backup", "bootstrap", "config", "connectionSecret", "dbInstanceNum",
+      "deletionProtection", "env", "extraContainers", "extraVolumes", "image", "imagePullPolicy", "imagePullSecrets",
+      "logLevel", "nodeSelector", "paused", "podAnnotations", "podLabels", "podSecurityContext", "priorityClassName",
+      "reshard", "resources", "router", "routing", "service", "serviceAccountName", "sidecar", "stopped",
+      "storage", "tolerations", "topologySpreadConstraints", "volumeMounts"]))) == 0)'
     message: unknown field spec.*
     messageExpression: '''unknown field "spec.'' + (dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()]
-      : []).map(it, it.filter(key, !(key in ["affinity", "auth", "backup", "bootstrap", "config", "dbInstanceNum",
-      "deletionProtection", "image", "imagePullPolicy", "imagePullSecrets", "nodeSelector", "paused",
-      "podAnnotations", "podLabels", "podSecurityContext", "priorityClassName", "reshard", "resources",
-      "router", "routing", "service", "serviceAccountName", "sidecar", "stopped", "storage", "tolerations",
-      "topologySpreadConstraints"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of affinity, auth,
-      backup, bootstrap, config, dbInstanceNum, deletionProtection, image, imagePullPolicy, imagePullSecrets,
-      nodeSelector, paused, podAnnotations, podLabels, podSecurityContext, priorityClassName, reshard,
-      resources, router, routing, service, serviceAccountName, sidecar, stopped, storage, tolerations,
-      topologySpreadConstraints'''
+      : []).map(it, it.filter(key, !(key in ["affinity", "auth", "backup", "bootstrap", "config", "connectionSecret",
+      "dbInstanceNum", "deletionProtection", "env", "extraContainers", "extraVolumes", "image", "imagePullPolicy",
+      "imagePullSecrets", "logLevel", "nodeSelector", "paused", "podAnnotations", "podLabels", "podSecurityContext",
+      "priorityClassName", "reshard", "resources", "router", "routing", "service", "serviceAccountName",
+      "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints", "volumeMounts"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of affinity, auth, backup, bootstrap, config, connectionSecret,
+      dbInstanceNum, deletionProtection, env, extraContainers, extraVolumes, image, imagePullPolicy, imagePullSecrets,
+      logLevel, nodeSelector, paused, podAnnotations, podLabels, podSecurityContext, priorityClassName,
+      reshard, resources, router, routing, service, serviceAccountName, sidecar, stopped, storage, tolerations,
+      topologySpreadConstraints, volumeMounts'''
   - expression: dyn(object).?spec.?imagePullSecrets.orValue([]).all(it, size(it.filter(key, !(key in ["name"])))
       == 0)
     message: unknown field spec.imagePullSecrets[].*
@@ -1562,23 +1683,32 @@ spec:
       ? [dyn(object).?spec.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits", "requests"]))).filter(keys,
       size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
   - expression: '(dyn(object).?spec.?sidecar.hasValue() ? [dyn(object).?spec.?sidecar.value()] : []).all(it,
-      size(it.filter(key, !(key in ["backupClaim", "image", "imagePullPolicy", "resources"]))) == 0)'
+      size(it.filter(key, !(key in ["backupClaim", "env", "image", "imagePullPolicy", "resources", "volumeMounts",
+      "webIdentity"]))) == 0)'
     message: unknown field spec.sidecar.*
     messageExpression: '''unknown field "spec.sidecar.'' + (dyn(object).?spec.?sidecar.hasValue() ? [dyn(object).?spec.?sidecar.value()]
-      : []).map(it, it.filter(key, !(key in ["backupClaim", "image", "imagePullPolicy", "resources"]))).filter(keys,
-      size(keys) > 0)[0][0] + ''"; use one of backupClaim, image, imagePullPolicy, resources'''
+      : []).map(it, it.filter(key, !(key in ["backupClaim", "env", "image", "imagePullPolicy", "resources",
+      "volumeMounts", "webIdentity"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of backupClaim,
+      env, image, imagePullPolicy, resources, volumeMounts, webIdentity'''
   - expression: '(dyn(object).?spec.?sidecar.?resources.hasValue() ? [dyn(object).?spec.?sidecar.?resources.value()]
       : []).all(it, size(it.filter(key, !(key in ["limits", "requests"]))) == 0)'
     message: unknown field spec.sidecar.resources.*
     messageExpression: '''unknown field "spec.sidecar.resources.'' + (dyn(object).?spec.?sidecar.?resources.hasValue()
       ? [dyn(object).?spec.?sidecar.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
       "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
+  - expression: '(dyn(object).?spec.?sidecar.?webIdentity.hasValue() ? [dyn(object).?spec.?sidecar.?webIdentity.value()]
+      : []).all(it, size(it.filter(key, !(key in ["audience", "roleArn"]))) == 0)'
+    message: unknown field spec.sidecar.webIdentity.*
+    messageExpression: '''unknown field "spec.sidecar.webIdentity.'' + (dyn(object).?spec.?sidecar.?webIdentity.hasValue()
+      ? [dyn(object).?spec.?sidecar.?webIdentity.value()] : []).map(it, it.filter(key, !(key in ["audience",
+      "roleArn"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of audience, roleArn'''
   - expression: '(dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()] : []).all(it,
-      size(it.filter(key, !(key in ["disabledCommands", "latencyCpu", "resources"]))) == 0)'
+      size(it.filter(key, !(key in ["disabledCommands", "env", "latencyCpu", "resources", "volumeMounts"])))
+      == 0)'
     message: unknown field spec.router.*
     messageExpression: '''unknown field "spec.router.'' + (dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()]
-      : []).map(it, it.filter(key, !(key in ["disabledCommands", "latencyCpu", "resources"]))).filter(keys,
-      size(keys) > 0)[0][0] + ''"; use one of disabledCommands, latencyCpu, resources'''
+      : []).map(it, it.filter(key, !(key in ["disabledCommands", "env", "latencyCpu", "resources", "volumeMounts"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of disabledCommands, env, latencyCpu, resources, volumeMounts'''
   - expression: '(dyn(object).?spec.?router.?resources.hasValue() ? [dyn(object).?spec.?router.?resources.value()]
       : []).all(it, size(it.filter(key, !(key in ["limits", "requests"]))) == 0)'
     message: unknown field spec.router.resources.*
@@ -1586,11 +1716,12 @@ spec:
       ? [dyn(object).?spec.?router.?resources.value()] : []).map(it, it.filter(key, !(key in ["limits",
       "requests"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of limits, requests'''
   - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
-      size(it.filter(key, !(key in ["existingClaim", "size", "storageClassName"]))) == 0)'
+      size(it.filter(key, !(key in ["annotations", "existingClaim", "labels", "size", "storageClassName"])))
+      == 0)'
     message: unknown field spec.storage.*
     messageExpression: '''unknown field "spec.storage.'' + (dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()]
-      : []).map(it, it.filter(key, !(key in ["existingClaim", "size", "storageClassName"]))).filter(keys,
-      size(keys) > 0)[0][0] + ''"; use one of existingClaim, size, storageClassName'''
+      : []).map(it, it.filter(key, !(key in ["annotations", "existingClaim", "labels", "size", "storageClassName"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of annotations, existingClaim, labels, size, storageClassName'''
   - expression: '(dyn(object).?spec.?reshard.hasValue() ? [dyn(object).?spec.?reshard.value()] : []).all(it,
       size(it.filter(key, !(key in ["approval", "approvedPlan", "dbInstanceNum", "rateLimit", "routing",
       "slots", "switchWindow"]))) == 0)'
@@ -1676,6 +1807,12 @@ spec:
     messageExpression: '''unknown field "spec.service.'' + (dyn(object).?spec.?service.hasValue() ? [dyn(object).?spec.?service.value()]
       : []).map(it, it.filter(key, !(key in ["annotations", "labels", "loadBalancerSourceRanges", "type"]))).filter(keys,
       size(keys) > 0)[0][0] + ''"; use one of annotations, labels, loadBalancerSourceRanges, type'''
+  - expression: '(dyn(object).?spec.?connectionSecret.hasValue() ? [dyn(object).?spec.?connectionSecret.value()]
+      : []).all(it, size(it.filter(key, !(key in ["annotations", "labels"]))) == 0)'
+    message: unknown field spec.connectionSecret.*
+    messageExpression: '''unknown field "spec.connectionSecret.'' + (dyn(object).?spec.?connectionSecret.hasValue()
+      ? [dyn(object).?spec.?connectionSecret.value()] : []).map(it, it.filter(key, !(key in ["annotations",
+      "labels"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of annotations, labels'''
   - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, has(it.image))'
     message: spec.image is required
   - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, has(it.dbInstanceNum))'
@@ -1684,6 +1821,9 @@ spec:
     message: spec.storage is required
   - expression: dyn(object).?spec.?imagePullSecrets.orValue([]).all(it, has(it.name))
     message: spec.imagePullSecrets[].name is required
+  - expression: '(dyn(object).?spec.?sidecar.?webIdentity.hasValue() ? [dyn(object).?spec.?sidecar.?webIdentity.value()]
+      : []).all(it, has(it.roleArn))'
+    message: spec.sidecar.webIdentity.roleArn is required
   - expression: dyn(object).?spec.?reshard.?slots.orValue([]).all(it, has(it.first))
     message: spec.reshard.slots[].first is required
   - expression: '(dyn(object).?spec.?reshard.?switchWindow.hasValue() ? [dyn(object).?spec.?reshard.?switchWindow.value()]
@@ -1717,11 +1857,60 @@ spec:
       has(it.dbInstanceNum) || has(it.routing) || size(it.?slots.orValue([])) > 0)'
     message: 'spec.reshard: give the target: dbInstanceNum, routing or slots'
   - expression: '(dyn(object).?spec.?backup.hasValue() ? [dyn(object).?spec.?backup.value()] : []).all(it,
-      !it.url.startsWith(''s3:'') || has(it.credentialsSecretRef))'
-    message: 'spec.backup: an s3:// URL needs credentialsSecretRef'
+      !it.url.startsWith(''s3:'') || has(it.credentialsSecretRef) || dyn(object).spec.?sidecar.?webIdentity.hasValue())'
+    message: 'spec.backup: an s3:// URL needs credentialsSecretRef, or spec.sidecar.webIdentity'
   - expression: '(dyn(object).?spec.?bootstrap.?restore.hasValue() ? [dyn(object).?spec.?bootstrap.?restore.value()]
-      : []).all(it, !it.url.startsWith(''s3:'') || has(it.credentialsSecretRef))'
-    message: 'spec.bootstrap.restore: an s3:// URL needs credentialsSecretRef'
+      : []).all(it, !it.url.startsWith(''s3:'') || has(it.credentialsSecretRef) || dyn(object).spec.?sidecar.?webIdentity.hasValue())'
+    message: 'spec.bootstrap.restore: an s3:// URL needs credentialsSecretRef, or spec.sidecar.webIdentity'
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, !it.?extraContainers.orValue([]).exists(one,
+      string(dyn(one.?name.orValue(''''))).matches(''^(kiwi|router|sidecar)$'')))'
+    message: 'spec.extraContainers: the store itself uses the container names kiwi, router, sidecar. Choose
+      another'
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, !it.?extraContainers.orValue([]).exists(portsOf,
+      portsOf.?ports.orValue([]).exists(one, string(dyn(one.?containerPort.orValue(''''))).matches(''^(6379|9379|9380)$''))))'
+    message: 'spec.extraContainers: the store itself uses the ports 6379, 9379, 9380. Choose another'
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, !it.?extraVolumes.orValue([]).exists(one,
+      string(dyn(one.?name.orValue(''''))).matches(''^(claim|run|scratch|declaration|token|connection|backups|web-identity)$'')))'
+    message: 'spec.extraVolumes: the store itself uses the volume names claim, run, scratch, declaration,
+      token, connection, backups, web-identity. Choose another'
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, !it.?env.orValue([]).exists(one,
+      string(dyn(one.?name.orValue(''''))).matches(''^(HOME|TMPDIR|RUST_LOG)$|^KIWISTORE_'')))'
+    message: 'spec.env: the operator sets HOME, TMPDIR, RUST_LOG and KIWISTORE_*. For the log, use spec.logLevel'
+  - expression: '(dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()] : []).all(it, !it.?volumeMounts.orValue([]).exists(one,
+      string(dyn(one.?mountPath.orValue(''''))).matches(''^[/.]*(kiwistore-|backups(/|$)|$)'')))'
+    message: 'spec.volumeMounts: the store itself uses /, /kiwistore-* and /backups. Choose another path'
+  - expression: '(dyn(object).?spec.?sidecar.hasValue() ? [dyn(object).?spec.?sidecar.value()] : []).all(it,
+      !it.?env.orValue([]).exists(one, string(dyn(one.?name.orValue(''''))).matches(''^(HOME|TMPDIR|RUST_LOG)$|^KIWISTORE_'')))'
+    message: 'spec.sidecar.env: the operator sets HOME, TMPDIR, RUST_LOG and KIWISTORE_*. For the log,
+      use spec.logLevel'
+  - expression: '(dyn(object).?spec.?sidecar.hasValue() ? [dyn(object).?spec.?sidecar.value()] : []).all(it,
+      !it.?volumeMounts.orValue([]).exists(one, string(dyn(one.?mountPath.orValue(''''))).matches(''^[/.]*(kiwistore-|backups(/|$)|$)'')))'
+    message: 'spec.sidecar.volumeMounts: the store itself uses /, /kiwistore-* and /backups. Choose another
+      path'
+  - expression: '(dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()] : []).all(it,
+      !it.?env.orValue([]).exists(one, string(dyn(one.?name.orValue(''''))).matches(''^(HOME|TMPDIR|RUST_LOG)$|^KIWISTORE_'')))'
+    message: 'spec.router.env: the operator sets HOME, TMPDIR, RUST_LOG and KIWISTORE_*. For the log,
+      use spec.logLevel'
+  - expression: '(dyn(object).?spec.?router.hasValue() ? [dyn(object).?spec.?router.value()] : []).all(it,
+      !it.?volumeMounts.orValue([]).exists(one, string(dyn(one.?mountPath.orValue(''''))).matches(''^[/.]*(kiwistore-|backups(/|$)|$)'')))'
+    message: 'spec.router.volumeMounts: the store itself uses /, /kiwistore-* and /backups. Choose another
+      path'
+  - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
+      !it.?labels.orValue({}).exists(key, key.matches(''^(kiwistore[.]io|(pv|volume|volume[.]beta|volume[.]alpha)[.]kubernetes[.]io)/'')))'
+    message: 'spec.storage.labels: keys under kiwistore.io/ are the operator''s, and those under pv.kubernetes.io/
+      and volume.*kubernetes.io/ bind the claim. Remove them'
+  - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
+      !it.?annotations.orValue({}).exists(key, key.matches(''^(kiwistore[.]io|(pv|volume|volume[.]beta|volume[.]alpha)[.]kubernetes[.]io)/'')))'
+    message: 'spec.storage.annotations: keys under kiwistore.io/ are the operator''s, and those under
+      pv.kubernetes.io/ and volume.*kubernetes.io/ bind the claim. Remove them'
+  - expression: '(dyn(object).?spec.?connectionSecret.hasValue() ? [dyn(object).?spec.?connectionSecret.value()]
+      : []).all(it, !it.?labels.orValue({}).exists(key, key.matches(''^(kiwistore[.]io|(pv|volume|volume[.]beta|volume[.]alpha)[.]kubernetes[.]io)/'')))'
+    message: 'spec.connectionSecret.labels: keys under kiwistore.io/ are the operator''s, and those under
+      pv.kubernetes.io/ and volume.*kubernetes.io/ bind the claim. Remove them'
+  - expression: '(dyn(object).?spec.?connectionSecret.hasValue() ? [dyn(object).?spec.?connectionSecret.value()]
+      : []).all(it, !it.?annotations.orValue({}).exists(key, key.matches(''^(kiwistore[.]io|(pv|volume|volume[.]beta|volume[.]alpha)[.]kubernetes[.]io)/'')))'
+    message: 'spec.connectionSecret.annotations: keys under kiwistore.io/ are the operator''s, and those
+      under pv.kubernetes.io/ and volume.*kubernetes.io/ bind the claim. Remove them'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

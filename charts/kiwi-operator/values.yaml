@@ -39,6 +39,7 @@ resources:
 podLabels: {}
 podAnnotations: {}
 priorityClassName: ""
+# kubernetes.io/os: linux and kubernetes.io/arch: amd64 are added, unless you select by that label.
 nodeSelector: {}
 affinity: {}
 tolerations: []

@@ -144,6 +144,10 @@ def test_an_upgrade_from_0_1_0_updates_the_crd_and_keeps_the_values_and_the_sele
         del spec["template"]["metadata"]["labels"]["app.kubernetes.io/version"]
         del spec["template"]["spec"]["containers"][0]["command"]
         del spec["template"]["spec"]["containers"][0]["ports"]
+    before["template"]["spec"]["nodeSelector"] |= {
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": "amd64",
+    }
     assert after == before
 
     with deployed_operator(plane, system, tmp_path) as metrics:

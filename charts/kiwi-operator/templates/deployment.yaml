@@ -28,10 +28,22 @@ spec:
         {{- end }}
         seccompProfile:
           type: RuntimeDefault
-      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" "topologySpreadConstraints" }}
+      {{- range $field := list "imagePullSecrets" "priorityClassName" "affinity" "tolerations" "topologySpreadConstraints" }}
       {{- with get $.Values $field }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
+      {{- end }}
+      {{- /* The image has one platform. A label that the user selects by is left to them. */}}
+      {{- $selector := deepCopy (.Values.nodeSelector | default dict) }}
+      {{- $required := dig "nodeAffinity" "requiredDuringSchedulingIgnoredDuringExecution" dict (.Values.affinity | default dict) }}
+      {{- $chosen := toJson (list $selector $required) }}
+      {{- range $label, $value := dict "kubernetes.io/os" "linux" "kubernetes.io/arch" "amd64" }}
+      {{- if not (regexMatch (printf "\"(beta[.])?%s\"" $label) $chosen) }}
+      {{- $_ := set $selector $label $value }}
+      {{- end }}
+      {{- end }}
+      {{- with $selector }}
+      nodeSelector: {{ toJson . }}
       {{- end }}
       containers:
         - name: operator
