@@ -2,9 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 SEED ?= 1
+IMAGE ?= kiwi-operator
+DIST ?= dist
 DIFFERENTIAL := $(BIN)/python -m tests.compatibility.differential --commands 250000
 
-.PHONY: demo test test-slow test-gitops test-compatibility differential e2e bench lint
+.PHONY: demo test test-slow test-gitops test-compatibility differential e2e bench lint dist
 
 demo: $(INSTALLED)
 	$(BIN)/kiwi-sandbox demo
@@ -39,6 +41,13 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A release's files. The chart and the manifest name the image in the repository IMAGE.
+dist: $(INSTALLED)
+	$(BIN)/python -m charts.package $(IMAGE) $(DIST)
+	$(BIN)/python -m build --outdir $(DIST) .
+	KIWI_PURE_WHEEL=1 $(BIN)/python -m build --outdir $(DIST) --wheel .
+	$(BIN)/python -m build --outdir $(DIST) --wheel plugin
 
 $(INSTALLED): pyproject.toml hatch_build.py
 	$(PYTHON) -m venv .venv

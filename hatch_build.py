@@ -1,14 +1,17 @@
-"""Puts conda-forge's RocksDB into the wheel, so that installing needs no compiler."""
+"""Puts conda-forge's RocksDB into the wheel, so that installing needs no compiler.
+
+Elsewhere than on x86-64 Linux, or with KIWI_PURE_WHEEL=1, the wheel has none and suits any system.
+"""
 
 import asyncio
 import json
+import os
 import platform
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import rattler
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # Kiwi's tables need 10.4 or later, and 11.1.0 to 11.5 can delete a live writer's tables on close.
@@ -24,9 +27,12 @@ SONAMES = (
     "libzstd.so.1",
 )
 OLDEST_GLIBC = "2.28"
+LIBRARIES = "sidecar/kiwi_sidecar/native/lib/"
 
 
 async def install_rocksdb(prefix: Path) -> None:
+    import rattler  # installed only where RocksDB is bundled
+
     glibc = rattler.GenericVirtualPackage(
         rattler.PackageName("__glibc"), rattler.Version(OLDEST_GLIBC), rattler.BuildString("0")
     )
@@ -48,7 +54,7 @@ def copy_libraries(prefix: Path, destination: Path) -> None:
 
 
 def bundle_rocksdb(project: Path) -> None:
-    destination = project / "sidecar" / "kiwi_sidecar" / "native" / "lib"
+    destination = project / LIBRARIES
     stamp = destination / "SOURCE"  # written last, so a broken build is done again
     if stamp.exists() and stamp.read_text() == ROCKSDB:
         return
@@ -61,8 +67,10 @@ def bundle_rocksdb(project: Path) -> None:
 
 class BundleRocksDB(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-            raise RuntimeError("kiwi-operator builds on x86-64 Linux only. Build it there.")
+        is_supported = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+        if not is_supported or os.environ.get("KIWI_PURE_WHEEL") == "1":
+            return
+        build_data["artifacts"].append(LIBRARIES)
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-manylinux_{OLDEST_GLIBC.replace('.', '_')}_x86_64"
         bundle_rocksdb(Path(self.root))

@@ -29,7 +29,7 @@ NOTICE = "Written by `python -m charts.generate`. Do not edit."
 def derived_files() -> dict[Path, str]:
     return {
         STORE_CHART / "values.schema.json": json.dumps(_store_values_schema(), indent=2) + "\n",
-        PLAIN_MANIFEST: _plain_manifest(),
+        PLAIN_MANIFEST: plain_manifest(OPERATOR_CHART),
     }
 
 
@@ -90,12 +90,12 @@ def _as_values(field: Json, *, is_optional: bool = False) -> Json:
     return schema
 
 
-def _plain_manifest() -> str:
+def plain_manifest(chart: Path) -> str:
     """With the documented release's name, so that Helm can take it over."""
     helm = tools.install(HELM) / "helm"
     with tempfile.TemporaryDirectory() as home:
         rendered = subprocess.check_output(
-            [helm, "template", "kiwi-operator", OPERATOR_CHART, f"--namespace={NAMESPACE}"],
+            [helm, "template", "kiwi-operator", chart, f"--namespace={NAMESPACE}"],
             env={"HOME": home},
             text=True,
         )

@@ -111,6 +111,7 @@ class ServiceReason(StrEnum):
     LAUNCHER_ABSENT = "LauncherAbsent"
     MESSAGE_INVALID = "MessageInvalid"
     NOT_READY = "NotReady"
+    PLATFORM_UNSUPPORTED = "PlatformUnsupported"
     PORT_IN_USE = "PortInUse"
     REHEARSAL_FAILED = "RehearsalFailed"
     RESHARD_ABORTED = "ReshardAborted"

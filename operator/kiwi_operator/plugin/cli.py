@@ -54,7 +54,7 @@ class Commands(click.Group):
     params=options.common(),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(package_name="kiwi-operator")
+@click.version_option(package_name="kiwi_operator")  # by import name: two distributions have it
 def kiwi() -> None:
     """Inspect, reshard, restart and back up Kiwi stores.
 
