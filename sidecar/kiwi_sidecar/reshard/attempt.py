@@ -104,6 +104,7 @@ class Attempt:
     def _copy(self) -> None:
         reshard = self._handle.reshard
         self._handle.enter(Phase.COPYING, attempts=reshard.attempts + 1)
+        self._measure_workload()
         self._tracker.begin(Step.COPYING, self._copied_share())
         self._call(Steps.copy)
 
@@ -113,6 +114,7 @@ class Attempt:
         )
         self._tracker.begin(Step.CATCHING_UP)
         self._tracker.lag(self._call(Steps.catch_up))
+        self._measure_workload()  # the store may have grown during a long copy
         self._tracker.begin(Step.VERIFYING)
         types = self._call(Steps.reach_cut)
         is_repair = self._handle.reshard.request.repair
@@ -208,6 +210,10 @@ class Attempt:
         if (limit := self._handle.reshard.request.rate_limit_bytes) != self._rate_limit:
             self._rate_limit = limit
             self._worker.limit_rate(limit)
+            self._tracker.limit_rate(limit)
+
+    def _measure_workload(self) -> None:
+        self._tracker.workload = resources.workload(self._job.source_paths, self._job.move)
 
     def _observe(self, message: Reading | Copied) -> None:
         if isinstance(message, Reading):

@@ -27,6 +27,7 @@ from kiwi_sidecar.formats.files import list_wals
 from kiwi_sidecar.formats.manifest import read_manifest
 from kiwi_sidecar.formats.tables import read_properties
 from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED
+from kiwi_sidecar.reshard.tracking import Workload
 from kiwi_sidecar.reshard.workspace import Workspace, reserve_bytes
 from kiwi_sidecar.volume.reserve import OPEN_INSTANCE_BYTES, WAL_ALLOCATION
 
@@ -51,6 +52,7 @@ class _InstanceSize:
     memtable: int
     open_tables: int
     open_indexes: int
+    rows: int  # in the tables, before compression
 
 
 def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
@@ -94,6 +96,15 @@ def make_plan(volume: Path, state: StoreState, request: ReshardRequest) -> Plan:
     )
 
 
+def workload(sources: Mapping[int, Path], move: Move) -> Workload:
+    """The copy reads only tables. The check reads every row, in the sources and in their copy."""
+    sizes = {number: _measure(directory) for number, directory in sources.items()}
+    return Workload(
+        copying=sum(sizes[number].rows for number in move.senders),
+        verifying=2 * sum(size.rows + size.unflushed for size in sizes.values()),
+    )
+
+
 def _measure(directory: Path) -> _InstanceSize:
     state, wal_bytes = read_manifest(directory), 0
     for number, wal in list_wals(directory).items():
@@ -107,18 +118,21 @@ def _measure(directory: Path) -> _InstanceSize:
     settings = dict(re.findall(r"(\w+)=(\d+)\n", options.read_text() if options else ""))
     memtable = int(settings.get("write_buffer_size", 64 * _MEBIBYTE))
     memtables = int(settings.get("max_write_buffer_number", 2))
-    open_tables = open_indexes = 0
+    open_tables = open_indexes = open_rows = 0
     for table in heapq.nlargest(_OPEN_TABLES, state.tables, key=lambda table: table.size):
         with suppress(FileNotFoundError):  # compacted since
             if found := read_properties(directory / table.file_name):
                 open_tables += table.size
                 open_indexes += found.index_bytes
+                open_rows += found.row_bytes
+    tables = sum(table.size for table in state.tables)
     return _InstanceSize(
-        tables=sum(table.size for table in state.tables),
+        tables=tables,
         unflushed=min(wal_bytes, busy_families * memtables * memtable),
         memtable=memtable,
         open_tables=open_tables,
         open_indexes=open_indexes,
+        rows=tables * open_rows // open_tables if open_tables else tables,
     )
 
 

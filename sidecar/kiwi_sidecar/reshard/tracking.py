@@ -2,6 +2,7 @@
 
 import time
 from enum import Enum
+from typing import NamedTuple
 
 from kiwi_model.protocol import Progress
 from kiwi_model.refusal import Finding
@@ -20,43 +21,81 @@ class Step(Enum):
     CLEANING = (0.99, 1.0)
 
 
+class Workload(NamedTuple):
+    """An estimate of the bytes of rows that the two steps under the rate limit read."""
+
+    copying: int = 0
+    verifying: int = 0
+
+
+class _Mark(NamedTuple):
+    time: float
+    share: float
+    size: int
+
+
 class Tracker:
     """Written by the reshard's thread. Any thread may read `progress`."""
 
     def __init__(self) -> None:
         self.progress = Progress(step="preparing")
+        self.workload = Workload()
         self._step = Step.PREPARING
-        self._rows = self._size = self._rows_before_step = self._size_before_step = 0
+        self._done = self._done_before = 0.0  # shares of the step
+        self._size = self._size_before_step = 0
         self._step_began = time.monotonic()
-        self._origin: tuple[float, float] | None = None  # a time, and the share at that time
+        self._rate_limit: int | None = None
+        self._origin: _Mark | None = None  # since when the pace is measured
 
     def begin(self, step: Step, done: float = 0.0) -> None:
         self._step, self._step_began = step, time.monotonic()
-        self._rows_before_step, self._size_before_step = self._rows, self._size
+        self._size_before_step, self._done, self._done_before = self._size, done, done
         self._change(step=step.name.lower().replace("_", " "), bytes_per_second=None)
         self.advance(done)
 
     def advance(self, done: float) -> None:
-        """Takes the finished share of the current step."""
+        """Takes the finished share of the current step, which never falls."""
+        self._done = max(self._done, min(done, 1.0))
         start, end = self._step.value
-        share, now = start + (end - start) * min(done, 1.0), time.monotonic()
+        now = _Mark(time.monotonic(), start + (end - start) * self._done, self._size)
         if self._origin is None and self._step is not Step.PREPARING:
-            self._origin = (now, share)
-        left = None
-        if self._origin and share > self._origin[1]:
-            left = round((now - self._origin[0]) * (1 - share) / (share - self._origin[1]), 1)
-        self._change(share=round(share, 4), seconds_left=left)
+            self._origin = now
+        self._change(share=round(now.share, 4), seconds_left=self._seconds_left(now))
 
     def read(self, rows: int, size: int) -> None:
-        self._rows, self._size = rows, size
+        """Takes the totals of the whole attempt."""
+        self._size = size
         if self._step not in (Step.COPYING, Step.VERIFYING):
             return
-        seconds = time.monotonic() - self._step_began
-        self._change(bytes_per_second=round((size - self._size_before_step) / seconds))
-        if self._step is Step.COPYING:
+        in_step = size - self._size_before_step
+        self._change(bytes_per_second=round(in_step / (time.monotonic() - self._step_began)))
+        if is_copying := self._step is Step.COPYING:
             self._change(rows_copied=rows)
-        elif self.progress.rows_copied:
-            self.advance((rows - self._rows_before_step) / (2 * self.progress.rows_copied))
+        expected = self.workload.copying if is_copying else self.workload.verifying
+        self.advance(self._done_before + in_step / max(expected, 1))
+
+    def limit_rate(self, bytes_per_second: int | None) -> None:
+        self._rate_limit, self._origin = bytes_per_second, None
+
+    def _seconds_left(self, now: _Mark) -> float | None:
+        """What the rate limit demands is worked out. All other time is taken to go on as so far."""
+        origin, limit = self._origin, self._rate_limit
+        if origin is None or (self._step is Step.VERIFYING and self._done == 1):
+            return None  # the latter has outlasted its estimate
+        elapsed, gain = now.time - origin.time, now.share - origin.share
+        if limit is None:
+            return round(elapsed * (1 - now.share) / gain, 1) if gain > 0 else None
+        unpaced = max(0.0, elapsed - (now.size - origin.size) / limit)
+        rest = unpaced * (1 - now.share) / gain if gain > 0 else 0.0
+        return round(self._bytes_left() / limit + rest, 1)
+
+    def _bytes_left(self) -> float:
+        copying, verifying = self.workload
+        return {
+            Step.COPYING: copying * (1 - self._done) + verifying,
+            Step.CATCHING_UP: verifying,
+            Step.VERIFYING: verifying * (1 - self._done),
+        }.get(self._step, 0)
 
     def lag(self, size: int) -> None:
         self._change(lag_bytes=size)
