@@ -40,7 +40,7 @@ from kiwi_model.topology.placement import Manifest, Placement, as_pins
 API_PORT = 9379
 ENGINE_PORT = 6379
 METRICS_PORT = 9380
-# There is no LOCAL_PORT: inside the pod, use `RouterControl(pod_router_name(run_dir)).connect()`.
+CONNECTED = b"+OK\r\n"  # what `kiwi-store connect` prints before it passes replies on
 STORE_DIRECTORY = "kiwistore"  # at the root of the claim
 _MOST_RANGES = 512  # listed for all instances together
 

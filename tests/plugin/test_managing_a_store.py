@@ -80,7 +80,7 @@ def test_a_reshard_is_planned_approved_and_folded_and_abort_is_right_at_each_poi
 
     kiwi("reshard", "orders", "--fold")
     assert (spec_of(store)["dbInstanceNum"], "reshard" in spec_of(store)) == (4, False)
-    assert ask(store, "GET", "kept") == "yes"
+    assert kiwi("cli", "orders", "GET", "kept").stdout == "yes\n"
 
 
 @pytest.mark.slow

@@ -44,6 +44,9 @@ def run(tmp_path):
         ("status -- --all", "not a store's name"),
         ("status orders -A", "either a NAME"),
         ("status orders --context ''", "empty"),
+        ("cli orders -x", "needs a COMMAND"),
+        ("cli orders PING --json", "not as JSON"),
+        ("cli orders LRANGE list 0 -1", "No such option"),
         ("restart", "either a NAME"),
         ("restart orders --outdated", "either a NAME"),
     ],
@@ -210,6 +213,40 @@ def test_a_compaction_that_is_due_is_shown():
     seen = recorded_snapshot(RECORDED["status_commands"]["stable"] | {"compaction": due})
     text = overview.describe_store(RecordedStore(None, "orders"), seen)
     assert "instance 1 from 2030-01-01 12:00:00 UTC" in text
+
+
+def test_disk_use_keys_and_traffic_are_shown():
+    usage = {
+        "volume_used_bytes": 3 << 30,
+        "volume_free_bytes": 1 << 30,
+        "keys_in_tables": 12345,
+        "engine_memory_bytes": 64 << 20,
+        "clients": 0,
+        "requests_per_second": 1500,
+    }
+    seen = recorded_snapshot(RECORDED["status_commands"]["stable"] | {"usage": usage})
+    text = overview.describe_store(RecordedStore(None, "orders"), seen)
+    assert "3 GiB used (75%), 1 GiB free" in text
+    assert "~12,345" in text
+    assert "1,500.0 requests a second, 0 clients" in text
+
+
+@pytest.mark.parametrize(("reason", "is_healthy"), [("BackupFailed", True), ("DiskFull", False)])
+def test_a_degraded_store_shows_its_fault_and_is_unwell_if_writes_fail(reason, is_healthy):
+    live = RECORDED["status_commands"]["stable"] | {"serving": True}
+    warning = {"reason": reason, "expected": "", "found": "", "next_step": ""}
+    conditions = [
+        {"type": "Ready", "status": "True", "reason": "Serving", "message": ""},
+        {"type": "Degraded", "status": "True", "reason": reason, "message": "In short."},
+    ]
+    manifest = {"dbInstanceNum": 3, "routing": "Kiwi", "slotMapVersion": live["slot_map_version"]}
+    status = {"observedGeneration": 1, "manifest": manifest, "conditions": conditions}
+    seen = recorded_snapshot(live | {"warnings": [warning]}, **status)
+    for one in seen, Snapshot(seen.resource):
+        text = overview.describe_store(RecordedStore(None, "orders"), one)
+        assert f"True ({reason}): In short." in text
+        assert overview.describe_list([one], False).endswith(reason)
+        assert one.is_healthy == is_healthy
 
 
 def test_the_fields_of_a_later_sidecar_are_passed_on():

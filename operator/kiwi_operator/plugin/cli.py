@@ -56,7 +56,7 @@ class Commands(click.Group):
 )
 @click.version_option(package_name="kiwi_operator")  # by import name: two distributions have it
 def kiwi() -> None:
-    """Inspect, reshard, restart and back up Kiwi stores.
+    """Inspect, query, reshard, restart and back up Kiwi stores.
 
     \b
     Exit status: 0 done; 1 the cluster, the store or its pod is out of reach;
@@ -191,6 +191,23 @@ def backup() -> None:
     """Back NAME up to the URL in its spec.backup, and wait for the end.
 
     The store goes on serving. The sidecar uses the store's own credentials.
+    """
+
+
+@kiwi.command(short_help="Run a Redis command, or open a prompt.")
+@options.store
+@click.argument("words", metavar="[--] [COMMAND]...", nargs=-1)
+@click.option(
+    "--raw/--no-raw",
+    default=None,
+    help="Print replies as they are, or quoted. The default is to quote them on a terminal.",
+)
+@click.option("-x", "reads_last", is_flag=True, help="Read the last argument from standard input.")
+def cli() -> None:
+    """Run COMMAND in store NAME, as redis-cli would. It needs no password.
+
+    Without a COMMAND, it reads one from each line of standard input, with a prompt on a terminal.
+    Put -- before a COMMAND in which a word begins with a dash. An error reply gives exit status 3.
     """
 
 

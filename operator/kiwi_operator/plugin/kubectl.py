@@ -4,16 +4,50 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from io import TextIOWrapper
+from typing import IO
 
 from kiwi_model.refusal import Refusal
 from kiwi_operator.plugin.reasons import Reason
 
 TIMEOUT_SECONDS = 60
+_EXIT_SECONDS = 5
 _LOG_LINE = re.compile(r"[IWEF]\d{4} \d\d:")
 
 Result = subprocess.CompletedProcess[str]
+
+
+class Pipes:
+    """The bytes to and from a running kubectl."""
+
+    def __init__(self, process: subprocess.Popen[str], errors: IO[str]) -> None:
+        assert isinstance(process.stdin, TextIOWrapper)
+        assert isinstance(process.stdout, TextIOWrapper)
+        self._process, self._errors = process, errors
+        self._input: IO[bytes] = process.stdin.buffer
+        self.output: IO[bytes] = process.stdout.buffer
+
+    def send(self, data: bytes) -> None:
+        self._input.write(data)
+        self._input.flush()
+
+    def close(self) -> None:
+        """The end of its input ends the command in the pod, which killing kubectl may not."""
+        with suppress(OSError):
+            self._input.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        self._process.kill()
+
+    def result(self, printed: bytes) -> Result:
+        """For a command that has failed. `printed` is what has been read of its output."""
+        self.close()
+        status, stdout = self._process.wait(), printed + self.output.read()
+        self._errors.seek(0)
+        return Result((), status, stdout.decode(errors="replace"), self._errors.read())
 
 
 @dataclass(frozen=True)
@@ -63,6 +97,15 @@ class Kubectl:
             stdout.seek(0)
             return Result(arguments, process.returncode, stdout.read(), "".join(lines))
 
+    @contextmanager
+    def pipe(self, *arguments: str) -> Iterator[Pipes]:
+        with (
+            tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors,
+            self._start(arguments, subprocess.PIPE, errors.fileno()) as process,
+            closing(Pipes(process, errors)) as pipes,
+        ):
+            yield pipes
+
     def failure(self, result: Result, *, doing: str) -> Refusal:
         """For the causes that any call can have. `doing` is like "read KiwiStore orders"."""
         said = complaint(result)
@@ -87,13 +130,15 @@ class Kubectl:
             next_step=f"Check the context and the login with {self.suggest('auth', 'whoami')}.",
         )
 
-    def _start(self, arguments: tuple[str, ...], stdout: int) -> subprocess.Popen[str]:
+    def _start(
+        self, arguments: tuple[str, ...], stdout: int, stderr: int = subprocess.PIPE
+    ) -> subprocess.Popen[str]:
         try:
             return subprocess.Popen(
                 ["kubectl", *self.flags, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=stdout,
-                stderr=subprocess.PIPE,
+                stderr=stderr,
                 encoding="utf-8",
                 errors="replace",
             )

@@ -38,6 +38,7 @@ _OUT_OF_REACH = (
     Reason.STORE_NOT_FOUND,
     Reason.POD_UNAVAILABLE,
     Reason.SIDECAR_FAILED,
+    Reason.CONNECTION_LOST,
 )
 
 

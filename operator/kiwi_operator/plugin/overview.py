@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 
-from kiwi_model.protocol import BackupReport, Transfer
+from kiwi_model.protocol import BackupReport, Transfer, Usage
 from kiwi_model.status import StoreStatus
-from kiwi_model.terminal import format_bytes
+from kiwi_model.terminal import format_bytes, format_estimate
 from kiwi_model.topology.model import read_leniently
 from kiwi_operator.plugin import Json, output, watching
 from kiwi_operator.plugin.editing import manager_of
@@ -40,7 +40,8 @@ def describe_list(snapshots: list[Snapshot], with_namespace: bool) -> str:
 
 def _row(snapshot: Snapshot) -> tuple[object, ...]:
     metadata, recorded = snapshot.resource["metadata"], snapshot.recorded
-    notes = [(snapshot.stall or {}).get("reason"), snapshot.spec["paused"] and "Paused"]
+    notes = [(one or {}).get("reason") for one in (snapshot.stall, snapshot.degradation)]
+    notes.append(snapshot.spec["paused"] and "Paused")
     if snapshot.is_live:
         live, running = snapshot.live, snapshot.running
         serving = {True: "yes", False: "no", None: "unknown"}[live.serving]
@@ -73,6 +74,7 @@ def _live_rows(store: Store, snapshot: Snapshot) -> Json:
         "Serving": serving[live.serving] + " (spec.stopped is set)" * spec["stopped"],
         "Phase": live.phase,
         "Topology": snapshot.topology,
+        **_usage_rows(live.usage),
         "Store ID": f"{live.store_id}, epoch {live.epoch}",
         "Spec": _describe_spec(store, snapshot),
         "Managed by": manager_of(snapshot.resource),
@@ -90,6 +92,24 @@ def _live_rows(store: Store, snapshot: Snapshot) -> Json:
         when = "now" if live.compacting is not None else output.moment(due.not_before)
         rows["Compaction"] = f"instance {due.instances[0]} from {when}{failure}"
     return rows | _backup_rows(snapshot.backup)
+
+
+def _usage_rows(usage: Usage | None) -> Json:
+    if usage is None:
+        return {}
+    used, free = usage.volume_used_bytes, usage.volume_free_bytes
+    rate, clients = usage.requests_per_second, usage.clients
+    traffic = (
+        None if rate is None else f"{rate:,.1f} requests a second",
+        None if clients is None else f"{clients:,} client{'s' * (clients != 1)}",
+    )
+    share = used / max(used + free, 1)
+    return {
+        "Disk": f"{format_bytes(used)} used ({share:.0%}), {format_bytes(free)} free",
+        "Keys": f"{format_estimate(usage.keys_in_tables)}, without those that are not yet flushed",
+        "Kiwi's memory": format_bytes(usage.engine_memory_bytes),
+        "Traffic": ", ".join(filter(None, traffic)) or None,
+    }
 
 
 def _describe_spec(store: Store, snapshot: Snapshot) -> str | None:
@@ -142,7 +162,7 @@ def _recorded_parts(snapshot: Snapshot) -> Iterator[str]:
         )
         if snapshot.is_live:
             return
-    unexplained = ["Stalled", "Reconciling"] + ["Resharding"] * (not snapshot.is_live)
+    unexplained = ["Stalled", "Degraded", "Reconciling"] + ["Resharding"] * (not snapshot.is_live)
     rows: Json = {
         one["type"]: f"{one['status']} ({one['reason']})"
         + f": {one['message']}" * (one["status"] == "True" and one["type"] in unexplained)

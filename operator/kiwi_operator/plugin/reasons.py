@@ -12,6 +12,7 @@ class Reason(StrEnum):
     POD_UNAVAILABLE = "PodUnavailable"
     SIDECAR_FAILED = "SidecarFailed"
     SIDECAR_TOO_OLD = "SidecarTooOld"
+    CONNECTION_LOST = "ConnectionLost"
     EDIT_REJECTED = "EditRejected"
     SPEC_CHANGED = "SpecChanged"
     FOLD_IN_SOURCE = "FoldInSource"

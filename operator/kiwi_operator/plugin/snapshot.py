@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from kiwi_model.protocol import BackupReport, ReshardReport
+from kiwi_model.reasons import ServiceReason, VolumeReason
 from kiwi_model.refusal import Refusal
 from kiwi_model.reshard.request import ReshardRequest, SlotRange
 from kiwi_model.state import Phase
@@ -12,6 +13,12 @@ from kiwi_model.status import StoreStatus
 from kiwi_model.topology.model import Topology, read_leniently
 from kiwi_operator.plugin import Json
 from kiwi_operator.resource.status import BackupStatus
+
+_FAULTS_OF_WRITING = (
+    ServiceReason.WRITES_FAILING,
+    ServiceReason.DISK_FULL,
+    VolumeReason.WAL_SYNC_FAILED,
+)
 
 
 def topology_of(fields: Json) -> Topology:
@@ -136,7 +143,19 @@ class Snapshot:
         return None if self.staleness else self.condition("Stalled")
 
     @property
+    def degradation(self) -> Json | None:
+        return None if self.staleness else self.condition("Degraded")
+
+    @property
+    def is_failing_writes(self) -> bool:
+        if self.is_live:
+            return any(one.reason in _FAULTS_OF_WRITING for one in self.live.warnings)
+        return (self.degradation or {}).get("reason") in _FAULTS_OF_WRITING
+
+    @property
     def is_healthy(self) -> bool:
+        if self.is_failing_writes:
+            return False
         if not self.is_live:
             is_up = self.spec["stopped"] or self.condition("Ready")
             return bool(self.answer is None and self.is_observed and is_up and not self.stall)

@@ -2,19 +2,20 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
 from pydantic import ValidationError
 
-from kiwi_model.protocol import STORE_DIRECTORY
-from kiwi_model.reasons import VolumeReason
+from kiwi_model.protocol import CONNECTED, STORE_DIRECTORY
+from kiwi_model.reasons import RouterReason, VolumeReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_operator.children.names import MOUNTS, SIDECAR_CONTAINER, Names
 from kiwi_operator.plugin import Json
-from kiwi_operator.plugin.kubectl import Kubectl, Result, complaint, is_forbidden
+from kiwi_operator.plugin.kubectl import Kubectl, Pipes, Result, complaint, is_forbidden
 from kiwi_operator.plugin.output import Exit
 from kiwi_operator.plugin.reasons import Reason
 from kiwi_operator.plugin.snapshot import LiveStatus, Snapshot
@@ -92,31 +93,48 @@ class Store:
         result = self.kubectl.follow(*self._exec(command, options), on_line=on_line)
         return self._answer(command, result)
 
+    @contextmanager
+    def connect(self) -> Iterator[Pipes]:
+        """A client's connection to the router, made inside the pod and already logged in."""
+        command = "kiwi-store", "connect", "--run-dir", MOUNTS["run"], "--json"
+        with self.kubectl.pipe(*self._exec_target, "--stdin", "--", *command) as pipes:
+            if (greeting := pipes.output.readline()) != CONNECTED:
+                raise self._failure("connect", pipes.result(greeting))
+            yield pipes
+
+    @property
+    def _exec_target(self) -> tuple[str, ...]:
+        return "exec", f"pod/{self.pod}", f"--container={SIDECAR_CONTAINER}"
+
     @property
     def _describe(self) -> str:
         return self.kubectl.suggest("describe", "kiwistore", self.name)
 
     def _exec(self, command: str, options: tuple[str, ...]) -> tuple[str, ...]:
-        target = ("exec", f"pod/{self.pod}", f"--container={SIDECAR_CONTAINER}")
-        return *target, "--", "kiwi-store", command, _VOLUME, *options, "--json"
+        return *self._exec_target, "--", "kiwi-store", command, _VOLUME, *options, "--json"
 
     def _answer(self, command: str, result: Result) -> Json:
+        if result.returncode == 0 and result.stdout.endswith("}\n"):
+            return dict(json.loads(result.stdout))
+        raise self._failure(command, result)
+
+    def _failure(self, command: str, result: Result) -> Refusal:
         has_run = _COMMAND_ENDED.search(result.stderr) is not None
         if result.returncode and not has_run:
-            raise self._unreachable(result)
-        if result.returncode in (0, Exit.REFUSED) and result.stdout.endswith("}\n"):
+            return self._unreachable(result)
+        if result.returncode == Exit.REFUSED and result.stdout.endswith("}\n"):
             answer = dict(json.loads(result.stdout))
             if answer.get("reason") == VolumeReason.VOLUME_EMPTY:  # its advice assumes no pod
                 answer["next_step"] = (
                     "Wait if the store is being created, adopted or restored. "
                     f"Otherwise see {self._describe}."
                 )
-            if result.returncode:
-                raise Refusal.of(Finding.model_validate(answer))
-            return answer
+            if answer.get("reason") == RouterReason.UNREACHABLE:
+                answer["next_step"] = f"See {self.suggest('status')}."
+            return Refusal.of(Finding.model_validate(answer))
         last_words = _COMMAND_ENDED.sub("", result.stderr).strip().rpartition("\n")[2].rstrip(".")
         if result.returncode == _EXIT_USAGE and re.search("No such (command|option)", last_words):
-            raise Refusal(
+            return Refusal(
                 Reason.SIDECAR_TOO_OLD,
                 expected=f"a sidecar that has this release's `kiwi-store {command}`",
                 found=f"an older one in pod {self.pod}",
@@ -124,7 +142,7 @@ class Store:
                 "unless spec.sidecar.image names one.",
             )
         logs = self.kubectl.suggest("logs", self.pod, "-c", SIDECAR_CONTAINER)
-        raise Refusal(
+        return Refusal(
             Reason.SIDECAR_FAILED,
             expected=f"an answer from `kiwi-store {command}` in pod {self.pod}",
             found=f"exit status {result.returncode}" + f" ({last_words})" * bool(last_words),

@@ -29,7 +29,7 @@ COMMANDS = {
     "restore": "Fill an empty volume from a backup.",
     "dump": "Print every live key.",
 }
-HIDDEN_COMMANDS = ("sidecar", "router", "precompile")
+HIDDEN_COMMANDS = ("sidecar", "router", "connect", "precompile")
 # These are `NAME_command` in a shared module. Any other is `command` in the module of its name.
 _SHARED_MODULES = {
     **dict.fromkeys(("init", "adopt"), "create"),

@@ -58,6 +58,7 @@ def _document(snapshot: Snapshot) -> Json:
         "name": metadata["name"],
         "namespace": metadata["namespace"],
         "healthy": snapshot.is_healthy,
+        "degraded": (snapshot.degradation or {}).get("reason"),
         "live": snapshot.live.document if snapshot.is_live else None,
         "unreachable": snapshot.unreachable and dict(snapshot.unreachable.finding),
         "recorded": snapshot.recorded,
