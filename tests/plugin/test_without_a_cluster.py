@@ -204,7 +204,8 @@ def test_the_status_of_an_earlier_and_of_a_later_sidecar_is_shown():
 @pytest.mark.parametrize("recorded", RECORDED["status_commands"].values())
 def test_a_status_is_printed_as_0_2_0_printed_it(recorded):
     printed = StoreStatus.from_document(recorded).to_document()
-    assert (printed.pop("compaction"), printed.pop("compacting")) == (None, None)  # added since
+    added = [printed.pop(name) for name in ("compaction", "compacting", "usage")]
+    assert added == [None] * 3
     assert json.dumps(printed) == json.dumps(recorded)
 
 
