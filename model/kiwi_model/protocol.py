@@ -12,7 +12,7 @@ read with `Message.read`, which tolerates what a later release has added. What i
 must not be half understood: a new field of `Declaration` gets a `Capability`, which `with_needs`
 names and `check_needs` enforces. Only a field that is safe to pass over goes without.
 
-No message holds a secret. The credentials of a destination are files beside the API's token.
+No message holds a secret. Passwords, keys and credentials are files beside the API's token.
 """
 
 import hmac
@@ -27,6 +27,7 @@ from uuid import UUID
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from kiwi_model.access.passwords import MAX_OVERLAP_SECONDS
 from kiwi_model.backup.retention import Retention
 from kiwi_model.latency_cpu import DEFAULT_CORES
 from kiwi_model.reasons import TopologyReason
@@ -62,6 +63,8 @@ class Capability(StrEnum):
 
     BACKUPS = "Backups"  # and restores
     DISABLED_COMMANDS = "DisabledCommands"
+    PASSWORD_OVERLAP = "PasswordOverlap"
+    TLS = "Tls"
     ROUTER = "Router"  # serves every store through `kiwi-store router`, in a container of its own
 
 
@@ -117,6 +120,8 @@ class Declaration(Message):
     disabled_commands: tuple[str, ...] = ()  # in lower case
     # In cores, and within the containers' limits. A sidecar with no router may pass over it.
     latency_cpu: float = Field(default=DEFAULT_CORES, ge=0, allow_inf_nan=False)
+    tls: bool = False
+    password_overlap_seconds: int = Field(default=0, ge=0, le=MAX_OVERLAP_SECONDS)
     # The capabilities without which a sidecar would pass over a field that matters.
     needs: tuple[str, ...] = ()
 
@@ -125,6 +130,8 @@ class Declaration(Message):
         uses = {
             Capability.BACKUPS: self.backup or self.restore,
             Capability.DISABLED_COMMANDS: self.disabled_commands,
+            Capability.PASSWORD_OVERLAP: self.password_overlap_seconds,
+            Capability.TLS: self.tls,
         }
         return self.model_copy(update={"needs": tuple(need for need in uses if uses[need])})
 
@@ -262,6 +269,9 @@ class Report(Message):
     reshard: ReshardReport | None = None
     last_reshard: Outcome | None = None
     stopped_reshard: Outcome | None = None
+    # In a pod whose port is open: `revision_of` each password that the router accepts, and of what
+    # its certificate has `served`, which is empty without TLS.
+    in_force: tuple[str, ...] | None = None
     version: str | None = None  # the sidecar's release
     # Its `CAPABILITIES`. Backups came with `version`, a release before this field.
     capabilities: tuple[str, ...] = Field(

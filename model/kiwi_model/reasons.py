@@ -24,8 +24,11 @@ class TopologyReason(StrEnum):
 
 
 class SettingReason(StrEnum):
-    """Refusing what would go into Kiwi's config."""
+    """Refusing a setting, a password or a certificate, or warning about one."""
 
+    CERTIFICATE_EXPIRING = "CertificateExpiring"
+    CERTIFICATE_INVALID = "CertificateInvalid"
+    FORMER_PASSWORD_ACCEPTED = "FormerPasswordAccepted"
     PASSWORD_INVALID = "PasswordInvalid"
     PATH_UNSUPPORTED = "PathUnsupported"
     SETTING_INVALID = "SettingInvalid"

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from kiwi_model.reasons import ServiceReason, VolumeReason
+from kiwi_model.reasons import ServiceReason, SettingReason, VolumeReason
 
 
 class Problem(StrEnum):
@@ -28,6 +28,7 @@ class Problem(StrEnum):
 class Wait(StrEnum):
     """Ends by itself."""
 
+    CHANGING_ACCESS = "ChangingAccess"
     CHECKING_VOLUME = "CheckingVolume"
     ENGINE_STARTING = "EngineStarting"
     ENGINE_STOPPING = "EngineStopping"
@@ -48,6 +49,7 @@ class WarningReason(StrEnum):
     CONTAINER_CRASHED = "ContainerCrashed"
     OUT_OF_MEMORY = "OutOfMemory"
     RESIZE_STUCK = "ResizeStuck"
+    CERTIFICATE_LACKS_HOST = "CertificateLacksHost"
     SIDECAR_OUTDATED = "SidecarOutdated"
 
 
@@ -61,6 +63,7 @@ DEGRADING: tuple[str, ...] = (
     WarningReason.CONTAINER_CRASHED,
     WarningReason.RESIZE_STUCK,
     ServiceReason.DISK_NEARLY_FULL,
+    SettingReason.CERTIFICATE_EXPIRING,
 )
 
 

@@ -3,6 +3,7 @@
 import pytest
 from click.testing import CliRunner
 
+from kiwi_model.access.passwords import Passwords
 from kiwi_model.protocol import Declaration
 from kiwi_sidecar import limits
 from kiwi_sidecar.cli import run
@@ -63,7 +64,10 @@ def test_the_default_of_run_heeds_a_containers_quota(invoke, tmp_path, files, co
 @pytest.mark.parametrize(("fields", "cores"), [({}, 0.5), ({"latency_cpu": 0.125}, 0.125)])
 def test_the_table_has_the_declared_amount_or_else_the_default(volume, fields, cores):
     declaration = Declaration(topology={"db_instance_num": 3}, **fields)
-    options, state = StoreOptions(volume, "127.0.0.1", 7379, lambda: None), read_state(volume)
+    options, state = (
+        StoreOptions(volume, "127.0.0.1", 7379, lambda: Passwords(current=None)),
+        read_state(volume),
+    )
     chosen, _ = choose(options, state, declaration, None, None)
     assert ServingPlan(volume, state, chosen).table({}).latency_cpu == cores
 

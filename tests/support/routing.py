@@ -107,7 +107,9 @@ class RoutedStore:
     def __exit__(self, *_):
         self._stack.close()
 
-    def route(self, *, down=(), password=None, release=False, epoch=1, disabled=(), **limits):
+    def route(self, *, down=(), password=None, release=False, epoch=1, disabled=(), **fields):
+        """`fields` are those of the table or of its limits."""
+        limits = {name: fields.pop(name) for name in fields.keys() & Limits.model_fields}
         engines = [
             None if number in down else Engine(port=server.address[1], password=server.password)
             for number, server in enumerate(self.servers)
@@ -120,6 +122,7 @@ class RoutedStore:
             disabled_commands=disabled,
             latency_cpu=self.latency_cpu,
             limits=Limits(**limits),
+            **fields,
         )
         return self.control.route(table, release=release)
 
@@ -144,8 +147,10 @@ class RoutedStore:
 class Wire:
     """A connection that shows each reply's exact bytes, and can send without waiting."""
 
-    def __init__(self, address):
+    def __init__(self, address, tls=None):
         self.socket = socket.create_connection(address, timeout=PATIENCE_SECONDS)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=address[0])
         self._stream = self.socket.makefile("rb")
 
     def __enter__(self):

@@ -83,6 +83,15 @@ spec:
               auth:
                 description: How clients log in. By default a password is generated.
                 properties:
+                  passwordOverlapSeconds:
+                    default: 0
+                    description: 'How long a former password still works, once the connection Secret has
+                      the new one. Lowering
+
+                      it also shortens an overlap that has begun.'
+                    maximum: 2592000
+                    minimum: 0
+                    type: integer
                   passwordSecretRef:
                     description: One key of a Secret in the store's namespace.
                     properties:
@@ -679,8 +688,7 @@ spec:
                     type: array
                   type:
                     default: ClusterIP
-                    description: The Service's type. A store has no TLS, so take care before exposing
-                      it.
+                    description: The Service's type. Set tls before you expose a store.
                     enum:
                     - ClusterIP
                     - NodePort
@@ -826,6 +834,37 @@ spec:
                 x-kubernetes-validations:
                 - message: 'an existingClaim has its own storage class: remove storageClassName'
                   rule: '!has(self.storageClassName) || !has(self.existingClaim)'
+              tls:
+                description: Makes clients need TLS. Neither this nor a renewal restarts anything.
+                properties:
+                  clientCaSecretRef:
+                    description: 'Makes clients need a certificate as well as the password. It must come
+                      from an authority in
+
+                      this Secret''s ca.crt. This may be the same Secret.'
+                    properties:
+                      name:
+                        description: Required. A Secret in the store's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  secretRef:
+                    description: 'Required. A kubernetes.io/tls Secret, as cert-manager writes it. Its
+                      ca.crt, if it has one, is copied
+
+                      into the connection Secret.'
+                    properties:
+                      name:
+                        description: Required. A Secret in the store's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               tolerations:
                 description: As in a pod.
                 items:

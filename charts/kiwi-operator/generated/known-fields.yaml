@@ -35,19 +35,19 @@ spec:
       "deletionProtection", "env", "extraContainers", "extraVolumes", "image", "imagePullPolicy", "imagePullSecrets",
       "logLevel", "nodeSelector", "paused", "podAnnotations", "podLabels", "podSecurityContext", "priorityClassName",
       "reshard", "resources", "router", "routing", "service", "serviceAccountName", "sidecar", "stopped",
-      "storage", "tolerations", "topologySpreadConstraints", "volumeMounts"]))) == 0)'
+      "storage", "tls", "tolerations", "topologySpreadConstraints", "volumeMounts"]))) == 0)'
     message: unknown field spec.*
     messageExpression: '''unknown field "spec.'' + (dyn(object).?spec.hasValue() ? [dyn(object).?spec.value()]
       : []).map(it, it.filter(key, !(key in ["affinity", "auth", "backup", "bootstrap", "config", "connectionSecret",
       "dbInstanceNum", "deletionProtection", "env", "extraContainers", "extraVolumes", "image", "imagePullPolicy",
       "imagePullSecrets", "logLevel", "nodeSelector", "paused", "podAnnotations", "podLabels", "podSecurityContext",
       "priorityClassName", "reshard", "resources", "router", "routing", "service", "serviceAccountName",
-      "sidecar", "stopped", "storage", "tolerations", "topologySpreadConstraints", "volumeMounts"]))).filter(keys,
+      "sidecar", "stopped", "storage", "tls", "tolerations", "topologySpreadConstraints", "volumeMounts"]))).filter(keys,
       size(keys) > 0)[0][0] + ''"; use one of affinity, auth, backup, bootstrap, config, connectionSecret,
       dbInstanceNum, deletionProtection, env, extraContainers, extraVolumes, image, imagePullPolicy, imagePullSecrets,
       logLevel, nodeSelector, paused, podAnnotations, podLabels, podSecurityContext, priorityClassName,
-      reshard, resources, router, routing, service, serviceAccountName, sidecar, stopped, storage, tolerations,
-      topologySpreadConstraints, volumeMounts'''
+      reshard, resources, router, routing, service, serviceAccountName, sidecar, stopped, storage, tls,
+      tolerations, topologySpreadConstraints, volumeMounts'''
   - expression: dyn(object).?spec.?imagePullSecrets.orValue([]).all(it, size(it.filter(key, !(key in ["name"])))
       == 0)
     message: unknown field spec.imagePullSecrets[].*
@@ -166,17 +166,35 @@ spec:
       "last", "monthly", "weekly"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of daily, last,
       monthly, weekly'''
   - expression: '(dyn(object).?spec.?auth.hasValue() ? [dyn(object).?spec.?auth.value()] : []).all(it,
-      size(it.filter(key, !(key in ["passwordSecretRef"]))) == 0)'
+      size(it.filter(key, !(key in ["passwordOverlapSeconds", "passwordSecretRef"]))) == 0)'
     message: unknown field spec.auth.*
     messageExpression: '''unknown field "spec.auth.'' + (dyn(object).?spec.?auth.hasValue() ? [dyn(object).?spec.?auth.value()]
-      : []).map(it, it.filter(key, !(key in ["passwordSecretRef"]))).filter(keys, size(keys) > 0)[0][0]
-      + ''"; use one of passwordSecretRef'''
+      : []).map(it, it.filter(key, !(key in ["passwordOverlapSeconds", "passwordSecretRef"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of passwordOverlapSeconds, passwordSecretRef'''
   - expression: '(dyn(object).?spec.?auth.?passwordSecretRef.hasValue() ? [dyn(object).?spec.?auth.?passwordSecretRef.value()]
       : []).all(it, size(it.filter(key, !(key in ["key", "name"]))) == 0)'
     message: unknown field spec.auth.passwordSecretRef.*
     messageExpression: '''unknown field "spec.auth.passwordSecretRef.'' + (dyn(object).?spec.?auth.?passwordSecretRef.hasValue()
       ? [dyn(object).?spec.?auth.?passwordSecretRef.value()] : []).map(it, it.filter(key, !(key in ["key",
       "name"]))).filter(keys, size(keys) > 0)[0][0] + ''"; use one of key, name'''
+  - expression: '(dyn(object).?spec.?tls.hasValue() ? [dyn(object).?spec.?tls.value()] : []).all(it, size(it.filter(key,
+      !(key in ["clientCaSecretRef", "secretRef"]))) == 0)'
+    message: unknown field spec.tls.*
+    messageExpression: '''unknown field "spec.tls.'' + (dyn(object).?spec.?tls.hasValue() ? [dyn(object).?spec.?tls.value()]
+      : []).map(it, it.filter(key, !(key in ["clientCaSecretRef", "secretRef"]))).filter(keys, size(keys)
+      > 0)[0][0] + ''"; use one of clientCaSecretRef, secretRef'''
+  - expression: '(dyn(object).?spec.?tls.?secretRef.hasValue() ? [dyn(object).?spec.?tls.?secretRef.value()]
+      : []).all(it, size(it.filter(key, !(key in ["name"]))) == 0)'
+    message: unknown field spec.tls.secretRef.*
+    messageExpression: '''unknown field "spec.tls.secretRef.'' + (dyn(object).?spec.?tls.?secretRef.hasValue()
+      ? [dyn(object).?spec.?tls.?secretRef.value()] : []).map(it, it.filter(key, !(key in ["name"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of name'''
+  - expression: '(dyn(object).?spec.?tls.?clientCaSecretRef.hasValue() ? [dyn(object).?spec.?tls.?clientCaSecretRef.value()]
+      : []).all(it, size(it.filter(key, !(key in ["name"]))) == 0)'
+    message: unknown field spec.tls.clientCaSecretRef.*
+    messageExpression: '''unknown field "spec.tls.clientCaSecretRef.'' + (dyn(object).?spec.?tls.?clientCaSecretRef.hasValue()
+      ? [dyn(object).?spec.?tls.?clientCaSecretRef.value()] : []).map(it, it.filter(key, !(key in ["name"]))).filter(keys,
+      size(keys) > 0)[0][0] + ''"; use one of name'''
   - expression: '(dyn(object).?spec.?service.hasValue() ? [dyn(object).?spec.?service.value()] : []).all(it,
       size(it.filter(key, !(key in ["annotations", "labels", "loadBalancerSourceRanges", "type"]))) ==
       0)'
@@ -227,6 +245,14 @@ spec:
   - expression: '(dyn(object).?spec.?auth.?passwordSecretRef.hasValue() ? [dyn(object).?spec.?auth.?passwordSecretRef.value()]
       : []).all(it, has(it.name))'
     message: spec.auth.passwordSecretRef.name is required
+  - expression: '(dyn(object).?spec.?tls.hasValue() ? [dyn(object).?spec.?tls.value()] : []).all(it, has(it.secretRef))'
+    message: spec.tls.secretRef is required
+  - expression: '(dyn(object).?spec.?tls.?secretRef.hasValue() ? [dyn(object).?spec.?tls.?secretRef.value()]
+      : []).all(it, has(it.name))'
+    message: spec.tls.secretRef.name is required
+  - expression: '(dyn(object).?spec.?tls.?clientCaSecretRef.hasValue() ? [dyn(object).?spec.?tls.?clientCaSecretRef.value()]
+      : []).all(it, has(it.name))'
+    message: spec.tls.clientCaSecretRef.name is required
   - expression: '(dyn(object).?spec.?storage.hasValue() ? [dyn(object).?spec.?storage.value()] : []).all(it,
       has(it.size) || has(it.existingClaim))'
     message: 'spec.storage: give a size, or name an existingClaim'

@@ -5,6 +5,8 @@ from kiwi_operator.resource.base import MANAGER, MANAGER_LABEL, STORE_LABEL
 IDENTITY_KEY = "storeId"
 DECLARATION_KEY = "declaration.json"
 PASSWORD_KEY = "password"
+URL_KEY = "url"
+AUTHORITY_KEY = "ca.crt"
 TOKEN_KEY = "token"
 
 SIDECAR_CONTAINER = "sidecar"

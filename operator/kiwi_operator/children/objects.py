@@ -8,7 +8,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import quote
 from uuid import UUID
@@ -61,6 +61,16 @@ def recorded_capabilities(stateful_set: Json) -> list[str]:
 
 
 @dataclass(frozen=True)
+class Connection:
+    """What clients are told."""
+
+    password: str = field(repr=False)
+    is_routed: bool
+    has_tls: bool
+    authority: str
+
+
+@dataclass(frozen=True)
 class Blueprint:
     names: Names
     store_uid: str
@@ -88,15 +98,18 @@ class Blueprint:
         content = {"immutable": True, "data": {keys.IDENTITY_KEY: str(store_id)}}
         return self._kept(kinds.CONFIG_MAP, self.names.identity) | content
 
-    def connection(self, password: str, *, through_router: bool) -> Json:
+    def connection(self, connection: Connection) -> Json:
         # valkey-cli logs in only if the URL has a user, and Kiwi itself only if it has none.
-        login = f"{'default' if through_router else ''}:{quote(password, safe='')}"
+        login = f"{'default' if connection.is_routed else ''}:{quote(connection.password, safe='')}"
+        scheme = "rediss" if connection.has_tls else "redis"
         values = {
-            keys.PASSWORD_KEY: password,
+            keys.PASSWORD_KEY: connection.password,
             "host": self.names.host,
             "port": str(ENGINE_PORT),
-            "url": f"redis://{login}@{self.names.host}:{ENGINE_PORT}",
+            keys.URL_KEY: f"{scheme}://{login}@{self.names.host}:{ENGINE_PORT}",
         }
+        if connection.authority:
+            values[keys.AUTHORITY_KEY] = connection.authority
         return self._kept(kinds.SECRET, self.names.connection) | _secret_data(values)
 
     def token(self, token: str, credentials: dict[str, bytes]) -> Json:

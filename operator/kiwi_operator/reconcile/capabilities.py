@@ -19,6 +19,8 @@ from kiwi_operator.resource.spec import Spec
 _FIELDS: dict[str, str] = {
     Capability.BACKUPS: "spec.backup and spec.bootstrap.restore",
     Capability.DISABLED_COMMANDS: "spec.router.disabledCommands",
+    Capability.PASSWORD_OVERLAP: "spec.auth.passwordOverlapSeconds",
+    Capability.TLS: "spec.tls",
 }
 
 

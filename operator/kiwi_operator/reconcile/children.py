@@ -9,6 +9,7 @@ from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.reconcile import capabilities, claim, credentials, restarts
+from kiwi_operator.reconcile.access import Access, AccessChooser
 from kiwi_operator.reconcile.facts import Facts, noting_problems
 from kiwi_operator.reconcile.inventory import Inventory
 from kiwi_operator.reconcile.metadata import with_extras
@@ -45,11 +46,8 @@ class Children:
             if declaration.unmet_by(capabilities.of_next_pod(blueprint, facts)):
                 declaration = None  # or else it is mounted, for the pod that replaces this one
 
-        password = None
-        with noting_problems(facts):
-            password = await credentials.choose_password(
-                cluster, blueprint, facts, inventory.password
-            )
+        access = await AccessChooser(cluster, blueprint, facts, inventory).choose(declaration)
+        declaration = access.declaration
         with noting_problems(facts):
             claim.check(blueprint, inventory.claim, facts)
         could_start = await claim.can_mount_backups(cluster, blueprint, facts)
@@ -61,7 +59,7 @@ class Children:
             return None
 
         with noting_problems(facts):  # one block: the pod needs all that is written before it
-            await self._put_claim_and_secrets(password, s3)
+            await self._put_claim_and_secrets(access, s3)
             completed = credentials.complete(declaration, s3, inventory) if declaration else None
             await self.mount(completed)
             await inventory.put(kinds.SERVICE, blueprint.headless_service())
@@ -79,21 +77,23 @@ class Children:
             return credentials.complete(declaration, s3, inventory)
         return None
 
-    async def _put_claim_and_secrets(self, password: str | None, s3: dict[str, bytes]) -> None:
+    async def _put_claim_and_secrets(self, access: Access, s3: dict[str, bytes]) -> None:
         blueprint, facts, inventory = self._blueprint, self._facts, self.inventory
         spec = blueprint.spec
         if inventory.claim is None and not facts.problems:
             await inventory.create(kinds.CLAIM, with_extras(blueprint.claim(), spec.storage))
             facts.claim_size = claim.requested_size(inventory.claim)
-        if password:
-            is_routed = capabilities.serves_through_router(blueprint, facts)
-            connection = blueprint.connection(password, through_router=is_routed)
-            await inventory.create_once(with_extras(connection, spec.connection_secret))
-            await inventory.put(kinds.SECRET, connection)
-        # With no credentials: an apply could never remove a key that was there at the create.
         token = inventory.token or secrets.token_hex(32)
-        await inventory.create_once(blueprint.token(token, {}))
-        await inventory.put(kinds.SECRET, blueprint.token(token, s3))
+        # Each is created bare: an apply could never remove a key that was there at the create.
+        writes = [(blueprint.token(token, {}), blueprint.token(token, s3 | access.files))]
+        if told := access.connection:
+            bare = blueprint.connection(dataclasses.replace(told, authority=""))
+            bare = with_extras(bare, spec.connection_secret)
+            # A password is written to its new place first, so a pass that is cut short loses none.
+            writes.insert(access.has_next_password, (bare, blueprint.connection(told)))
+        for bare, whole in writes:
+            await inventory.create_once(bare)
+            await inventory.put(kinds.SECRET, whole)
 
     async def mount(self, declaration: Declaration | None) -> None:
         """Leaves the pod the newest declaration that its next sidecar is known to understand."""

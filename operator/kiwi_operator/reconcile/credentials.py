@@ -1,57 +1,25 @@
-"""Chooses the password and the S3 credentials that a store's pod is given.
+"""Chooses the S3 credentials that a store's pod is given.
 
 The user's Secrets are copied and never mounted, so a bad or missing one does not reach a pod.
 """
 
-import secrets
 from dataclasses import replace
 from typing import TypeVar
 
 from kiwi_model.backup.credentials import BACKUP_KEY, RESTORE_KEY, Credentials
 from kiwi_model.protocol import Declaration, Remote, revision_of
 from kiwi_model.refusal import Refusal
-from kiwi_model.settings import parse_password
 from kiwi_operator.children.names import WEB_IDENTITY_MOUNT, WEB_IDENTITY_TOKEN
-from kiwi_operator.children.objects import Blueprint, secret_value, secret_values
+from kiwi_operator.children.objects import Blueprint, secret_values
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
 from kiwi_operator.reasons import Problem
-from kiwi_operator.reconcile import capabilities, restarts
 from kiwi_operator.reconcile.facts import Facts, noting_problems
 from kiwi_operator.reconcile.inventory import Inventory
 from kiwi_operator.resource.spec import SecretRef, WebIdentity
 
 AnyRemote = TypeVar("AnyRemote", bound=Remote)
-
-
-async def choose_password(
-    cluster: Cluster, blueprint: Blueprint, facts: Facts, current: bytes
-) -> str:
-    """A pod with no router restarts Kiwi for a new one, so there it waits for a reshard."""
-    wanted = await _wanted_password(cluster, blueprint, current)
-    if capabilities.serves_through_router(blueprint, facts):
-        return wanted
-    if not (current and restarts.may_be_resharding(blueprint.spec, facts)):
-        return wanted
-    if (kept := parse_password(current)) != wanted:
-        facts.waits.append(restarts.after_reshard("The password is changed"))
-    return kept
-
-
-async def _wanted_password(cluster: Cluster, blueprint: Blueprint, current: bytes) -> str:
-    reference = blueprint.spec.auth.password_secret_ref
-    if reference is None:
-        return parse_password(current) if current else secrets.token_hex(24)
-    secret = await cluster.find(kinds.SECRET, Key(blueprint.names.namespace, reference.name))
-    if password := secret_value(secret, reference.key):
-        return parse_password(password)
-    raise Refusal(
-        Problem.PASSWORD_NOT_FOUND,
-        expected=f"a password under {reference.key} in Secret {reference.name}",
-        found="no such value" if secret else "no such Secret",
-        next_step="Put it there, or correct spec.auth.passwordSecretRef.",
-    )
 
 
 async def choose_for_s3(

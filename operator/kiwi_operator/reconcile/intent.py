@@ -44,6 +44,8 @@ def declaration_of(spec: Spec, store_id: UUID | None, pod: Json | None = None) -
         backup=_settings_of(spec.backup) if spec.backup else None,
         restore=RestoreSource(url=restore.url, backup_id=restore.backup) if restore else None,
         disabled_commands=tuple(sorted({name.lower() for name in spec.router.disabled_commands})),
+        tls=spec.tls is not None,
+        password_overlap_seconds=spec.auth.password_overlap_seconds,
         latency_cpu=latency_cpu.within(cpu_limits(spec, pod), cores),
     ).with_needs()
 

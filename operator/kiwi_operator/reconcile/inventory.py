@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from kiwi_model.protocol import Declaration
 from kiwi_model.refusal import Refusal
 from kiwi_operator.children import names as keys
-from kiwi_operator.children.objects import Blueprint, secret_value, token_of
+from kiwi_operator.children.objects import Blueprint, token_of
 from kiwi_operator.kube import kinds
 from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
@@ -39,9 +39,8 @@ class Inventory:
         return token_of(self.token_secret)
 
     @property
-    def password(self) -> bytes:
-        secret = self._live.get((kinds.SECRET, self._names.connection))
-        return secret_value(secret, keys.PASSWORD_KEY)
+    def connection_secret(self) -> Json | None:
+        return self._live.get((kinds.SECRET, self._names.connection))
 
     @property
     def declaration(self) -> Declaration | None:

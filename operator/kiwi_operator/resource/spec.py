@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from kiwi_model.access.passwords import MAX_OVERLAP_SECONDS
 from kiwi_model.backup.location import MAX_URL_LENGTH
 from kiwi_model.backup.retention import Count
 from kiwi_model.backup.summary import CHOICE_PATTERN
@@ -203,6 +204,20 @@ class Auth(ResourceModel):
     """How clients log in. By default a password is generated."""
 
     password_secret_ref: SecretKeyRef | None = None
+    password_overlap_seconds: Annotated[int, Field(ge=0, le=MAX_OVERLAP_SECONDS)] = 0
+    """How long a former password still works, once the connection Secret has the new one. Lowering
+    it also shortens an overlap that has begun."""
+
+
+class Tls(ResourceModel):
+    """Makes clients need TLS. Neither this nor a renewal restarts anything."""
+
+    secret_ref: SecretRef
+    """A kubernetes.io/tls Secret, as cert-manager writes it. Its ca.crt, if it has one, is copied
+    into the connection Secret."""
+    client_ca_secret_ref: SecretRef | None = None
+    """Makes clients need a certificate as well as the password. It must come from an authority in
+    this Secret's ca.crt. This may be the same Secret."""
 
 
 class Resources(ResourceModel):
@@ -266,7 +281,7 @@ class Service(ResourceModel):
     """The Service that clients connect to."""
 
     type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
-    """The Service's type. A store has no TLS, so take care before exposing it."""
+    """The Service's type. Set tls before you expose a store."""
     labels: ExtraLabels = Field(default={})
     """Labels for the Service. The store's own labels are never copied to its objects."""
     annotations: dict[str, str] = Field(default={})
@@ -347,6 +362,7 @@ class Spec(PodSettings):
     bootstrap: Bootstrap = Field(default=Bootstrap(), json_schema_extra=rules.BOOTSTRAP)
     backup: Backup | None = None
     auth: Auth = Auth()
+    tls: Tls | None = None
     config: dict[str, int | str] = Field(
         default={},
         max_length=64,

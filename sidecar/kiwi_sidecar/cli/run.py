@@ -16,11 +16,14 @@ from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.settings import MAX_PASSWORD_BYTES, check_settings, parse_password
 from kiwi_model.topology.model import Routing, Topology
 from kiwi_sidecar.cli import options, output
+from kiwi_sidecar.control.access import CertificateFiles
 from kiwi_sidecar.control.backups.history import next_slot
 from kiwi_sidecar.control.local import ADDRESS, serve_locally
 from kiwi_sidecar.limits import cpu_limit
 
 _KEPT = click.IntRange(1, MAX_KEPT)
+# Left unresolved, since a renewal may swap a link.
+_RENEWED = click.Path(path_type=Path, exists=True, dir_okay=False)
 
 
 def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> dict[str, str]:
@@ -47,6 +50,9 @@ def _parse_cores(_: click.Context, __: click.Parameter, quantity: str) -> float:
 @options.routing_option
 @click.option("--engine", default="kiwi", metavar="PATH", help="Default: kiwi from PATH.")
 @click.option("--password-file", type=click.File("rb"), help="Require this file's password.")
+@click.option("--tls-cert", type=_RENEWED, help="Require TLS, with this certificate chain.")
+@click.option("--tls-key", type=_RENEWED, help="Its private key.")
+@click.option("--tls-client-ca", type=_RENEWED, help="Require client certificates from this CA.")
 @click.option(
     "--config",
     multiple=True,
@@ -86,6 +92,9 @@ def command(
     routing: Routing,
     engine: str,
     password_file: BinaryIO | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_client_ca: Path | None,
     config: dict[str, str],
     disabled_commands: tuple[str, ...],
     latency_cores: float,
@@ -103,13 +112,19 @@ def command(
         raise click.UsageError("--metrics-port must differ from --port.")
     backup = _backup_settings(backup_to, backup_schedule, backup_time_zone, Retention(**kept))
     password = parse_password(password_file.read(2 * MAX_PASSWORD_BYTES)) if password_file else None
+    files = None
+    if tls_cert and tls_key:
+        files = CertificateFiles(tls_cert, tls_key, tls_client_ca)
+    elif tls_cert or tls_key or tls_client_ca:
+        raise click.UsageError("TLS needs both --tls-cert and --tls-key.")
     declared = Topology(db_instance_num=instances, routing=routing)
     context = click.get_current_context()
 
     def announce(report: Report) -> None:
         warnings = (*_outdated(declared, report.topology), *report.warnings)
         # Without a user, valkey-cli would send an empty name. The password is never shown.
-        url = f"redis://{'' if password is None else 'default:PASSWORD@'}{ADDRESS}:{port}"
+        scheme = "rediss" if files else "redis"
+        url = f"{scheme}://{'' if password is None else 'default:PASSWORD@'}{ADDRESS}:{port}"
         with context.scope(cleanup=False):
             output.show_warnings(warnings)
             output.emit(
@@ -131,11 +146,13 @@ def command(
             config=config,
             disabled_commands=disabled,
             backup=backup,
+            tls=files is not None,
             latency_cpu=latency_cpu.within([cpu_limit()], latency_cores),
         ),
         port=port,
         engine=_find_engine(engine),
         password=password,
+        read_certificate=files.certificate if files else None,
         metrics_port=metrics_port,
         start_timeout_seconds=start_timeout,
         announce=announce,

@@ -20,6 +20,7 @@ from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding, Refusal, first_problem
 from kiwi_model.state import Phase
 from kiwi_sidecar.control import control_socket
+from kiwi_sidecar.control.access import revisions_in_force
 from kiwi_sidecar.control.declarations import Declared, PodDeclarations
 from kiwi_sidecar.control.sizes import rounded_sizes
 from kiwi_sidecar.control.supervisor import Supervisor
@@ -188,6 +189,7 @@ def report_on(supervisor: Supervisor) -> Report:
             "serving": processes.is_serving,
             "declaration": verdict.declared.declaration if verdict.declared else None,
             "refusal": refusal,
+            "in_force": revisions_in_force(processes.router, supervisor.options.token_file),
             "warnings": tuple(dict.fromkeys(filter(None, warnings))),
             "backup": supervisor.backups.report,
             "restore": supervisor.bootstrap.restore,

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from kiwi_model.protocol import STORE_DIRECTORY
 from kiwi_model.refusal import Refusal
-from kiwi_model.settings import parse_password
 from kiwi_sidecar.control import api, control_socket, metrics, process
+from kiwi_sidecar.control.access import PodAccess
 from kiwi_sidecar.control.declarations import PodDeclarations
 from kiwi_sidecar.control.supervisor import Supervisor
 from kiwi_sidecar.processes.launcher import Launcher
@@ -35,10 +35,9 @@ def serve_pod(
     process.start_logging()
     volume = claim / STORE_DIRECTORY
     declarations = PodDeclarations(declaration, run_dir)
+    access = PodAccess(token_file, password_file)
     supervisor = Supervisor(
-        StoreOptions(
-            volume, address, port, lambda: parse_password(password_file.read_bytes()), token_file
-        ),
+        StoreOptions(volume, address, port, access.passwords, token_file, access.certificate),
         Launcher(run_dir),
         SupervisedRouter(
             control_socket.pod_router_name(run_dir),

@@ -468,5 +468,9 @@ class Supervisor:
 
     def _choose(self, state: StoreState, declaration: Declaration) -> UserSettings:
         former, rejected = self.processes.last_served, self.processes.rejected
-        chosen, self.settings_warnings = choose(self.options, state, declaration, former, rejected)
+        chosen, warnings = choose(self.options, state, declaration, former, rejected)
+        for warning in warnings:
+            if warning not in self.settings_warnings:
+                log.warning("%s", warning)
+        self.settings_warnings = warnings
         return chosen

@@ -6,10 +6,15 @@ A bad change of settings never costs a store its engine: `choose` keeps the form
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
+from pydantic import AwareDatetime, Field
+
+from kiwi_model.access.passwords import Passwords
+from kiwi_model.access.tls import Certificate
 from kiwi_model.command_names import check_disabled
 from kiwi_model.protocol import Declaration
 from kiwi_model.reasons import ServiceReason
@@ -62,6 +67,8 @@ def private_endpoint() -> Endpoint:
 class ClientEndpoint(Endpoint):
     """What the router offers to clients. A change of it restarts no engine."""
 
+    other_passwords: dict[str, AwareDatetime | None] = Field(default={}, repr=False)
+    certificate: Certificate | None = None
     disabled_commands: tuple[str, ...] = ()
     latency_cpu: float = 0
 
@@ -120,6 +127,8 @@ class ServingPlan:
                 for one in given
             ),
             password=endpoint.password,
+            other_passwords=endpoint.other_passwords,
+            certificate=endpoint.certificate,
             disabled_commands=endpoint.disabled_commands,
             latency_cpu=endpoint.latency_cpu,
         )
@@ -138,8 +147,9 @@ class StoreOptions:
     volume: Path
     address: str
     port: int
-    read_password: Callable[[], str | None]
+    read_passwords: Callable[[], Passwords]
     token_file: Path | None = None  # in a pod, where the credentials are beside it
+    read_certificate: Callable[[], Certificate] | None = None  # only if TLS is declared
 
 
 def choose(
@@ -150,7 +160,7 @@ def choose(
     rejected: Rejected | None,
 ) -> tuple[UserSettings, list[Finding]]:
     """Refuses a bad value only if the store has not served with a good one."""
-    warnings = []
+    warnings: list[Finding] = []
 
     def new_or_former(
         new: Callable[[], Choice], of_former: Callable[[UserSettings], Choice]
@@ -171,10 +181,28 @@ def choose(
     if is_deferred and former and settings != former.settings:
         settings = former.settings
         warnings.append(_RESTART_PENDING)
+    now = datetime.now(UTC)
+
+    def read_passwords() -> tuple[str | None, dict[str, datetime | None]]:
+        overlap = timedelta(seconds=declaration.password_overlap_seconds)
+        passwords = options.read_passwords().within(now, overlap)
+        warnings.extend(filter(None, [passwords.warning()]))
+        return passwords.current, passwords.others
+
+    password, other_passwords = new_or_former(
+        read_passwords, lambda one: (one.endpoint.password, one.endpoint.other_passwords)
+    )
+    certificate: Certificate | None = None
+    if declaration.tls:
+        assert options.read_certificate
+        certificate = new_or_former(options.read_certificate, lambda one: one.endpoint.certificate)
+        warnings.extend(filter(None, [certificate.warning(now) if certificate else None]))
     endpoint = ClientEndpoint(
         address=options.address,
         port=options.port,
-        password=new_or_former(options.read_password, lambda one: one.endpoint.password),
+        password=password,
+        other_passwords=other_passwords,
+        certificate=certificate,
         disabled_commands=new_or_former(
             lambda: _disabled(declaration), lambda one: one.endpoint.disabled_commands
         ),

@@ -2,8 +2,17 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    model_validator,
+)
 
+from kiwi_model.access.tls import Certificate
 from kiwi_model.refusal import Finding
 from kiwi_model.topology.hashing import REDIS_SLOTS
 
@@ -52,13 +61,16 @@ class Table(_Message):
 
     `slot_map[slot]` is an index into `engines`, where None is an engine that is down. Under Kiwi
     routing there is one engine, which has every slot. Clients must give `password`, unless it is
-    None. The router only reports `epoch`: the last table wins.
+    None, or one of `other_passwords` before its end. With a `certificate` they need TLS. The router
+    only reports `epoch`: the last table wins.
     """
 
     epoch: NonNegativeInt
     slot_map: Annotated[bytes, Field(min_length=REDIS_SLOTS, max_length=REDIS_SLOTS, repr=False)]
     engines: Annotated[tuple[Engine | None, ...], Field(max_length=256)]
     password: Annotated[str | None, Field(min_length=1, repr=False)]
+    other_passwords: dict[str, AwareDatetime | None] = Field(default={}, repr=False)
+    certificate: Certificate | None = None
     disabled_commands: tuple[str, ...] = ()  # in any letter case
     latency_cpu: Annotated[float, Field(ge=0)] = 0  # the cores that topping up batches may take
     limits: Limits = Field(default_factory=Limits)

@@ -137,7 +137,7 @@ class Router:
         # Accepted sockets inherit it. Without it a client whose host died would stay for good.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         return await asyncio.get_running_loop().create_server(
-            lambda: Client(self._clients), sock=listener, backlog=_BACKLOG, start_serving=False
+            self._clients.new_client, sock=listener, backlog=_BACKLOG, start_serving=False
         )
 
     async def _hold(self, instances: set[int], timeout_seconds: float) -> None:

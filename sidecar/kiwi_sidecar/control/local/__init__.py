@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from kiwi_model.access.passwords import Passwords
+from kiwi_model.access.tls import Certificate
 from kiwi_model.protocol import Declaration, Report
 from kiwi_model.refusal import Refusal
 from kiwi_sidecar.control import api, control_socket, metrics, process
@@ -29,6 +31,7 @@ def serve_locally(
     port: int,
     engine: Path,
     password: str | None,
+    read_certificate: Callable[[], Certificate] | None,
     metrics_port: int | None,
     start_timeout_seconds: float,
     announce: Callable[[Report], None],
@@ -38,12 +41,13 @@ def serve_locally(
     refuse_root_as_guest(volume)
     store_id = read_state(volume).store_id
     declared = Declared(declaration.model_copy(update={"store_id": store_id}))
+    passwords = Passwords(current=password)
     with control_socket.listen(volume) as listener, running_launcher(volume, engine) as launcher:
         if metrics_port:
             probe.check_port_is_free(Endpoint(address=ADDRESS, port=metrics_port, password=None))
         router = LocalRouter(launcher.run_dir, start_timeout_seconds=start_timeout_seconds)
         supervisor = Supervisor(
-            StoreOptions(volume, ADDRESS, port, lambda: password),
+            StoreOptions(volume, ADDRESS, port, lambda: passwords, None, read_certificate),
             launcher,
             router,
             lambda: declared,

@@ -6,7 +6,9 @@ order.
 """
 
 import logging
+import ssl
 
+from kiwi_model.access.tls import Certificate
 from kiwi_sidecar.router.clients.client import Client
 from kiwi_sidecar.router.commands.table import COMMANDS
 from kiwi_sidecar.router.execution.context import Context
@@ -23,13 +25,32 @@ class Clients:
         self.connected: set[Client] = set()
         self._newcomers: dict[Client, None] = {}  # oldest first; some have logged in since
         self._bytes_until_audit = 0
+        self._certificate: Certificate | None = None
+        self._tls: ssl.SSLContext | None = None
+
+    def new_client(self) -> Client:
+        return Client(self, self._tls)
 
     def follow(self, table: Table, *, release: bool) -> None:
+        if table.certificate != self._certificate:
+            self._use(table.certificate)
         self.context.follow(table, release=release)
         self._bytes_until_audit = 0
         if table.password is None:
             for client in self.connected:
                 client.session.has_logged_in = True
+
+    def _use(self, certificate: Certificate | None) -> None:
+        """A renewal ends no connection. Beginning to demand TLS, or a certificate of clients, ends
+        those that have none."""
+        self._tls = certificate.server_context() if certificate else None
+        self._certificate = certificate
+        if certificate:
+            for client in tuple(self.connected):
+                if not (
+                    client.tls and (client.tls.checks_client or not certificate.client_authority)
+                ):
+                    client.dismiss()
 
     def admit(self, client: Client) -> None:
         """When full, a connection that has not logged in makes room, so those lock nobody out."""

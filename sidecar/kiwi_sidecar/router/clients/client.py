@@ -1,6 +1,7 @@
 """One client's connection. It has one job at a time, so its replies leave in order."""
 
 import asyncio
+import ssl
 import time
 from collections import deque
 from typing import NamedTuple, Protocol, cast
@@ -9,6 +10,7 @@ from kiwi_sidecar.router import execution, resp
 from kiwi_sidecar.router.clients.admission import admit, follower
 from kiwi_sidecar.router.clients.parser import BadRequest, Parser, RequestTooLarge
 from kiwi_sidecar.router.clients.pipeline import MOST_BYTES, Pipeline
+from kiwi_sidecar.router.clients.tls import TlsStream
 from kiwi_sidecar.router.execution.context import Context
 from kiwi_sidecar.router.execution.database import MOST_AT_ONCE, Database
 from kiwi_sidecar.router.execution.job import Job
@@ -43,12 +45,15 @@ class _Parsed(NamedTuple):
 
 
 class Client(asyncio.Protocol):
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, tls: ssl.SSLContext | None = None) -> None:
         self.session: Session
         self.is_gone = False
         self._registry = registry
         self._context = registry.context
         self._transport: asyncio.Transport
+        self._output: asyncio.Transport | TlsStream
+        self._tls_context = tls
+        self.tls: TlsStream | None = None
         self._parser = Parser()
         self._put_back: deque[_Parsed] = deque()
         self._job: Job | None = None
@@ -81,7 +86,9 @@ class Client(asyncio.Protocol):
         return self._job is not None and self._job.has_written
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+        self._output = self._transport = cast(asyncio.Transport, transport)
+        if self._tls_context:
+            self._output = self.tls = TlsStream(self._transport, self._tls_context)
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
         self.session = Session(self._context, f"{host}:{port}")
         self._relay = Relay(self.session, self._relayed)
@@ -90,6 +97,18 @@ class Client(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._is_ending:
             return
+        if self.tls is None:
+            self._take(data)
+        elif (plain := self.tls.decrypt(data)) is None:
+            self._context.statistics.rejected_connections += 1
+            self._close(linger=True)
+        else:
+            if plain:
+                self._take(plain)
+            if self.tls.has_ended and not self.eof_received():
+                self._transport.close()
+
+    def _take(self, data: bytes) -> None:
         is_large = len(data) >= _READ_AHEAD_BYTES and self.session.has_logged_in
         if is_large and len(self._parser.unread) + len(data) < MOST_BYTES:
             self._parser.unread += data  # more is coming, and a longer pipeline overlaps better
@@ -139,8 +158,13 @@ class Client(asyncio.Protocol):
             self._forget_requests()
             self._transport.abort()
             return
-        self._transport.write(resp.error(error))
+        self._output.write(resp.error(error))
         self._close(linger=linger)
+
+    def dismiss(self) -> None:
+        """Ends the connection after the reply that it is owed."""
+        self._is_ending = True
+        self.advance()
 
     def advance(self) -> None:
         """Starts what may start."""
@@ -159,7 +183,7 @@ class Client(asyncio.Protocol):
                 self._is_ending = self._has_sent_all
                 break
             if parsed.fault:
-                self._transport.write(resp.error(parsed.fault))
+                self._output.write(resp.error(parsed.fault))
                 self._is_ending = True
             elif parsed.words:
                 self._start(parsed.words, parsed.size)
@@ -199,7 +223,7 @@ class Client(asyncio.Protocol):
         if self.is_gone:  # dropped for what it has queued
             return
         if isinstance(admitted, bytes):
-            self._transport.write(admitted)
+            self._output.write(admitted)
             self._is_ending = self.session.has_quit
             if len(admitted) > size:
                 self._registry.count_bytes(len(admitted))
@@ -242,7 +266,7 @@ class Client(asyncio.Protocol):
         else:
             if self._window < _FIRST_WINDOW:
                 self._adjust_window(1, len(reply))
-            self._transport.write(reply)
+            self._output.write(reply)
             self.advance()
 
     async def _run(self, job: Job, requests: list[Request], pipeline: Pipeline | None) -> None:
@@ -266,7 +290,7 @@ class Client(asyncio.Protocol):
             self._window = 1
         else:
             self._adjust_window(len(replies), job.reply_bytes)
-        self._transport.writelines(replies)
+        self._output.writelines(replies)
         self.advance()
 
     def _adjust_window(self, replies: int, reply_bytes: int) -> None:
@@ -284,6 +308,8 @@ class Client(asyncio.Protocol):
     def _close(self, *, linger: bool) -> None:
         """Lingering lets a client that is still sending read our last reply, not a reset."""
         self._forget_requests()
+        if self.tls and not self._transport.is_closing():
+            self.tls.end()
         if linger and not self._has_sent_all and not self._transport.is_closing():
             self._transport.write_eof()
             self._set_reading(True)

@@ -1,6 +1,5 @@
 """Commands about the connection itself, which need no engine."""
 
-import hmac
 import re
 import time
 from itertools import islice
@@ -16,8 +15,7 @@ _PRINTABLE = re.compile(rb"[!-~]*")
 
 
 def _log_in(session: Session, user: bytes, given: bytes) -> None:
-    wanted = session.context.password
-    if user != b"default" or (wanted and not hmac.compare_digest(given, wanted.encode())):
+    if user != b"default" or not session.context.accepts(given):
         raise Rejection("WRONGPASS invalid username-password pair or user is disabled.")
     session.has_logged_in = True
 

@@ -1,10 +1,12 @@
 """The state that all connections share."""
 
 import asyncio
+import hmac
 import secrets
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from kiwi_sidecar.router.engines import Engines
@@ -71,6 +73,7 @@ class Context:
         self.statistics = Statistics()
         self.measurements = Measurements()
         self.password: str | None = None
+        self._other_passwords: Mapping[str, datetime | None] = {}
         self.disabled: frozenset[str] = frozenset()
         self.sessions: dict[int, Callable[[], bytes]] = {}  # each one's line for CLIENT LIST
         self.updates: dict[Hashable, list[Any]] = {}  # of `commands.updates`
@@ -86,7 +89,14 @@ class Context:
     def most_clients(self) -> int:
         return min(self.engines.limits.clients, self._files_for_clients)
 
+    def accepts(self, given: bytes) -> bool:
+        if self.password is None:
+            return True
+        now = datetime.now(UTC)
+        others = (one for one, end in self._other_passwords.items() if end is None or now < end)
+        return any(hmac.compare_digest(given, one.encode()) for one in (self.password, *others))
+
     def follow(self, table: Table, *, release: bool) -> None:
-        self.password = table.password
+        self.password, self._other_passwords = table.password, table.other_passwords
         self.disabled = frozenset(name.lower() for name in table.disabled_commands)
         self.engines.route(table, release=release)
