@@ -107,8 +107,9 @@ def test_an_idle_sidecar_is_small_with_metrics_and_backups(pod, kiwi_3, tmp_path
     pod.await_metrics(lambda found: found.get("backup_last_success_timestamp_seconds"))
     control = pod.control_process
     assert control.children() == []
-    parent = psutil.Process(pod.sidecar.pid).memory_full_info().uss  # the rest is the control's too
-    assert control.memory_info().rss + parent < 60 * MEBIBYTE
+    # In PSS, as on a kubelet. RSS has all of the interpreter, whose size varies with its build.
+    processes = control, psutil.Process(pod.sidecar.pid)
+    assert sum(one.memory_full_info().pss for one in processes) < 60 * MEBIBYTE
     libraries = " ".join(one.path for one in control.memory_maps())
     assert not any(name in libraries for name in ("librocksdb", "llvmlite", "numpy"))
 
