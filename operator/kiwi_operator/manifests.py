@@ -44,10 +44,14 @@ def operator_rules() -> list[Json]:
         {"apiGroups": [GROUP], "resources": [PLURAL], "verbs": read},
         {"apiGroups": [GROUP], "resources": [f"{PLURAL}/status"], "verbs": ["patch"]},
         {"apiGroups": [""], "resources": children, "verbs": write},
-        {"apiGroups": [""], "resources": ["pods"], "verbs": read},
+        # It creates pods only in dry runs, for which there is no lesser right.
+        {"apiGroups": [""], "resources": ["pods"], "verbs": [*read, "create"]},
+        {"apiGroups": [""], "resources": ["resourcequotas"], "verbs": ["list"]},
+        # For the nodes that can mount a volume. In a Role this grants nothing.
+        {"apiGroups": [""], "resources": ["persistentvolumes"], "verbs": ["get"]},
         # In a Role, this is the right to read that one namespace.
         {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]},
-        {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
+        {"apiGroups": [""], "resources": ["events"], "verbs": ["list", "create"]},
         {"apiGroups": ["apps"], "resources": ["statefulsets"], "verbs": write},
     ]
 

@@ -13,11 +13,13 @@ class Problem(StrEnum):
     CLAIM_IN_USE = "ClaimInUse"
     CLAIM_LOST = "ClaimLost"
     CLAIM_NOT_FOUND = "ClaimNotFound"
+    CLAIM_UNUSABLE = "ClaimUnusable"
     CONTAINER_FAILING = "ContainerFailing"
     CREDENTIALS_NOT_FOUND = "CredentialsNotFound"
     IDENTITY_UNREADABLE = "IdentityUnreadable"
     NAME_TAKEN = "NameTaken"
     PASSWORD_NOT_FOUND = "PasswordNotFound"
+    POD_REFUSED = "PodRefused"
     RESHARD_STOPPED = "ReshardStopped"
     SIDECAR_TOO_OLD = "SidecarTooOld"
     SPEC_INVALID = "SpecInvalid"
@@ -28,6 +30,7 @@ class Problem(StrEnum):
 class Wait(StrEnum):
     """Ends by itself."""
 
+    API_UNAVAILABLE = "ApiUnavailable"
     CHANGING_ACCESS = "ChangingAccess"
     CHECKING_VOLUME = "CheckingVolume"
     ENGINE_STARTING = "EngineStarting"
@@ -46,10 +49,12 @@ class WarningReason(StrEnum):
     """A warning in status."""
 
     BACKUP_DISK_UNKNOWN = "BackupDiskUnknown"
+    CLAIM_SMALLER = "ClaimSmaller"
     CONTAINER_CRASHED = "ContainerCrashed"
     OUT_OF_MEMORY = "OutOfMemory"
     RESIZE_STUCK = "ResizeStuck"
     CERTIFICATE_LACKS_HOST = "CertificateLacksHost"
+    ROLLOUT_HELD = "RolloutHeld"
     SIDECAR_OUTDATED = "SidecarOutdated"
 
 

@@ -189,6 +189,7 @@ def test_the_size_only_grows_but_a_growth_that_never_happened_can_be_reverted(ku
     report(kubectl, claimSize="900Mi")
     assert "only grows" in refusal(kubectl, store(storage={"size": "899Mi"}))
     kubectl.apply(store(storage={"size": "900Mi"}))
+    kubectl.apply(store(storage={"size": "500Mi", "existingClaim": "smaller"}))
 
 
 def test_a_store_changes_claims_only_while_not_serving(kubectl):

@@ -2,15 +2,17 @@
 
 import json
 import re
+from datetime import UTC, datetime
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from kiwi_model.protocol import Declaration, Intent
+from kiwi_model.protocol import BackupFailure, BackupReport, Declaration, Intent
 from kiwi_model.refusal import Finding
 from kiwi_model.state import Phase, Result
 from tests.support.operator import (
     MISMATCH,
+    NOON,
     claim,
     ended,
     on_disk,
@@ -222,6 +224,7 @@ def test_a_bad_image_is_reverted_at_once_even_in_a_reshard(bench):
     good, to_four = bench.template(), {"dbInstanceNum": 4}
     bench.apply(image="kiwi:typo")
     bench.until_condition("Reconciling", "UpdatingPod")
+    bench.finish_rollout()
     kiwi = {"name": "kiwi", "image": "kiwi:typo", "state": {"waiting": {"reason": "ErrImagePull"}}}
     down = {"conditions": [{"type": "Ready", "status": "False"}], "containerStatuses": [kiwi]}
     bench.sidecar.set(serving=False, phase=Phase.COPYING, reshard=running(request(4)))
@@ -231,6 +234,8 @@ def test_a_bad_image_is_reverted_at_once_even_in_a_reshard(bench):
 
     bench.apply(reshard=to_four)
     bench.until("the old template", lambda: bench.template() == good)
+    # The bad pod is still there, and a tool that waits would take its failure for the edit's.
+    assert bench.until_condition("Reconciling", "UpdatingPod")["Stalled"]["status"] == "False"
     # Under the default policy the controller would wait for the bad pod to be ready.
     assert bench.stateful_set()["spec"]["podManagementPolicy"] == "Parallel"
 
@@ -244,6 +249,29 @@ def test_a_settled_store_notices_its_secret_and_its_sidecar_with_no_event(bench)
     bench.full_pass()
     bench.sidecar.set(warnings=(MISMATCH,))
     bench.until("the warning", lambda: bench.status()["warnings"])
+
+
+@pytest.mark.slow
+def test_faults_of_a_serving_store_degrade_it_with_a_warning_each(bench, metrics):
+    bench.serve()
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    killed = {"terminated": {"reason": "OOMKilled", "exitCode": 137, "finishedAt": now}}
+    kiwi = {"name": "kiwi", "image": "kiwi:1", "lastState": killed}
+    bench.set_status("pod", "orders-0", initContainerStatuses=[kiwi])
+    bench.until_condition("Degraded", "OutOfMemory")
+
+    failure = BackupFailure(started_at=NOON, ended_at=NOON, cause=MISMATCH)
+    bench.sidecar.set(
+        warnings=(MISMATCH.model_copy(update={"reason": "WritesFailing"}),),
+        backup=BackupReport(url="s3://bucket", declared_at=NOON, last_failure=failure),
+    )
+    status = bench.until_condition("Degraded", "WritesFailing")
+    assert status["Degraded"]["message"].endswith("Also: OutOfMemory, BackupFailed.")
+    assert (status["Ready"]["status"], status["Stalled"]["status"]) == ("True", "False")
+    assert metrics("store_degraded", namespace=bench.kubectl.namespace) == 1
+    bench.full_pass()
+    told = sorted(event["reason"] for event in bench.events() if event["type"] == "Warning")
+    assert told == ["BackupFailed", "OutOfMemory", "WritesFailing"]
 
 
 def test_no_edit_replaces_the_pod_that_keeps_a_deleted_claim_alive(bench):

@@ -7,7 +7,14 @@ from uuid import uuid4
 
 import pytest
 
-from kiwi_model.protocol import BackupFailure, BackupReport, BackupSuccess, Report, Transfer
+from kiwi_model.protocol import (
+    BackupFailure,
+    BackupReport,
+    BackupSuccess,
+    Declaration,
+    Report,
+    Transfer,
+)
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding
 from kiwi_model.reshard.request import Origin
@@ -29,6 +36,7 @@ from tests.support.operator import (
     request,
     running,
     store,
+    topology,
 )
 
 STORE_ID = uuid4()
@@ -59,11 +67,18 @@ def pod_whose_kiwi_is_ready(reason):
     return found
 
 
+def pod_whose_kiwi_ended(reason, status, minutes_ago):
+    found, at = pod(), NOON - timedelta(minutes=minutes_ago)
+    end = {"reason": reason, "exitCode": status, "finishedAt": f"{at:%Y-%m-%dT%H:%M:%SZ}"}
+    found["status"]["containerStatuses"][0]["lastState"] = {"terminated": end}
+    return found
+
+
 def finding(reason):
     return DISK_FULL.model_copy(update={"reason": reason})
 
 
-def status_of(spec=None, previous=None, now=NOON, **found):
+def status_of(spec=None, previous=None, now=NOON, generation=1, **found):
     rollout = {"observedGeneration": 1, "updateRevision": "new"}
     usual = {
         "store_id": STORE_ID,
@@ -73,7 +88,7 @@ def status_of(spec=None, previous=None, now=NOON, **found):
     }
     parsed = Spec.model_validate(store(**spec or {})["spec"])
     facts = Facts(**usual | found)
-    return describe(Names("shop", "orders"), 1, parsed, facts, previous or Status(), now)
+    return describe(Names("shop", "orders"), generation, parsed, facts, previous or Status(), now)
 
 
 def holding(status):
@@ -85,6 +100,7 @@ def resharding(phase, *, serving=True, **progress):
 
 
 READY = {"Ready": "Serving"}
+REFUSED = report(phase=Phase.REFUSED, serving=False, refusal=MISMATCH)
 CASES = {
     "settled": ({}, READY),
     "no pod": ({"pod": None, "report": None}, {"Reconciling": "WaitingForPod"}),
@@ -107,8 +123,29 @@ CASES = {
         {"Stalled": "ContainerFailing"},
     ),
     "refused": (
-        {"report": report(phase=Phase.REFUSED, serving=False, refusal=MISMATCH)},
+        {"report": REFUSED},
         {"Stalled": "TopologyMismatch"},
+    ),
+    "a bad image that has been corrected": (
+        {"pod": pod(ready=False, revision="old", waiting="ImagePullBackOff"), "report": None},
+        {"Reconciling": "UpdatingPod"},
+    ),
+    "refused by a pod that is to be replaced": (
+        {"pod": pod(ready=False, revision="old"), "report": REFUSED},
+        {"Reconciling": "UpdatingPod"},
+    ),
+    "refused under an earlier spec": (
+        {"pod": pod(ready=False), "report": REFUSED, "waits": [Note("SubmittingSpec", "")]},
+        {"Reconciling": "SubmittingSpec"},
+    ),
+    "killed for its memory": (
+        {"pod": pod_whose_kiwi_ended("OOMKilled", 137, 9)},
+        READY | {"Degraded": "OutOfMemory"},
+    ),
+    "killed long ago": ({"pod": pod_whose_kiwi_ended("OOMKilled", 137, 11)}, READY),
+    "a container that crashed, with no word from the sidecar": (
+        {"pod": pod_whose_kiwi_ended("Error", 1, 0), "report": None, "waits": SILENCE},
+        READY | {"Degraded": "ContainerCrashed", "Reconciling": "SidecarUnreachable"},
     ),
     "sidecar down": (
         {"report": None, "waits": SILENCE},
@@ -293,6 +330,48 @@ def test_a_backup_is_told_once_and_stays_in_status_while_the_sidecar_is_silent()
     silent = status_of(previous=done, report=None, waits=SILENCE)
     assert silent.backup == done.backup
     assert not list(events.between(done, silent))
+
+
+def test_a_backups_failure_stalls_an_edited_spec_only_once_it_has_failed_again():
+    def failed(minute):
+        times = dict.fromkeys(("started_at", "ended_at"), NOON + timedelta(minutes=minute))
+        failure = BackupFailure(cause=DISK_FULL, **times)
+        backup = BackupReport(url="s3://bucket", declared_at=NOON, last_failure=failure)
+        waiting = resharding(Phase.CATCHING_UP, waiting_for=finding("BackupFailed"))
+        return waiting.model_copy(update={"backup": backup})
+
+    status, stalls = None, []
+    for generation, minute in ((1, 0), (1, 0), (2, 0), (2, 0), (2, 1)):
+        status = status_of(TO_FOUR, status, generation=generation, report=failed(minute))
+        stalls.append("Stalled" in holding(status))
+    assert stalls == [True, True, False, False, True]
+
+
+def test_a_pod_that_is_replaced_repeats_no_event():
+    success = BackupSuccess(
+        backup_id="b-1", size_bytes=9, sent_bytes=1, started_at=NOON, ended_at=NOON
+    )
+    spec = TO_FOUR | {"backup": {"url": "local:///backups"}}
+    known = {
+        "backup": BackupReport(url="local:///backups", declared_at=NOON, last_success=success),
+        "last_reshard": ended(request(4), Result.ABORTED),
+        "warnings": (DISK_FULL,),
+    }
+    usual = COPYING.model_copy(update=known)
+    waiting = Declaration(topology=topology(3), stopped=True)
+    status, told = status_of(spec, report=usual), []
+    for found in (
+        {"pod": None, "report": None},
+        {"report": Report(phase=None)},
+        {"report": Report(phase=Phase.COPYING, declaration=waiting, reshard=COPYING.reshard)},
+        {"report": usual.model_copy(update={"serving": False, "warnings": (), "backup": None})},
+        {"report": usual},
+    ):
+        before, status = status, status_of(spec, status, **found)
+        told += [event.note.reason for event in events.between(before, status)]
+        assert holding(status)["Degraded"] == "DiskFull"
+    assert set(told) == {"Serving"}
+    assert "Degraded" not in holding(status_of(spec, status, report=COPYING))
 
 
 def test_every_reason_has_a_row_in_the_runbook():

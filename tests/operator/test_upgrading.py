@@ -15,6 +15,7 @@ from tests.support.operator import (
     NOON,
     Metrics,
     on_disk,
+    plain,
     report,
     request,
     running,
@@ -138,3 +139,23 @@ def test_a_roll_takes_idle_stores_one_at_a_time_and_halts_at_a_bad_image(
 
         resharding.sidecar.set(phase=Phase.STABLE, reshard=None, **on_disk(4))
         resharding.until("its turn", lambda: sidecar_image(resharding) == "ours:2")
+
+
+@pytest.mark.slow
+def test_a_roll_passes_over_a_store_whose_new_pod_would_be_refused(kubeconfig, new_bench, tmp_path):
+    bench = new_bench()
+    scope = f"--namespace={bench.kubectl.namespace}"
+    with start_operator(kubeconfig, tmp_path / "log", scope, "--sidecar-image=ours:1"):
+        bench.serve()
+    cap = {"type": "Pod", "max": {"memory": "1Mi"}}
+    bench.kubectl.apply(plain("LimitRange", "cap", spec={"limits": [cap]}))
+    before = bench.stateful_set()
+
+    upgraded = scope, "--sidecar-image=ours:2", "--roll-sidecars"
+    with start_operator(kubeconfig, tmp_path / "log", *upgraded):
+        warning, _ = bench.until("the warnings", lambda: bench.status()["warnings"])
+        assert warning["reason"] == "RolloutHeld" and "per Pod is 1Mi" in warning["found"]
+        bench.until_condition("Reconciling", "Settled")
+        assert bench.stateful_set() == before
+        bench.kubectl("delete", "limitrange", "cap")
+        bench.until("its turn", lambda: sidecar_image(bench) == "ours:2")

@@ -145,7 +145,7 @@ def test_a_failed_sync_is_reported_and_never_recorded_until_its_wal_is_gone(pod,
 
     kill(engine)
     pod.await_serving(other_than=engine)
-    pod.await_report(lambda report: not reasons(report))
+    pod.await_report(lambda report: reasons(report) == ["EngineCrashed"])
     pod.await_metrics(lambda found: found[AGE] < 2)
     wait_until(lambda: sum(recorded()) == 600, "the recovered writes to be recorded")
 

@@ -190,6 +190,26 @@ def test_an_engine_that_stops_answering_is_reported_but_not_killed(pod, kiwi_3):
 
 
 @pytest.mark.slow
+def test_a_report_has_the_usage_and_counts_an_engines_crashes(pod, kiwi_3):
+    def is_busy(report):
+        pod.ask("GET", "k")
+        return report.usage and report.usage.requests_per_second
+
+    pod.start_with_store(kiwi_3.volume)
+    engine = pod.await_serving()
+    report = pod.await_report(is_busy)
+    assert report.usage.keys_in_tables > 0 and report.usage.engine_memory_bytes > 1 << 20
+    assert report.usage.volume_free_bytes == pytest.approx(shutil.disk_usage(pod.volume).free, 0.1)
+    assert reasons(report) == []
+    for _ in range(2):
+        os.kill(engine, signal.SIGKILL)
+        engine = pod.await_serving(other_than=engine)
+    (warning,) = pod.report().warnings
+    assert warning.reason == "EngineCrashed"
+    assert warning.found.startswith("2 crashes, the last of one that was killed by SIGKILL")
+
+
+@pytest.mark.slow
 def test_a_missing_launcher_is_reported(pod, kiwi_3):
     shutil.copytree(kiwi_3.volume, pod.volume)
     pod.mount("declaration", json.dumps(pod.declaration()))

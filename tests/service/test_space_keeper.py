@@ -1,5 +1,7 @@
 """What the sidecar does about a real disk, with no engine on it."""
 
+import os
+import shutil
 import subprocess
 import threading
 import time
@@ -49,6 +51,29 @@ def test_a_volume_that_goes_read_only_is_reported(tmp_path):
             (warning,) = keeper.warnings
             assert warning.reason == "WritesFailing" and "Read-only file system" in warning.found
             subprocess.run(["mount", "-o", "remount,rw", disk.path], check=True)
+            wait_until(lambda: not keeper.warnings, "no warning")
+
+
+@needs_a_disk
+def test_a_nearly_full_volume_is_reported_until_it_has_ample_room(tmp_path):
+    with Disk(tmp_path, 1024) as disk:
+        init(volume := disk.path / "volume", Topology(db_instance_num=1))
+        with keeping(volume, reshard=Reshard.model_construct(phase=Phase.COPYING)) as keeper:
+
+            def leave(share):
+                _, used, free = shutil.disk_usage(volume)
+                filler = disk.path / "filler"
+                size = filler.stat().st_size if filler.exists() else 0
+                size += int(free - share * (used + free))
+                subprocess.run(["fallocate", "-l", str(size), filler], check=True)
+                os.truncate(filler, size)
+
+            leave(0.09)
+            wait_until(lambda: keeper.warnings, "a warning")
+            leave(0.12)
+            time.sleep(0.6)
+            assert [warning.reason for warning in keeper.warnings] == ["DiskNearlyFull"]
+            leave(0.16)
             wait_until(lambda: not keeper.warnings, "no warning")
 
 

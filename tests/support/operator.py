@@ -314,6 +314,18 @@ class Bench:
     def patch(self, kind, name, change, *options):
         self.kubectl("patch", kind, name, "--type=merge", f"--patch={json.dumps(change)}", *options)
 
+    def set_status(self, kind, name, **status):
+        self.patch(kind, name, {"status": status}, "--subresource=status")
+
+    def add_event(self, kind, name, reason, message, kind_of_event="Warning"):
+        """As a controller or a kubelet would."""
+        metadata = self.kubectl.get(kind, name)["metadata"]
+        subject = {"kind": kind} | {key: metadata[key] for key in ("namespace", "name", "uid")}
+        said = {"type": kind_of_event, "reason": reason, "message": message}
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        event = plain("Event", str(uuid4()), involvedObject=subject, lastTimestamp=now, **said)
+        self.kubectl.apply(event)
+
     def container(self, name):
         pod = self.template()
         return next(one for one in pod["initContainers"] + pod["containers"] if one["name"] == name)
@@ -327,7 +339,7 @@ class Bench:
         self.sidecar.close()
         self.sidecar = None
 
-    def start_pod(self, recorded=None, **fields):
+    def start_pod(self, recorded=None, node=None, **fields):
         """As the StatefulSet's controller and a kubelet would. Fields go into the Report."""
         owner = self.until("the StatefulSet", self.stateful_set)
         self.sidecar = ScriptedSidecar(self.secret("orders-token")["token"])
@@ -341,6 +353,7 @@ class Bench:
             reference | {"uid": owner["metadata"]["uid"], "controller": True}
         ]
         pod["spec"]["initContainers"][0]["ports"][0]["containerPort"] = self.sidecar.server_port
+        pod["spec"]["nodeName"] = node
         self.kubectl.apply(pod)
         rollout = {"observedGeneration": owner["metadata"]["generation"], "updateRevision": "first"}
         self.patch("statefulset", "orders", {"status": rollout}, "--subresource=status")
@@ -352,9 +365,9 @@ class Bench:
         seen = {"observedGeneration": self.stateful_set()["metadata"]["generation"]}
         self.patch("statefulset", "orders", {"status": seen}, "--subresource=status")
 
-    def serve(self, **fields):
+    def serve(self, node=None, **fields):
         self.apply(**fields)
-        self.start_pod(**dict(report()))
+        self.start_pod(node=node, **dict(report()))
         return self.until_condition("Reconciling", "Settled")
 
     def full_pass(self):

@@ -800,7 +800,8 @@ spec:
                     description: 'Use this PersistentVolumeClaim instead of creating one. The operator
                       changes only the size,
 
-                      labels and annotations that are given here.'
+                      labels and annotations that are given here. Moving a store to a claim does not grow
+                      it.'
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
@@ -815,10 +816,10 @@ spec:
                       rule: '!(''kiwistore.io/store'' in self) && !(''app.kubernetes.io/managed-by'' in
                         self)'
                   size:
-                    description: 'The claim''s size, such as 10Gi. It can only grow. Leave room for the
-                      second copy of the data
+                    description: 'The claim''s size, such as 10Gi. It cannot go below the claim''s real
+                      size. Leave room for the
 
-                      that a reshard makes.'
+                      second copy of the data that a reshard makes.'
                     maxLength: 16
                     type: string
                     x-kubernetes-validations:
@@ -1002,7 +1003,8 @@ spec:
                 - url
                 type: object
               claimSize:
-                description: The size that the claim asks for, or 0 if there is no claim.
+                description: The claim's real size. Until it is bound, the size that it asks for, and
+                  0 with no claim.
                 type: string
               conditions:
                 description: Ready, Reconciling, Stalled, Degraded and Resharding, for `kubectl wait`
@@ -1379,7 +1381,8 @@ spec:
           messageExpression: '''cannot shrink the volume from %s to %s: the size only grows''.format([oldSelf.spec.storage.size,
             self.spec.storage.size])'
           rule: '!self.spec.?storage.?size.hasValue() || !oldSelf.spec.?storage.?size.hasValue() || !isQuantity(self.spec.storage.size)
-            || [oldSelf.spec.storage.size, oldSelf.?status.?claimSize.orValue(oldSelf.spec.storage.size)].exists(least,
+            || (has(self.spec.storage.existingClaim) && (!has(oldSelf.spec.storage.existingClaim) || self.spec.storage.existingClaim
+            != oldSelf.spec.storage.existingClaim)) || [oldSelf.spec.storage.size, oldSelf.?status.?claimSize.orValue(oldSelf.spec.storage.size)].exists(least,
             !quantity(self.spec.storage.size).isLessThan(quantity(least)))'
         - fieldPath: .spec.sidecar.backupClaim
           message: 'is the store''s own claim: a backup there would be lost with the data'

@@ -34,6 +34,19 @@
   - get
   - list
   - watch
+  - create
+- apiGroups:
+  - ''
+  resources:
+  - resourcequotas
+  verbs:
+  - list
+- apiGroups:
+  - ''
+  resources:
+  - persistentvolumes
+  verbs:
+  - get
 - apiGroups:
   - ''
   resources:
@@ -45,6 +58,7 @@
   resources:
   - events
   verbs:
+  - list
   - create
 - apiGroups:
   - apps

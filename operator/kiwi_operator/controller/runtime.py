@@ -10,9 +10,10 @@ kopf's use one set of credentials.
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import kopf
@@ -43,6 +44,7 @@ logger = logging.getLogger(__name__)
 
 RESYNC_SECONDS = 120
 STUCK_PASS_SECONDS = 600
+RETRY_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.scanning.disabled = True  # which would need the right to list CRDs and namespaces
     settings.posting.enabled = False
     settings.networking.request_timeout = 60
+    settings.networking.error_backoffs = itertools.repeat(RETRY_SECONDS)  # or kopf ends in a minute
     settings.watching.server_timeout = 600
     settings.watching.client_timeout = 660
     settings.watching.chunk_size = PAGE_SIZE
@@ -155,11 +158,14 @@ def _settings() -> kopf.OperatorSettings:
 def _registry(
     configuration: Configuration, feed: Feed, queue: WorkQueue, tasks: Sequence[asyncio.Task[None]]
 ) -> kopf.OperatorRegistry:
-    registry = kopf.OperatorRegistry()
+    registry, logins = kopf.OperatorRegistry(), itertools.count()
 
     @kopf.on.login(registry=registry)
     async def log_in(**_: Any) -> kopf.ConnectionInfo:
-        return await connection_info(configuration)
+        """kopf logs in again after a 401, and ends if it is given what it had. So each differs."""
+        if number := next(logins):
+            await asyncio.sleep(RETRY_SECONDS)
+        return replace(await connection_info(configuration), priority=number)
 
     @kopf.on.probe(registry=registry)
     async def progress(**_: Any) -> str:

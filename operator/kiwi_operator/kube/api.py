@@ -1,11 +1,13 @@
 """The requests that the operator makes. There is none to delete anything."""
 
+import asyncio
 import contextlib
 import json
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 
 import aiohttp
+import tenacity
 from kubernetes.aio.client import ApiClient
 
 from kiwi_operator import metrics
@@ -17,13 +19,11 @@ _TIMEOUT = aiohttp.ClientTimeout(total=60)
 _WATCH_SECONDS = 600
 # The server sends a bookmark each minute, so a longer silence is a dead connection.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 60, sock_connect=60, sock_read=150)
-_TRANSIENT = (
-    HTTPStatus.UNAUTHORIZED,
-    HTTPStatus.TOO_MANY_REQUESTS,
-    HTTPStatus.BAD_GATEWAY,
-    HTTPStatus.SERVICE_UNAVAILABLE,
-    HTTPStatus.GATEWAY_TIMEOUT,
-)
+_TRANSIENT = HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS
+# An apply with an unknown field or a wrong type gets a 500, although the request is at fault.
+_MALFORMED_APPLY = "failed to create typed patch object"
+_ATTEMPTS = 4
+_LONGEST_RETRY_AFTER_SECONDS = 60
 
 
 class ApiError(Exception):
@@ -36,6 +36,10 @@ class Conflict(ApiError):
 
 class Unavailable(ApiError):
     """The same request may work later."""
+
+
+class ServerFault(Unavailable):
+    """The server answered, so trying again costs no time-out."""
 
 
 class Rejected(ApiError):
@@ -56,8 +60,14 @@ class Api:
                 return None
             raise
 
-    async def pages(self, kind: Kind, namespace: str | None, selector: str) -> AsyncIterator[Json]:
-        query = {"labelSelector": selector, "limit": str(PAGE_SIZE)}
+    async def items(self, kind: Kind, namespace: str, *, fields: str = "") -> list[Json]:
+        pages = self.pages(kind, namespace, "", fields=fields)
+        return [item async for page in pages for item in page["items"]]
+
+    async def pages(
+        self, kind: Kind, namespace: str | None, selector: str, *, fields: str = ""
+    ) -> AsyncIterator[Json]:
+        query = {"labelSelector": selector, "fieldSelector": fields, "limit": str(PAGE_SIZE)}
         while True:
             page = await self._request("GET", kind.path(namespace), query=query)
             yield page
@@ -83,9 +93,10 @@ class Api:
                     raise _error(event["object"]["code"], event["object"]["message"])
                 yield event
 
-    async def create(self, kind: Kind, body: Json) -> Json:
+    async def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
         path = kind.path(body["metadata"]["namespace"])
-        return await self._request("POST", path, body=body, query={"fieldManager": MANAGER})
+        query = {"fieldManager": MANAGER} | ({"dryRun": "All"} if dry_run else {})
+        return await self._request("POST", path, body=body, query=query)
 
     async def apply(self, kind: Kind, body: Json, *, over: Json | None) -> Json:
         """Server-side apply. Fields are taken by force only from the very version that was read."""
@@ -117,6 +128,25 @@ class Api:
             query={"fieldManager": MANAGER},
         )
 
+    async def merge(self, kind: Kind, live: Json, change: Json) -> Json:
+        """A merge patch, unless the object has changed since `live`."""
+        metadata = live["metadata"]
+        seen = {"resourceVersion": metadata["resourceVersion"]}
+        return await self._request(
+            "PATCH",
+            kind.path(metadata["namespace"], metadata["name"]),
+            body=change | {"metadata": change.get("metadata", {}) | seen},
+            content_type="application/merge-patch+json",
+            query={"fieldManager": MANAGER},
+        )
+
+    # Any write can be repeated: if the first one was carried out, the second is a conflict.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(ServerFault),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        wait=tenacity.wait_exponential(multiplier=0.1),
+        reraise=True,
+    )
     async def _request(
         self,
         method: str,
@@ -154,7 +184,11 @@ class Api:
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                     message = f"{response.reason}: {path}"
                     if response.content_type == "application/json":
-                        message = (await response.json())["message"]
+                        message = (await response.json()).get("message", message)
+                    # Here, so that no caller can come back sooner.
+                    if (seconds := response.headers.get("Retry-After", "")).isdecimal():
+                        response.release()
+                        await asyncio.sleep(min(int(seconds), _LONGEST_RETRY_AFTER_SECONDS))
                     raise _error(response.status, message)
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -164,4 +198,5 @@ class Api:
 def _error(status: int, message: str) -> ApiError:
     if status == HTTPStatus.CONFLICT:
         return Conflict(message)
-    return Unavailable(message) if status in _TRANSIENT else Rejected(message, status)
+    is_servers = status >= HTTPStatus.INTERNAL_SERVER_ERROR and _MALFORMED_APPLY not in message
+    return ServerFault(message) if is_servers or status in _TRANSIENT else Rejected(message, status)

@@ -91,6 +91,10 @@ class Cluster:
         body = await self.api.set_field(kind, live, pointer, value, subresource=subresource)
         return self._written(kind, body)
 
+    async def merge(self, kind: Kind, live: Json, change: Json) -> Json:
+        await self._confirm_spec_once()
+        return self._written(kind, await self.api.merge(kind, live, change))
+
     def _written(self, kind: Kind, body: Json) -> Json:
         """An existing claim has none of our labels, so no watch would keep it current."""
         if kind is STORE or store_of(body):

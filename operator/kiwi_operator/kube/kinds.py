@@ -27,9 +27,11 @@ EVENT = Kind("v1", "Event", "events")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
 POD = Kind("v1", "Pod", "pods")
+QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
 SECRET = Kind("v1", "Secret", "secrets")
 SERVICE = Kind("v1", "Service", "services")
 STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
+VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes")
 
 CHILDREN = CLAIM, CONFIG_MAP, POD, SECRET, SERVICE, STATEFUL_SET
 

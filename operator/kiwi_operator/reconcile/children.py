@@ -7,10 +7,20 @@ from uuid import UUID
 from kiwi_model.protocol import Declaration
 from kiwi_operator.children.objects import Blueprint
 from kiwi_operator.kube import kinds
+from kiwi_operator.kube.api import Unavailable
 from kiwi_operator.kube.cluster import Cluster
-from kiwi_operator.reconcile import capabilities, claim, credentials, restarts
+from kiwi_operator.reasons import WarningReason
+from kiwi_operator.reconcile import (
+    capabilities,
+    claim,
+    credentials,
+    pod_state,
+    resizing,
+    restarts,
+    trial,
+)
 from kiwi_operator.reconcile.access import Access, AccessChooser
-from kiwi_operator.reconcile.facts import Facts, noting_problems
+from kiwi_operator.reconcile.facts import Facts, Note, noting_problems
 from kiwi_operator.reconcile.inventory import Inventory
 from kiwi_operator.reconcile.metadata import with_extras
 from kiwi_operator.reconcile.restarts import Rollout
@@ -64,6 +74,7 @@ class Children:
             await self.mount(completed)
             await inventory.put(kinds.SERVICE, blueprint.headless_service())
             if inventory.claim:
+                await self._prepare_claim(inventory.claim)
                 await self._put_stateful_set(rollout, could_start=could_start)
                 await self.mount(completed)  # again, since the template may have another image
         with noting_problems(facts):
@@ -71,8 +82,9 @@ class Children:
         await inventory.put_extra_metadata()
         with noting_problems(facts):
             if inventory.claim:
-                grown = await claim.grow(cluster, inventory.claim, blueprint.spec.storage.size)
-                facts.claim_size = claim.requested_size(grown)
+                size = blueprint.spec.storage.size
+                inventory.claim = await resizing.resize(cluster, inventory.claim, size)
+                facts.claim_size = claim.real_size(inventory.claim)
         if declaration and may_send:
             return credentials.complete(declaration, s3, inventory)
         return None
@@ -82,7 +94,7 @@ class Children:
         spec = blueprint.spec
         if inventory.claim is None and not facts.problems:
             await inventory.create(kinds.CLAIM, with_extras(blueprint.claim(), spec.storage))
-            facts.claim_size = claim.requested_size(inventory.claim)
+            facts.claim_size = claim.real_size(inventory.claim)
         token = inventory.token or secrets.token_hex(32)
         # Each is created bare: an apply could never remove a key that was there at the create.
         writes = [(blueprint.token(token, {}), blueprint.token(token, s3 | access.files))]
@@ -94,6 +106,16 @@ class Children:
         for bare, whole in writes:
             await inventory.create_once(bare)
             await inventory.put(kinds.SECRET, whole)
+
+    async def _prepare_claim(self, live: Json) -> None:
+        """Before the StatefulSet is written, since only that tells of a move to another claim."""
+        blueprint, running = self._blueprint, self._facts.stateful_set
+        storage = blueprint.spec.storage
+        if running and not claim.holds_data_on(running, blueprint.claim_name):
+            live = await resizing.keep_size(self._cluster, live, storage.size)
+        self.inventory.claim = await claim.give_class(
+            self._cluster, live, storage.storage_class_name
+        )
 
     async def mount(self, declaration: Declaration | None) -> None:
         """Leaves the pod the newest declaration that its next sidecar is known to understand."""
@@ -113,18 +135,49 @@ class Children:
 
     async def _put_stateful_set(self, rollout: Rollout, *, could_start: bool) -> None:
         blueprint, facts, live = self._fitted_blueprint(), self._facts, self._facts.stateful_set
-        with rollout.turn(self._cluster.cache, blueprint.spec, facts) as rolling:
-            is_due = live is not None and (
-                blueprint.edits_pod(live)
-                or (rolling and facts.is_outdated)
-                or capabilities.has_wrong_pod(facts)
-            )
+        is_edited = bool(live and (blueprint.edits_pod(live) or capabilities.has_wrong_pod(facts)))
+        if live and could_start:
+            could_start = await self._try_pod(blueprint, live, rollout, is_edited=is_edited)
+        cache = self._cluster.cache
+        with rollout.turn(cache, blueprint.spec, facts, may_begin=could_start) as rolling:
+            is_due = is_edited or (rolling and facts.is_outdated)
             keeping = None if is_due and could_start and not self._must_keep_pod() else live
             supported = capabilities.of_next_pod if keeping else capabilities.of_new_template
             wanted = blueprint.stateful_set(
                 supported(blueprint, facts), keeping=keeping, rolling=rolling
             )
+            wanted["spec"] |= restarts.update_strategy(live)
+            if facts.pod_objection and facts.pod is None:
+                wanted["metadata"]["annotations"][trial.REFUSED_ANNOTATION] = "true"
             self._note_stateful_set(await self.inventory.put(kinds.STATEFUL_SET, wanted))
+
+    async def _try_pod(
+        self, blueprint: Blueprint, live: Json, rollout: Rollout, *, is_edited: bool
+    ) -> bool:
+        """Says whether the next pod could be made. It is tried only if one is due or missing."""
+        facts = self._facts
+        if restarts.pod_must_stay(blueprint.spec, facts):
+            return True  # until the reshard has ended
+        if is_edited or rollout.wants(blueprint.spec, facts):
+            template = blueprint.stateful_set(())["spec"]["template"]
+        elif facts.pod is None and pod_state.is_observed(live):
+            template = live["spec"]["template"]
+        else:
+            return True
+        try:
+            objection = await trial.objection(
+                self._cluster, blueprint.names, live, template, replacing=facts.pod
+            )
+        except Unavailable as error:  # a webhook for pods that is down need not end the pass
+            facts.waits.append(Note.of_unavailable(error))
+            return False
+        if objection and facts.pod and not is_edited:  # the store is as its spec says
+            held = {"reason": WarningReason.ROLLOUT_HELD}
+            facts.warnings.append(objection.model_copy(update=held))
+            facts.must_poll = True
+        else:
+            facts.pod_objection = objection
+        return objection is None
 
     def _note_stateful_set(self, live: Json | None) -> None:
         self._facts.stateful_set = live

@@ -1,4 +1,4 @@
-"""Checks the claims for the data and the backups. The first is created once, then only grown."""
+"""Checks the claims for the data and the backups."""
 
 from pathlib import PurePosixPath
 
@@ -6,20 +6,30 @@ from kiwi_model.backup.location import Location
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_operator.children.names import BACKUP_MOUNT
 from kiwi_operator.children.objects import Blueprint
-from kiwi_operator.kube import kinds
+from kiwi_operator.kube import events, kinds
 from kiwi_operator.kube.cache import Key
 from kiwi_operator.kube.cluster import Cluster
-from kiwi_operator.kube.quantity import byte_count
 from kiwi_operator.reasons import Problem, WarningReason
 from kiwi_operator.reconcile.facts import Facts, noting_problems
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import Spec
 
+VOLUME = "claim"  # the pod's name for the one with the data
 _SHORT_LIVED = {"emptyDir", "ephemeral"}  # volumes that go with their pod
 
 
 def requested_size(claim: Json | None) -> str:
     return str(claim["spec"]["resources"]["requests"]["storage"]) if claim else "0"
+
+
+def real_size(claim: Json | None) -> str:
+    """Until it has a volume, the size that it asks for."""
+    capacity = (claim or {}).get("status", {}).get("capacity", {})
+    return str(capacity.get("storage") or requested_size(claim))
+
+
+def is_bound(claim: Json) -> bool:
+    return bool(claim.get("status", {}).get("phase") == "Bound")
 
 
 def check(blueprint: Blueprint, claim: Json | None, facts: Facts) -> None:
@@ -38,12 +48,12 @@ def check(blueprint: Blueprint, claim: Json | None, facts: Facts) -> None:
             ),
         )
     if claim is None and storage.existing_claim:
-        raise _not_found(name, "storage.existingClaim")
+        raise not_found(name, "spec.storage.existingClaim")
     if claim is None:
         return
-    _check_stays(claim)
+    check_stays(claim)
     actual_class = claim["spec"].get("storageClassName")
-    if storage.storage_class_name not in (None, actual_class):
+    if storage.storage_class_name not in (None, actual_class) and not _awaits_class(claim):
         refusal = Refusal(
             Problem.STORAGE_CLASS_DIFFERS,
             expected=f"claim {name} to have class {storage.storage_class_name!r}",
@@ -61,8 +71,8 @@ async def can_mount_backups(cluster: Cluster, blueprint: Blueprint, facts: Facts
         if name := blueprint.spec.sidecar.backup_claim:
             claim = await cluster.find(kinds.CLAIM, Key(blueprint.names.namespace, name))
             if claim is None:
-                raise _not_found(name, "sidecar.backupClaim")
-            _check_stays(claim)
+                raise not_found(name, "spec.sidecar.backupClaim")
+            check_stays(claim)
         return True
     return False
 
@@ -87,16 +97,16 @@ def backup_disk_warning(spec: Spec) -> Finding | None:
     )
 
 
-def _not_found(name: str, field: str) -> Refusal:
+def not_found(name: str, field: str) -> Refusal:
     return Refusal(
         Problem.CLAIM_NOT_FOUND,
         expected=f"claim {name}",
         found="no such claim",
-        next_step=f"Create it, or correct spec.{field}.",
+        next_step=f"Create it, or correct {field}.",
     )
 
 
-def _check_stays(claim: Json) -> None:
+def check_stays(claim: Json) -> None:
     if "deletionTimestamp" in claim["metadata"]:
         raise Refusal(
             Problem.CLAIM_BEING_DELETED,
@@ -109,11 +119,15 @@ def _check_stays(claim: Json) -> None:
 def check_is_free(cluster: Cluster, blueprint: Blueprint, own: Json | None) -> None:
     """A second store would take the volume over as soon as the first one's pod restarted."""
     name = blueprint.claim_name
-    if own and _mounts(own, name):
+    if own and holds_data_on(own, name):
         return
     for other in cluster.cache.each(kinds.STATEFUL_SET, mentioning=name):
         is_near = other["metadata"]["namespace"] == blueprint.names.namespace
-        if is_near and _mounts(other, name) and kinds.store_of(other) != blueprint.names.store:
+        if (
+            is_near
+            and holds_data_on(other, name)
+            and kinds.store_of(other) != blueprint.names.store
+        ):
             raise Refusal(
                 Problem.CLAIM_IN_USE,
                 expected=f"claim {name} to be used by no other store",
@@ -122,15 +136,30 @@ def check_is_free(cluster: Cluster, blueprint: Blueprint, own: Json | None) -> N
             )
 
 
-def _mounts(stateful_set: Json, claim: str) -> bool:
+def holds_data_on(stateful_set: Json, claim: str) -> bool:
     volumes = stateful_set["spec"]["template"]["spec"].get("volumes", ())
-    data = (one.get("persistentVolumeClaim", {}) for one in volumes if one["name"] == "claim")
+    data = (one.get("persistentVolumeClaim", {}) for one in volumes if one["name"] == VOLUME)
     return any(one.get("claimName") == claim for one in data)
 
 
-async def grow(cluster: Cluster, claim: Json, size: str | None) -> Json:
-    """A claim can be resized only once it is bound."""
-    is_bound = claim.get("status", {}).get("phase") == "Bound"
-    if size and is_bound and byte_count(size) > byte_count(requested_size(claim)):
-        return await cluster.set_field(kinds.CLAIM, claim, "/spec/resources/requests/storage", size)
+async def give_class(cluster: Cluster, claim: Json, name: str | None) -> Json:
+    if name and _awaits_class(claim):
+        return await cluster.merge(kinds.CLAIM, claim, {"spec": {"storageClassName": name}})
     return claim
+
+
+def _awaits_class(claim: Json) -> bool:
+    """As in a cluster with no default class. The empty name is a class, and cannot be changed."""
+    return "storageClassName" not in claim["spec"] and "volumeName" not in claim["spec"]
+
+
+async def why_unbound(cluster: Cluster, claim: Json) -> str | None:
+    """None too if it only waits for its first pod, or for its volume to be made."""
+    phase = claim.get("status", {}).get("phase")
+    if phase == "Lost":
+        return "that its volume is lost"
+    if phase == "Pending":
+        for event in await events.about(cluster.api, claim):
+            if event.get("type") == "Warning" or event.get("reason") == "FailedBinding":
+                return f"that it is not bound ({events.words(event)})"
+    return None

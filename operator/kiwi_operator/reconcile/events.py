@@ -1,5 +1,6 @@
 """Events tell of changes in status, so a state that lasts is told once."""
 
+import secrets
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -20,8 +21,9 @@ class Event(NamedTuple):
 
     def about(self, store: Json, now: datetime) -> Json:
         subject = {key: store["metadata"][key] for key in ("namespace", "name", "uid")}
+        name = f"{subject['name']}.{secrets.token_hex(8)}"  # so that a retry makes no second one
         return kinds.EVENT.header | {
-            "metadata": {"namespace": subject["namespace"], "generateName": f"{subject['name']}-"},
+            "metadata": {"namespace": subject["namespace"], "name": name},
             "involvedObject": kinds.STORE.header | subject,
             "type": self.type,
             "reason": self.note.reason,
@@ -77,8 +79,8 @@ def between(before: Status, after: Status) -> Iterator[Event]:
         yield Event("Warning", stall)
     # By reason alone: the message of a wait for disk space changes with every write.
     for kind in (ConditionType.READY, ConditionType.RESHARDING):
-        old, new = _note_while_true(before, kind), _note_while_true(after, kind)
-        if new and (old is None or old.reason != new.reason):
+        old, new = before.condition(kind), _note_while_true(after, kind)
+        if new and (old is None or old.reason != new.reason):  # Unknown keeps its reason
             yield Event("Normal", new)
     for warning in after.warnings:
         if warning not in before.warnings:

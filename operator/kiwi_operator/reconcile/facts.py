@@ -8,8 +8,8 @@ from uuid import UUID
 
 from kiwi_model.protocol import Report
 from kiwi_model.refusal import Finding, Refusal
-from kiwi_operator.kube.api import Rejected
-from kiwi_operator.reasons import Problem
+from kiwi_operator.kube.api import Rejected, Unavailable
+from kiwi_operator.reasons import Problem, Wait
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.status import FindingStatus
 
@@ -25,6 +25,11 @@ class Note(NamedTuple):
         message = f"Expected {finding.expected}; found {finding.found}. {finding.next_step}"
         return cls(finding.reason, message)
 
+    @classmethod
+    def of_unavailable(cls, error: Unavailable) -> "Note":
+        message = f"The API server failed, and will be asked again: {str(error).rstrip('.')}."
+        return cls(Wait.API_UNAVAILABLE, message)
+
 
 @dataclass
 class Facts:
@@ -36,7 +41,10 @@ class Facts:
     stateful_set: Json | None = None
     is_outdated: bool = False
     pod: Json | None = None
+    pod_objection: Finding | None = None  # why the next pod could not be made
+    pod_obstacle: str | None = None  # why this one has not started, from Events
     report: Report | None = None
+    must_poll: bool = False  # something may change of which no watch would tell
 
 
 @contextlib.contextmanager

@@ -30,6 +30,10 @@ class Inventory:
     def claim(self) -> Json | None:
         return self._live.get((kinds.CLAIM, self._blueprint.claim_name))
 
+    @claim.setter
+    def claim(self, written: Json) -> None:
+        self._live[kinds.CLAIM, self._blueprint.claim_name] = written
+
     @property
     def token_secret(self) -> Json | None:
         return self._live.get((kinds.SECRET, self._names.token))
@@ -70,7 +74,7 @@ class Inventory:
                     self._live[kind, name] = live
         with noting_problems(facts):
             facts.store_id = self._recorded_id()
-        facts.claim_size = claim.requested_size(self.claim)
+        facts.claim_size = claim.real_size(self.claim)
         facts.stateful_set = self._live.get((kinds.STATEFUL_SET, names.store))
         with noting_problems(facts):
             claim.check_is_free(self._cluster, self._blueprint, facts.stateful_set)

@@ -15,6 +15,7 @@ from kiwi_operator.kube.cache import Cache
 from kiwi_operator.reasons import Wait
 from kiwi_operator.reconcile import intent, pod_state
 from kiwi_operator.reconcile.facts import Facts, Note
+from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import Spec
 
 
@@ -42,6 +43,15 @@ def after_reshard(what: str) -> Note:
     return Note(Wait.WAITING_FOR_RESHARD, message)
 
 
+def update_strategy(live: Json | None) -> Json:
+    """Kubernetes 1.35.0 to 1.35.3 count an unready pod against `maxUnavailable`, and so at 1 never
+    replace it. Only a server that has that feature fills the field in, and others would drop it."""
+    rolling = live["spec"]["updateStrategy"].get("rollingUpdate", {}) if live else {}
+    if "maxUnavailable" not in rolling:
+        return {}
+    return {"updateStrategy": {"rollingUpdate": {"maxUnavailable": 2}}}
+
+
 def _is_switching(facts: Facts) -> bool:
     """A long switch fails the pod's probe, with nothing wrong. So might an unknown phase."""
     report = facts.report
@@ -61,12 +71,20 @@ class Rollout:
             return False
         return not any(map(is_rolling, cache.each(kinds.STATEFUL_SET, mentioning=ROLLING_LABEL)))
 
+    def wants(self, spec: Spec, facts: Facts) -> bool:
+        """Whether this store's pod is to be replaced, now or in its turn."""
+        if facts.stateful_set and is_rolling(facts.stateful_set):
+            return facts.is_outdated
+        return self._is_wanted and _is_due(spec, facts)
+
     @contextlib.contextmanager
-    def turn(self, cache: Cache, spec: Spec, facts: Facts) -> Iterator[bool]:
+    def turn(
+        self, cache: Cache, spec: Spec, facts: Facts, *, may_begin: bool = True
+    ) -> Iterator[bool]:
         """Says whether it is this store's turn. Its StatefulSet must be written inside."""
         if facts.stateful_set and is_rolling(facts.stateful_set):
             yield not _works(spec, facts)
-        elif _is_due(spec, facts) and self.has_room(cache):
+        elif may_begin and _is_due(spec, facts) and self.has_room(cache):
             self._is_being_labelled = True
             try:
                 yield True

@@ -3,6 +3,8 @@
 GitOps tools read Stalled as failed, then Reconciling as in progress, then Ready. So the first two
 are never both true, and a reshard, however long, sets neither. They take a Ready that is not true
 as in progress, so a store that has stopped as it was asked to has no Ready at all.
+
+Stalled judges the present spec. What an earlier one's pod or sidecar says is not held against it.
 """
 
 from collections.abc import Iterator
@@ -38,6 +40,8 @@ _PAUSED = Note(State.PAUSED, "spec.paused is set, so edits are not acted on.")
 _STOPPED = Note(State.STOPPED, "spec.stopped is set.")
 _SERVING = Note(State.SERVING, "Kiwi is serving.")
 _STARTING = Note(Wait.ENGINE_STARTING, "Kiwi is not serving yet.")
+_NEXT_BACKUP = Note(ServiceReason.AWAITING_BACKUP, "No backup has been tried since the edit.")
+_OWN_WARNINGS = {*WarningReason, Problem.STORAGE_CLASS_DIFFERS}
 
 
 def describe(
@@ -54,26 +58,77 @@ def describe(
             "endpoint": f"{names.host}:{ENGINE_PORT}",
             "connection_secret": names.connection,
             **(_objects(facts) if spec else {}),
-            "restore": _transfer(facts.report.restore) if facts.report else None,
+            "restore": _restore(facts.report, previous),
             "claim_size": facts.claim_size or previous.claim_size,
-            **_volume(facts, previous),
+            "warnings": _warnings(spec, facts, previous, now) if spec else previous.warnings,
+            **_volume(spec, facts, previous),
         }
     )
-    conditions = []
-    for kind, (value, note) in verdicts(spec, facts, status).items():
-        before = previous.condition(kind)
-        since = before.last_transition_time if before and before.status == value else now
-        conditions.append(
-            schema.Condition(
-                type=kind,
-                status=value,
-                reason=note.reason,
-                message=note.message,
-                last_transition_time=since,
-                observed_generation=generation,
-            )
-        )
+    found = verdicts(spec, facts, status, _awaits_backup(previous, status))
+    conditions = [_condition(*pair, generation, previous, now) for pair in found.items()]
     return status.model_copy(update={"conditions": conditions})
+
+
+def interrupted(previous: Status, generation: int, note: Note, now: datetime) -> Status:
+    """After a pass that the API server cut short. It judged nothing, so all else stays."""
+    stalled, reconciling = map(
+        previous.condition, (ConditionType.STALLED, ConditionType.RECONCILING)
+    )
+    if stalled and stalled.holds and stalled.observed_generation == generation:
+        return previous
+    if reconciling and (reconciling.reason, reconciling.observed_generation) == (
+        note.reason,
+        generation,
+    ):
+        return previous  # the cause's text may vary
+    found: dict[ConditionType, Verdict] = {ConditionType.RECONCILING: ("True", note)}
+    if stalled and stalled.holds:
+        found[ConditionType.STALLED] = "Unknown", Note(note.reason, "See Reconciling.")
+    conditions = {one.type: one for one in previous.conditions} | {
+        kind: _condition(kind, verdict, generation, previous, now)
+        for kind, verdict in found.items()
+    }
+    return previous.model_copy(update={"conditions": list(conditions.values())})
+
+
+def _condition(
+    kind: ConditionType, verdict: Verdict, generation: int, previous: Status, now: datetime
+) -> schema.Condition:
+    (value, note), before = verdict, previous.condition(kind)
+    return schema.Condition(
+        type=kind,
+        status=value,
+        reason=note.reason,
+        message=note.message,
+        last_transition_time=(
+            before.last_transition_time if before and before.status == value else now
+        ),
+        observed_generation=generation,
+    )
+
+
+def _warnings(
+    spec: Spec, facts: Facts, previous: Status, now: datetime
+) -> list[schema.FindingStatus]:
+    """A sidecar's stay until the next one has had time to find them, so none is told twice."""
+    report = facts.report
+    found = [
+        *(report.warnings if report and report.phase else ()),
+        *facts.warnings,
+        *pod_state.crashes(facts.pod, now),
+        *([_OUTDATED] if facts.is_outdated else []),
+    ]
+    kept = []
+    if not (report and report.phase and (report.serving or report.refusal or spec.stopped)):
+        known = _OWN_WARNINGS | {one.reason for one in found}
+        kept = [one for one in previous.warnings if one.reason not in known]
+    return kept + [_mirror(schema.FindingStatus, one) for one in found]
+
+
+def _restore(report: Report | None, previous: Status) -> schema.TransferStatus | None:
+    """A new pod resumes it, so it has not ended until the volume has been judged."""
+    has_news = report and (report.restore or report.phase)
+    return _transfer(report.restore) if report and has_news else previous.restore
 
 
 def _objects(facts: Facts) -> dict[str, Any]:
@@ -85,7 +140,7 @@ def _objects(facts: Facts) -> dict[str, Any]:
     return {"store_id": facts.store_id and str(facts.store_id), "sidecar": sidecar}
 
 
-def _volume(facts: Facts, previous: schema.Status) -> dict[str, Any]:
+def _volume(spec: Spec | None, facts: Facts, previous: schema.Status) -> dict[str, Any]:
     """The fields that mirror the volume. While the sidecar is silent they keep their values."""
     report = facts.report
     if any(problem.reason == Problem.CLAIM_LOST for problem in facts.problems):
@@ -93,17 +148,17 @@ def _volume(facts: Facts, previous: schema.Status) -> dict[str, Any]:
     if report is None or report.phase is None:
         # A refusal is a verdict on one start, and the next pod gives its own.
         return {"phase": None} if previous.phase is Phase.REFUSED else {}
-    warnings = *report.warnings, *facts.warnings, *([_OUTDATED] if facts.is_outdated else [])
     # A sidecar that has just started has not yet read how its backups went.
-    known_backup = previous.backup if not report.declaration or report.declaration.backup else None
+    has_backups = (spec and spec.backup) or not report.declaration or report.declaration.backup
+    known_backup = previous.backup if has_backups else None
+    known_outcome = previous.last_reshard if report.epoch is None else None  # nor, maybe, its state
     return {
         "phase": report.phase,
         "manifest": _manifest(report),
         "instances": [_mirror(schema.InstanceStatus, one) for one in report.instances],
         "reshard": report.reshard and _reshard(report.reshard),
-        "last_reshard": report.last_reshard and _outcome(report.last_reshard),
+        "last_reshard": _outcome(report.last_reshard) if report.last_reshard else known_outcome,
         "backup": _backup(report.backup) if report.backup else known_backup,
-        "warnings": [_mirror(schema.FindingStatus, warning) for warning in warnings],
     }
 
 
@@ -169,11 +224,28 @@ def _outcome(outcome: Outcome) -> schema.OutcomeStatus:
     return _mirror(schema.OutcomeStatus, known)
 
 
-def verdicts(spec: Spec | None, facts: Facts, status: Status) -> dict[ConditionType, Verdict]:
+def _awaits_backup(previous: Status, status: Status) -> bool:
+    """Whether the spec has been edited since a backup's failure stalled the store."""
+    before, after = (one.backup and one.backup.last_failure for one in (previous, status))
+    reconciling = previous.condition(ConditionType.RECONCILING)
+    if reconciling is None or before != after:
+        return False
+    is_edited = reconciling.observed_generation != status.observed_generation
+    was_stalled = reconciling.reason == ServiceReason.BACKUP_FAILED
+    return (was_stalled and is_edited) or (
+        reconciling.holds and reconciling.reason == _NEXT_BACKUP.reason
+    )
+
+
+def verdicts(
+    spec: Spec | None, facts: Facts, status: Status, awaits_backup: bool
+) -> dict[ConditionType, Verdict]:
     """`status` has everything but its conditions."""
     problem = _problem(spec, facts)
     stall = Note.of(problem) if problem else None
     wait = _wait(spec, facts) if spec else None
+    if awaits_backup and stall and stall.reason == ServiceReason.BACKUP_FAILED:
+        stall, wait = None, _NEXT_BACKUP
     fault = degradation.worst(status)
     is_paused = spec is not None and spec.paused
 
@@ -205,11 +277,14 @@ def _why_idle(spec: Spec | None, status: Status) -> Note:
 
 
 def _problem(spec: Spec | None, facts: Facts) -> Finding | None:
-    report = facts.report
+    is_current = pod_state.is_current(facts.stateful_set, facts.pod)
+    unheard = Wait.SUBMITTING_SPEC, Wait.SIDECAR_UNREACHABLE
+    has_heard = is_current and not any(wait.reason in unheard for wait in facts.waits)
+    report = facts.report if has_heard else None
     candidates = (
         *facts.problems,
         report.refusal if report else None,
-        pod_state.failure(facts.pod),
+        pod_state.failure(facts.pod, facts.pod_obstacle) if is_current else None,
         *(_backup_problems(report) if spec and report else ()),
         _disagreement(spec, report) if spec and report and intent.is_accepted(report) else None,
     )
@@ -263,7 +338,7 @@ def _wait(spec: Spec, facts: Facts) -> Note | None:
     report = facts.report
     if facts.waits:
         return facts.waits[0]
-    if wait := pod_state.wait(facts.stateful_set, facts.pod):
+    if wait := pod_state.wait(facts.stateful_set, facts.pod, facts.pod_obstacle):
         return wait
     if report and report.restore:
         obstacle = report.restore.waiting_for

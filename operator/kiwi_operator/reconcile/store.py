@@ -8,6 +8,7 @@ operators may overlap.
 import contextlib
 import json
 import logging
+import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -27,20 +28,24 @@ from kiwi_operator.children.pod import PodDefaults
 from kiwi_operator.controller.concurrency import PassLimiter
 from kiwi_operator.controller.queue import Pace
 from kiwi_operator.kube import kinds
+from kiwi_operator.kube.api import ApiError, Conflict, Unavailable
 from kiwi_operator.kube.cache import Key, key_of
 from kiwi_operator.kube.cluster import Cluster, Versions
 from kiwi_operator.reasons import Problem, Wait
-from kiwi_operator.reconcile import capabilities, claim, events, intent, pod_state
+from kiwi_operator.reconcile import capabilities, claim, events, intent, mounts, pod_state, resizing
 from kiwi_operator.reconcile.children import Children
 from kiwi_operator.reconcile.facts import Facts, Note, noting_problems
 from kiwi_operator.reconcile.restarts import Rollout
 from kiwi_operator.reconcile.sidecar import Address, Answer, Connect, Sidecar, Unreachable, ask
-from kiwi_operator.reconcile.status import describe
+from kiwi_operator.reconcile.status import describe, interrupted
 from kiwi_operator.resource.base import Json
 from kiwi_operator.resource.spec import Spec
 from kiwi_operator.resource.status import ConditionType, Status
 
 logger = logging.getLogger(__name__)
+
+# A new namespace has no service account yet, and a quota still counts a pod that has just gone.
+_MISSING_POD_SECONDS = 5
 
 
 class _Settled(NamedTuple):
@@ -66,6 +71,7 @@ class Reconciler:
     limiter: PassLimiter = field(default_factory=PassLimiter)
     rollout: Rollout = field(default_factory=Rollout)
     _settled: dict[Key, _Settled] = field(default_factory=dict, init=False)
+    _refused_since: dict[Key, float] = field(default_factory=dict, init=False)
 
     async def __call__(self, key: Key) -> Pace | None:
         """Says how soon to look again, or None if the store is gone."""
@@ -82,11 +88,18 @@ class Reconciler:
         store = self.cluster.cache.get(kinds.STORE, key)
         if store is None or "deletionTimestamp" in store["metadata"]:
             metrics.STORES.forget(key)
+            self._refused_since.pop(key, None)
             return None
-        return await self._reconcile(key, store, connect, answer)
+        try:
+            return await self._reconcile(key, store, connect, answer)
+        except Unavailable as error:
+            with contextlib.suppress(ApiError):
+                await self._report_interruption(store, error)
+            raise
 
     def forget_all(self) -> None:
         self._settled.clear()
+        self._refused_since.clear()
         metrics.STORES.forget_all()
 
     async def _reconcile(self, key: Key, store: Json, connect: Connect, answer: Answer) -> Pace:
@@ -97,6 +110,7 @@ class Reconciler:
         if spec:
             blueprint = Blueprint(names, store["metadata"]["uid"], spec, self.defaults)
             await _Pass(cluster, blueprint, facts).run(connect, answer, self.rollout)
+        self._note_objection(store, facts)
         if facts.problems and await self._is_being_deleted(names.namespace):
             # Its objects go in no particular order, and none can be made again.
             message = "The namespace is being deleted, and the store with it."
@@ -104,25 +118,50 @@ class Reconciler:
 
         status = await self._report(store, spec, facts)
         pace = _pace(status, facts)
-        if pace is Pace.SETTLED:
+        degraded = status.condition(ConditionType.DEGRADED)  # a crash is forgotten in time
+        if pace is Pace.SETTLED and not facts.must_poll and not (degraded and degraded.holds):
             digest = _digest_of(facts.report)
             self._settled[key] = _Settled(cluster.versions_read, digest, facts.is_outdated)
         return pace
 
+    def _note_objection(self, store: Json, facts: Facts) -> None:
+        """It stalls the store at once if it holds back an edit, and else if it lasts."""
+        key, now = key_of(store), time.monotonic()
+        since = self._refused_since.pop(key, now)
+        if (objection := facts.pod_objection) is None:
+            return
+        self._refused_since[key] = since
+        stalled = _status_of(store).condition(ConditionType.STALLED)
+        is_known = stalled is not None and (stalled.reason, stalled.observed_generation) == (
+            objection.reason,
+            store["metadata"]["generation"],
+        )
+        if facts.pod or is_known or now - since > _MISSING_POD_SECONDS:
+            facts.problems.append(objection)
+        else:
+            facts.waits.append(Note(Wait.WAITING_FOR_POD, Note.of(objection).message))
+
+    async def _report_interruption(self, store: Json, error: Unavailable) -> None:
+        previous, note = _status_of(store), Note.of_unavailable(error)
+        status = interrupted(previous, store["metadata"]["generation"], note, _now())
+        if status != previous:
+            await self._write(store, status)
+
+    async def _write(self, store: Json, status: Status) -> None:
+        await self.cluster.set_field(
+            kinds.STORE, store, "/status", status.to_json(), subresource="status"
+        )
+
     async def _report(self, store: Json, spec: Spec | None, facts: Facts) -> Status:
-        key, previous = key_of(store), Status()
-        with contextlib.suppress(ValidationError):  # a status that cannot be read is replaced
-            previous = read_leniently(Status, json.dumps(store.get("status", {})))
-        now = datetime.now(UTC).replace(microsecond=0)
+        key, previous, now = key_of(store), _status_of(store), _now()
         status = describe(Names(*key), store["metadata"]["generation"], spec, facts, previous, now)
         metrics.STORES.note(key, spec, status, is_reachable=facts.report is not None)
         if status != previous:
-            await self.cluster.set_field(
-                kinds.STORE, store, "/status", status.to_json(), subresource="status"
-            )
+            await self._write(store, status)
             for event in events.between(previous, status):
                 logger.info("%s: %s: %s", key, *event.note)
-                await self.cluster.api.create(kinds.EVENT, event.about(store, now))
+                with contextlib.suppress(Conflict):
+                    await self.cluster.api.create(kinds.EVENT, event.about(store, now))
         return status
 
     async def _is_being_deleted(self, namespace: str) -> bool:
@@ -167,6 +206,23 @@ class _Pass:
                 await self._tell(sidecar, declaration, request, facts.report)
             except Unreachable as error:
                 facts.waits.append(_unreachable(sidecar, str(error)))
+        with noting_problems(facts):
+            await self._look_for_obstacles()
+
+    async def _look_for_obstacles(self) -> None:
+        """They are told in Events, or by time passing, and neither is watched."""
+        facts, cluster = self._facts, self._cluster
+        if live := self._children.inventory.claim:
+            warning = await resizing.warning(cluster, live, self._spec.storage.size)
+            facts.warnings.extend(filter(None, [warning]))
+            facts.must_poll |= resizing.is_growing(live)
+        if facts.pod is None:
+            facts.must_poll |= bool(
+                facts.stateful_set and pod_state.is_observed(facts.stateful_set)
+            )
+        elif pod_state.is_pending(facts.pod):
+            facts.pod_obstacle = await mounts.why_pending(cluster, facts.pod)
+            facts.must_poll = True
 
     async def _tell(
         self,
@@ -214,6 +270,8 @@ class _Pass:
         if wanted := intent.next_intent(request, report):
             if wanted.request and pod_state.wait(self._facts.stateful_set, self._facts.pod):
                 return  # the pod is about to be replaced, so the new one is asked
+            if wanted.request and self._facts.pod_objection and report.reshard is None:
+                return  # it would hold back the pod that it came with
             await self._cluster.confirm_spec()
             report = self._facts.report = await _submit_unless_stale(sidecar, wanted)
             if intent.next_intent(request, report):
@@ -237,6 +295,16 @@ async def _submit_unless_stale(sidecar: Sidecar, wanted: Intent) -> Report:
         if report.epoch == wanted.epoch:
             raise
         return report
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def _status_of(store: Json) -> Status:
+    with contextlib.suppress(ValidationError):  # a status that cannot be read is replaced
+        return read_leniently(Status, json.dumps(store.get("status", {})))
+    return Status()
 
 
 def _read_spec(store: Json) -> Spec:
@@ -268,6 +336,8 @@ def _pace(status: Status, facts: Facts) -> Pace:
         return Pace.WAITING
     holding = {one.type: one.reason for one in status.conditions if one.holds}
     if ConditionType.STALLED in holding or ConditionType.RESHARDING in holding:
+        return Pace.WAITING
+    if facts.pod_objection:
         return Pace.WAITING
     # A watch tells when there is a pod, so that wait needs no polling.
     is_polled = holding.get(ConditionType.RECONCILING) not in (None, Wait.WAITING_FOR_POD)

@@ -72,11 +72,13 @@ _NAME = {
     ),
 }
 
-# Going back to the claim's own size is allowed, so that a refused growth can be reverted.
+# Going back to the claim's real size is allowed, so that a failed growth can be reverted.
 _SIZE_ONLY_GROWS = {
     "rule": (
         "!self.spec.?storage.?size.hasValue() || !oldSelf.spec.?storage.?size.hasValue()"
         " || !isQuantity(self.spec.storage.size)"
+        " || (has(self.spec.storage.existingClaim) && (!has(oldSelf.spec.storage.existingClaim)"
+        " || self.spec.storage.existingClaim != oldSelf.spec.storage.existingClaim))"
         " || [oldSelf.spec.storage.size, oldSelf.?status.?claimSize.orValue("
         "oldSelf.spec.storage.size)]"
         ".exists(least, !quantity(self.spec.storage.size).isLessThan(quantity(least)))"

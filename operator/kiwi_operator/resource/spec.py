@@ -48,13 +48,13 @@ class Storage(ExtraMetadata):
     """The volume. Its claim is kept when the store is deleted."""
 
     size: ByteSize | None = None
-    """The claim's size, such as 10Gi. It can only grow. Leave room for the second copy of the data
-    that a reshard makes."""
+    """The claim's size, such as 10Gi. It cannot go below the claim's real size. Leave room for the
+    second copy of the data that a reshard makes."""
     storage_class_name: Annotated[str, Field(max_length=253)] | None = None
     """The storage class of the claim that the operator creates. The default is the cluster's."""
     existing_claim: ObjectName | None = None
     """Use this PersistentVolumeClaim instead of creating one. The operator changes only the size,
-    labels and annotations that are given here."""
+    labels and annotations that are given here. Moving a store to a claim does not grow it."""
 
     @model_validator(mode="after")
     def _has_a_volume(self) -> Self:

@@ -196,7 +196,7 @@ class Status(ResourceModel):
     store_id: str | None = None
     """The store's unique ID. It is set once the store has had data."""
     claim_size: str | None = None
-    """The size that the claim asks for, or 0 if there is no claim."""
+    """The claim's real size. Until it is bound, the size that it asks for, and 0 with no claim."""
     manifest: ManifestStatus | None = None
     instances: list[InstanceStatus] = Field(default=[])
     """The RocksDB instances, in order from instance 0."""

@@ -78,8 +78,10 @@ class Backups:
 
     @property
     def warnings(self) -> tuple[Finding | None, ...]:
-        history = self._history
-        return (history.warning, *self._made_warnings) if history else ()
+        if (history := self._history) is None:
+            return ()
+        is_current = history.warning and history.settings == self._settings()
+        return (history.warning if is_current else None, *self._made_warnings)
 
     def destination(self) -> protocol.Destination:
         if settings := self._settings():
