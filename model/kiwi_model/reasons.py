@@ -35,6 +35,7 @@ class SettingReason(StrEnum):
     SETTING_MANAGED = "SettingManaged"
     SETTING_UNKNOWN = "SettingUnknown"
     SETTING_UNSUPPORTED = "SettingUnsupported"
+    SETTINGS_EXCEED_MEMORY = "SettingsExceedMemory"
 
 
 class VolumeReason(StrEnum):

@@ -17,6 +17,7 @@ from kiwi_model.reasons import SettingReason
 from kiwi_model.refusal import Refusal
 
 MAX_PASSWORD_BYTES = 512
+DEFAULT_CACHE = "1GB"  # Kiwi's own `memory`
 _MAX_INT32 = 2**31 - 1
 _MAX_INT64 = 2**63 - 1
 _MAX_QUOTED = 80
@@ -42,7 +43,7 @@ def _one_of(*words: str) -> Setting:
     )
 
 
-def _memory_bytes(text: str) -> int | None:
+def memory_bytes(text: str) -> int | None:
     match = _MEMORY.fullmatch(text)
     if match is None:
         return None
@@ -51,7 +52,7 @@ def _memory_bytes(text: str) -> int | None:
 
 
 def _is_memory(text: str) -> bool:
-    return _memory_bytes(text) is not None
+    return memory_bytes(text) is not None
 
 
 _FALSE = ("no", "false", "off", "0")
@@ -154,7 +155,7 @@ def share_out(settings: Mapping[str, str], engine_count: int) -> dict[str, str]:
         shared[key] = str(max(-(-whole // engine_count), min(floor, whole)))
     # A cache that is not shared is each instance's own already.
     if not is_off(settings.get("share-block-cache", "yes")):
-        whole = _memory_bytes(settings.get("memory", "1GB")) or 0
+        whole = memory_bytes(settings.get("memory", DEFAULT_CACHE)) or 0
         shared["memory"] = str(-(-whole // engine_count))
     return shared
 

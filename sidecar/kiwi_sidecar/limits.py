@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _MOST_THREADS = 8  # more would outgrow the memory that a plan states
-_CGROUP = Path("/sys/fs/cgroup")
+CGROUP = Path("/sys/fs/cgroup")
 _CPU_QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # v2, and v1
 
 
@@ -24,7 +24,7 @@ def cpu_limit() -> float:
     """That of this container, if it has one. loky's count would round it up."""
     for names in _CPU_QUOTAS:
         with suppress(OSError, ValueError):  # with no quota, v2 says "max" and v1 says -1
-            words = " ".join((_CGROUP / name).read_text() for name in names).split()
+            words = " ".join((CGROUP / name).read_text() for name in names).split()
             quota, period = map(int, words)
             if quota > 0:
                 return quota / period

@@ -6,12 +6,15 @@ import re
 import pytest
 from pydantic import ValidationError
 
+from kiwi_model.launcher import launcher_script
+from kiwi_model.protocol import STORE_DIRECTORY
 from kiwi_operator.children.names import Names
 from kiwi_operator.children.pod import PodDefaults, pod_template
 from kiwi_operator.kube.quantity import amount
 from kiwi_operator.reconcile.claim import backup_disk_warning
 from kiwi_operator.resource.spec import Spec
-from tests.support.operator import claim, store
+from kiwi_sandbox.node.cluster import Sources
+from tests.support.operator import CHECKOUT, claim, store
 
 OS, ARCH = "kubernetes.io/os", "kubernetes.io/arch"
 ROLE = "arn:aws:iam::123456789012:role/backups"
@@ -227,3 +230,20 @@ def test_an_extra_volume_is_a_place_for_backups_if_it_outlives_the_pod(source, i
         sidecar={"volumeMounts": named("far", mountPath="/mnt/far")},
     )
     assert bool(backup_disk_warning(spec)) == is_lost
+
+
+def test_the_sidecar_is_told_kiwis_memory_limit_in_bytes():
+    variable = by_name(containers_of(pod_of())["sidecar"]["env"])["KIWISTORE_ENGINE_MEMORY_LIMIT"]
+    reference = variable["valueFrom"]["resourceFieldRef"]
+    for resources, told in (({"limits": {"memory": "256Mi"}}, "268435456"), (None, "0")):
+        assert Sources(None, {"spec": pod_of(resources=resources)}).resource(reference) == told
+
+
+def test_the_manual_has_the_pods_own_figures():
+    page = (CHECKOUT / "docs/objects.md").read_text()
+    pod = pod_of()
+    words = containers_of(pod)["sidecar"]["command"]
+    assert f"`{words[words.index('--claim') + 1]}/{STORE_DIRECTORY}`" in page
+    assert f"grace period of {pod['terminationGracePeriodSeconds']} s" in page
+    signals = re.search(r"for next in (.*); do sleep 1 ", launcher_script())[1].split()
+    assert f"Kiwi gets {len(signals)} s to exit" in page

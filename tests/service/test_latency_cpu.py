@@ -22,7 +22,7 @@ def invoke(tmp_path, monkeypatch):
     """Returns the result of `run`, and the cores that it would serve with."""
     served = {}
     monkeypatch.setattr(run, "serve_locally", lambda _, one, **__: served.update(one))
-    monkeypatch.setattr(limits, "_CGROUP", tmp_path)
+    monkeypatch.setattr(limits, "CGROUP", tmp_path)
     usual = [str(tmp_path), "--instances=3", "--port=7379", "--engine=sh"]
     return lambda *more: (
         CliRunner().invoke(run.command, [*usual, *more]),

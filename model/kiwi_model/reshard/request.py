@@ -9,6 +9,8 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from kiwi_model.topology.hashing import REDIS_SLOTS
 from kiwi_model.topology.model import MAX_INSTANCES, Frozen, OpenEnum, Topology
 
+REPAIR_CAVEAT = "A repair can bring back a key that was deleted while it was hidden."
+
 
 class Approval(OpenEnum):
     AUTOMATIC = "Automatic"

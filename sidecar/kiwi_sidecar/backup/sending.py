@@ -13,6 +13,7 @@ from pathlib import Path
 from kiwi_model.backup.summary import TransferProgress
 from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Refusal
+from kiwi_sidecar import memory
 from kiwi_sidecar.backup.archive import Archive
 from kiwi_sidecar.backup.snapshot import Snapshot
 from kiwi_sidecar.backup.storage.tasks import OnProgress, as_finished
@@ -62,7 +63,9 @@ class Sender:
             else:
                 marks[file.path] = mark
                 new.append(file)
-        self._run(list(self._plan(snapshot, new)), rate_limit, on_progress)
+        in_flight = min(sum(file.size for file in new), memory.BACKUP_PIECES_BYTES)
+        with memory.reserved(memory.Need("the pieces that a backup sends", in_flight)):
+            self._run(list(self._plan(snapshot, new)), rate_limit, on_progress)
         self._pins.require_intact()
         for file in new:
             digests = tuple(digest for _, digest in sorted(self._digests[file.path].items()))
@@ -106,7 +109,8 @@ class Sender:
         check_snapshots(snapshot.volume, snapshot.view, snapshot.durable_sequences)
         instances = [snapshot.view / one.path for one in snapshot.state.layout.instances]
         # A new table is verified apart, and one that has rotted since it was stored does no harm.
-        with suppress(RocksError, OSError):
+        # Nor is the count worth a backup, if the memory for it is refused.
+        with suppress(RocksError, OSError, Refusal):
             self.keys = count_keys(instances)
 
     def _send_piece(self, snapshot: Snapshot, file: PinnedFile, offset: int, size: int) -> None:

@@ -1,15 +1,19 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from kiwi_model.reshard.request import Origin, ReshardRequest
+from kiwi_model.reshard.request import REPAIR_CAVEAT, Origin, ReshardRequest
+from kiwi_sidecar import memory
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.maintenance.audit import REPAIR_CAVEAT, Audit, audit
 from kiwi_sidecar.volume.gate import on_sound_store
 from kiwi_sidecar.volume.store import read_state
 
+if TYPE_CHECKING:
+    from kiwi_sidecar.maintenance.audit import Audit
 
-def describe_audit(report: Audit) -> str:
+
+def describe_audit(report: "Audit") -> str:
     lines = [f"{report.reachable_keys} keys are reachable and {report.hidden_keys} are hidden."]
     places = {f"instance {one.instance}": one.misplaced_by_type for one in report.instances}
     for place, by_type in (places | {"quarantine": report.quarantined_by_type}).items():
@@ -32,6 +36,9 @@ def command(volume: Path, repair: bool) -> None:
 
     It is safe while the store is serving.
     """
+    options.reserve_memory(memory.READING)
+    from kiwi_sidecar.maintenance.audit import audit
+
     with output.progress_bar("Auditing") as advance:
         state, report = on_sound_store(volume, lambda state: (state, audit(volume, state, advance)))
     # A repair that was killed after its commit has nothing left to find, but is not finished.

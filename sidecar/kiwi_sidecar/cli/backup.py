@@ -14,7 +14,7 @@ from kiwi_model.backup.summary import CHOICE_PATTERN, BackupSummary, TransferPro
 from kiwi_model.refusal import Refusal
 from kiwi_model.terminal import format_estimate
 from kiwi_model.topology.model import Routing
-from kiwi_sidecar import paths
+from kiwi_sidecar import memory, paths
 from kiwi_sidecar.backup.storage import Objects
 from kiwi_sidecar.backup.storage.connecting import TIMEOUT_SECONDS, connect
 from kiwi_sidecar.cli import options, output
@@ -129,6 +129,7 @@ def backup_command(
         _ask_sidecar(volume, progress_lines)
         return
 
+    options.reserve_memory(memory.BACKUP)
     from kiwi_sidecar.backup.backing_up import BackupOptions, back_up
 
     wanted = BackupOptions(owner, Retention(**rules), rate_limit, resend)
@@ -264,6 +265,7 @@ def restore_command(
 
     VOLUME counts as empty until all is there. Repeat the command to resume.
     """
+    options.reserve_memory(memory.RESTORE)
     from kiwi_sidecar.backup.restoring import RestoreOptions, restore
     from kiwi_sidecar.reshard.resharder import reshard_stopped
 

@@ -8,6 +8,7 @@ from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Refusal
 from kiwi_model.state import StoreState
 from kiwi_model.topology.model import Routing, Topology
+from kiwi_sidecar import memory
 from kiwi_sidecar.cli import options, output
 from kiwi_sidecar.volume import gate
 from kiwi_sidecar.volume.store import on_current_state
@@ -37,6 +38,8 @@ def check_command(volume: Path, instances: int, routing: Routing, deep: bool) ->
     It changes nothing.
     """
     wanted = [Topology(db_instance_num=instances, routing=routing)]
+    if deep:
+        options.reserve_memory(memory.READING)
 
     def check(state: StoreState) -> None:
         warnings = gate.check(volume, state, topologies=wanted, accept_former=False, serving=deep)

@@ -1,19 +1,24 @@
 """`dump` and `quarantine`, which print keys."""
 
+from __future__ import annotations
+
 import itertools
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from kiwi_model.state import StoreState
+from kiwi_sidecar import memory
 from kiwi_sidecar.cli import options, output
-from kiwi_sidecar.maintenance.dump import dump, dump_quarantine
-from kiwi_sidecar.native.kiwi.entries import Text, parse_entries
 from kiwi_sidecar.volume.gate import on_sound_store
 from kiwi_sidecar.volume.store import on_current_state
+
+if TYPE_CHECKING:
+    from kiwi_sidecar.native.kiwi.entries import Text
 
 
 def _started(text: Text) -> Text:
@@ -38,6 +43,9 @@ def dump_command(volume: Path) -> None:
 
     Each character of a string stands for one byte (Latin-1). It is safe while the store is serving.
     """
+    options.reserve_memory(memory.READING)
+    from kiwi_sidecar.maintenance.dump import dump
+
     _print_text(on_sound_store(volume, lambda state: _started(dump(volume, state))))
 
 
@@ -54,6 +62,9 @@ def quarantine_command(action: str, volume: Path, only: str | None) -> None:
     A hidden key was stored in the wrong instance and moved here by a reshard. `audit --repair`
     brings it back. A superseded key is a hidden copy that lost to a reachable one in a repair.
     """
+    options.reserve_memory(memory.READING)
+    from kiwi_sidecar.maintenance.dump import dump_quarantine
+    from kiwi_sidecar.native.kiwi.entries import parse_entries
 
     def take(state: StoreState) -> dict[str, Text]:
         paths = dict(zip(STATUSES, (state.hidden, state.superseded), strict=True))

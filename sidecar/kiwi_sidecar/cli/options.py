@@ -9,6 +9,7 @@ import click
 
 from kiwi_model.environment import LogLevel, for_log_level
 from kiwi_model.topology.model import MAX_INSTANCES, Routing
+from kiwi_sidecar import memory
 
 INSTANCE_COUNT = click.IntRange(1, MAX_INSTANCES)
 PORT = click.IntRange(1024, 65535)  # Kiwi takes no lower one
@@ -33,6 +34,11 @@ class ByteSize(click.ParamType[int]):
         if size < 1:
             self.fail(f"{value!r} is not a size above zero, such as 50Mi or 200MB.", param, ctx)
         return size
+
+
+def reserve_memory(need: memory.Need) -> None:
+    """Until the command ends. Call it before importing RocksDB, which is much of the need."""
+    click.get_current_context().with_resource(memory.reserved(need))
 
 
 def _pass_on_log_level(_: click.Context, __: click.Parameter, level: LogLevel | None) -> None:

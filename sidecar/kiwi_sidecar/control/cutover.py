@@ -5,7 +5,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from datetime import datetime
 from pathlib import Path
@@ -27,10 +27,15 @@ class Request(NamedTuple):
 
 class Cutover:
     def __init__(
-        self, processes: ServingProcesses, backups: Backups, wake: threading.Event
+        self,
+        processes: ServingProcesses,
+        backups: Backups,
+        wake: threading.Event,
+        spare_memory: Callable[[], float],
     ) -> None:
         self.requests: deque[Request] = deque()  # only the loop takes from it
         self._processes, self._backups, self._wake = processes, backups, wake
+        self._spare_memory = spare_memory
         self._lock = threading.Lock()
         self._is_closed = False
 
@@ -47,6 +52,12 @@ class Cutover:
         served = self._processes.last_served
         settings = served.settings if served else {}
         rehearsal.rehearse(self._processes.starter, data_dir, db_instance_num, settings, types)
+
+    def spare_memory(self) -> float:
+        return self._spare_memory()
+
+    def wants_backup(self) -> bool:
+        return self._backups.is_declared
 
     def wait_for_backup(self, since: datetime) -> Finding | None:
         return self._backups.wait_for_one(since)

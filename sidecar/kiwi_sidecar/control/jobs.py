@@ -8,7 +8,7 @@ from kiwi_model.backup.summary import BackupResult, TransferProgress
 from kiwi_model.protocol import BackupSettings, RestoreSource
 from kiwi_model.refusal import Refusal
 from kiwi_model.topology.model import Topology
-from kiwi_sidecar import jobs
+from kiwi_sidecar import jobs, memory
 from kiwi_sidecar.failures import as_refusals
 
 OnProgress = Callable[[TransferProgress], None]
@@ -61,6 +61,7 @@ def adopt(volume: Path, source: Path, instances: int, _: OnProgress) -> None:
     adoption.adopt(volume, source, instances=instances)
 
 
+@memory.reserved(memory.RESTORE)
 def restore(
     volume: Path,
     topology: Topology,
@@ -89,6 +90,7 @@ def restore(
     )
 
 
+@memory.reserved(memory.BACKUP)
 def back_up(
     volume: Path, settings: BackupSettings, credentials: Path | None, on_progress: OnProgress
 ) -> BackupResult:

@@ -14,6 +14,7 @@ from kiwi_sidecar.control import api, control_socket, metrics, process
 from kiwi_sidecar.control.access import PodAccess
 from kiwi_sidecar.control.declarations import PodDeclarations
 from kiwi_sidecar.control.supervisor import Supervisor
+from kiwi_sidecar.memory import limit_for_engines
 from kiwi_sidecar.processes.launcher import Launcher
 from kiwi_sidecar.processes.plan import StoreOptions
 from kiwi_sidecar.processes.router import SupervisedRouter
@@ -37,7 +38,15 @@ def serve_pod(
     declarations = PodDeclarations(declaration, run_dir)
     access = PodAccess(token_file, password_file)
     supervisor = Supervisor(
-        StoreOptions(volume, address, port, access.passwords, token_file, access.certificate),
+        StoreOptions(
+            volume,
+            address,
+            port,
+            access.passwords,
+            token_file,
+            access.certificate,
+            limit_for_engines(in_this_container=False),
+        ),
         Launcher(run_dir),
         SupervisedRouter(
             control_socket.pod_router_name(run_dir),

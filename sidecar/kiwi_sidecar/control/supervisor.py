@@ -131,9 +131,13 @@ class Supervisor:
             opened.accepted = declaration
             return
         with self._opening:
-            cutover = Cutover(self.processes, self.backups, self._wake)
+            cutover = Cutover(self.processes, self.backups, self._wake, self._engines_spare_memory)
             volume = self.options.volume
             self.opened = self.opened or OpenStore(volume, declaration, self.syncer, cutover)
+
+    def _engines_spare_memory(self) -> float:
+        limit, usage = self.options.engine_memory_limit or math.inf, self.usage
+        return limit - (usage.engine_memory_bytes if usage else 0)
 
     def _condition(self) -> StoreCondition:
         verdict, processes = self.verdict, self.processes
@@ -451,7 +455,9 @@ class Supervisor:
         assert self.opened
         state = self.opened.store.state
         self._settings = self._choose(state, declaration)
-        return ServingPlan(self.options.volume, state, self._settings)
+        return ServingPlan(
+            self.options.volume, state, self._settings, self.options.engine_memory_limit
+        )
 
     def _plan_for_router(self) -> ServingPlan | None:
         """Also while the declaration would be refused, since engines that run stay in reach."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from kiwi_model.reasons import VolumeReason, unknown_format
 from kiwi_model.refusal import Finding, Refusal
+from kiwi_model.reshard.request import REPAIR_CAVEAT
 from kiwi_model.state import StoreState
 from kiwi_model.topology.hashing import KIWI_SLOTS
 from kiwi_model.topology.model import MAX_INSTANCES, Frozen, Routing
@@ -32,7 +33,6 @@ from kiwi_sidecar.native.kiwi.rows import TYPE_NAMES
 
 Advance = Callable[[float, str], None]
 
-REPAIR_CAVEAT = "A repair can bring back a key that was deleted while it was hidden."
 _MOST_EARLIER_COUNTS = 3
 
 

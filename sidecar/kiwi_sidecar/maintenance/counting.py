@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kiwi_sidecar.formats.tables import estimate_keys
+from kiwi_sidecar.maintenance.reading import room_to_open
 from kiwi_sidecar.native import call, functions, options
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.jit import bytes_at, per_row
@@ -35,7 +36,7 @@ def precompile() -> None:
 
 
 def _keys_in(instance: Path, most_bytes: int) -> int:
-    with Database(instance, [DEFAULT_FAMILY], Mode.READ_ONLY) as database:
+    with room_to_open(instance), Database(instance, [DEFAULT_FAMILY], Mode.READ_ONLY) as database:
         with database.iterator(0, bulk=True) as iterator:
             seen, is_all = _scan(iterator, most_bytes)
         return seen if is_all else max(seen, estimate_keys(instance) + _gain_in_wals(database))

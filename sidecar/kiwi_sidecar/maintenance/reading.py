@@ -4,21 +4,29 @@ RocksDB sees only a snapshot of pinned descriptors, so nothing the engine remove
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Refusal
 from kiwi_model.state import StoreState
+from kiwi_sidecar import memory
 from kiwi_sidecar.files.pins import Pins, scratch_directory
 from kiwi_sidecar.files.snapshot import capture
 from kiwi_sidecar.formats import RocksError
+from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.formats.memtables import measure_memtables
 from kiwi_sidecar.native.database import Database, Mode
 from kiwi_sidecar.native.kiwi.instance import open_instance
 from kiwi_sidecar.volume import errors, layout
 from kiwi_sidecar.volume.gate import database_check
 from kiwi_sidecar.volume.gate.wal_scan import check_snapshots
+
+
+def room_to_open(instance: Path, origin: Path | None = None) -> AbstractContextManager[None]:
+    size = measure_memtables(instance, read_manifest(instance), origin).unflushed
+    return memory.reserved(memory.Need("an instance's unflushed writes", size))
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,10 @@ class View:
     def open(self) -> Iterator[Database]:
         """Holds the instance's unflushed writes in memory, so open one at a time."""
         try:
-            with open_instance(self.snapshot, Mode.READ_ONLY) as database:
+            with (
+                room_to_open(self.snapshot, self.directory),
+                open_instance(self.snapshot, Mode.READ_ONLY) as database,
+            ):
                 yield database
         except RocksError as error:
             raise Refusal(

@@ -17,6 +17,7 @@ from uuid import UUID
 
 from pydantic import Field, ValidationError
 
+from kiwi_model.engine_memory import Engines, fitted
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Refusal
 from kiwi_model.settings import render_config, share_out
@@ -49,18 +50,28 @@ class EngineConfig(Endpoint):
     settings: dict[str, str]  # the whole store's
     is_routed: bool = False  # false if a killed 0.2.0 left it on the store's own port
     engine_count: int = 1  # of those that share what the settings grant
+    memory_limit: int | None = None  # for all of those
     durable_sequences: tuple[int, ...] = ()  # what each of its instances must recover
 
     @property
     def endpoint(self) -> Endpoint:
         return Endpoint(address=self.address, port=self.port, password=self.password)
 
+    @property
+    def engines(self) -> Engines:
+        """The store's, when this one was started."""
+        return Engines(self.engine_count, self.engine_count * self.db_instance_num)
+
+    @property
+    def fitted_settings(self) -> dict[str, str]:
+        return fitted(self.settings, self.engines, self.memory_limit)
+
     def render(self) -> str:
         return render_config(
             **self.endpoint.model_dump(),
             data_dir=self.data_dir,
             db_instance_num=self.db_instance_num,
-            settings=share_out(self.settings, self.engine_count),
+            settings=share_out(self.fitted_settings, self.engine_count),
         )
 
 

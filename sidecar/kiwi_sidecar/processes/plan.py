@@ -16,6 +16,7 @@ from pydantic import AwareDatetime, Field
 from kiwi_model.access.passwords import Passwords
 from kiwi_model.access.tls import Certificate
 from kiwi_model.command_names import check_disabled
+from kiwi_model.engine_memory import Engines, fitted, misfit, most_bytes
 from kiwi_model.protocol import Declaration
 from kiwi_model.reasons import ServiceReason
 from kiwi_model.refusal import Finding, Refusal
@@ -86,6 +87,7 @@ class ServingPlan:
     volume: Path
     state: StoreState
     chosen: UserSettings
+    memory_limit: int | None = None  # for all engines together
 
     @property
     def roots(self) -> Roots:
@@ -101,6 +103,7 @@ class ServingPlan:
             settings=self.chosen.settings,
             is_routed=True,
             engine_count=len(self.roots),
+            memory_limit=self.memory_limit,
             durable_sequences=tuple(instances[one].durable_sequence for one in self.roots[root]),
         )
 
@@ -109,8 +112,22 @@ class ServingPlan:
         return is_ours and config.is_routed
 
     def is_met_by(self, config: EngineConfig) -> bool:
-        """Its share of the memory may be out of date after a reshard, which needs no restart."""
-        return self.includes(config) and config.settings == self.chosen.settings
+        has_settings = self.includes(config) and config.settings == self.chosen.settings
+        return has_settings and not self._crowds_out_others(config)
+
+    def _crowds_out_others(self, config: EngineConfig) -> bool:
+        """An engine that ran through a reshard has its former share of the memory. That needs a
+        restart only if it could outgrow its part of the limit, and a new start would take less."""
+        limit, engines = (
+            self.memory_limit,
+            Engines(len(self.roots), len(self.state.layout.instances)),
+        )
+        is_current = (config.engines, config.memory_limit) == (engines, limit)
+        if limit is None or is_current or self.state.reshard:
+            return False
+        share = most_bytes(config.fitted_settings, config.engines) / config.engine_count
+        afresh = most_bytes(fitted(config.settings, engines, limit), engines)
+        return share > max(limit, afresh) / engines.processes
 
     def table(self, answered: Mapping[Path, EngineConfig]) -> Table:
         """A switch can be undone only while none of its engines has taken a write, so none of them
@@ -150,6 +167,7 @@ class StoreOptions:
     read_passwords: Callable[[], Passwords]
     token_file: Path | None = None  # in a pod, where the credentials are beside it
     read_certificate: Callable[[], Certificate] | None = None  # only if TLS is declared
+    engine_memory_limit: int | None = None
 
 
 def choose(
@@ -197,6 +215,10 @@ def choose(
         assert options.read_certificate
         certificate = new_or_former(options.read_certificate, lambda one: one.endpoint.certificate)
         warnings.extend(filter(None, [certificate.warning(now) if certificate else None]))
+    coming = [state.reshard.plan.target] if state.reshard else []
+    for topology in (state.topology, *coming):
+        if finding := misfit(settings, topology, options.engine_memory_limit):
+            warnings.append(finding)
     endpoint = ClientEndpoint(
         address=options.address,
         port=options.port,

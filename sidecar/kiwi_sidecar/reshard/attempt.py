@@ -6,15 +6,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from kiwi_model.engine_memory import rehearsal_bytes
 from kiwi_model.reasons import ReshardReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.reshard.intents import wait_to_copy, wait_to_switch
 from kiwi_model.reshard.request import Origin
 from kiwi_model.state import Phase
 from kiwi_model.topology.plans import Move
+from kiwi_sidecar import memory
 from kiwi_sidecar.files.snapshot import take_snapshot
 from kiwi_sidecar.jobs import Result
 from kiwi_sidecar.limits import thread_count
@@ -59,12 +62,14 @@ class Attempt:
         handle, workspace, job = self._handle, self._workspace, self._job
         workspace.keep_reserve(job.move)
         is_fresh = handle.reshard.phase is Phase.PREPARING or not workspace.is_resumable
+        is_fresh = is_fresh or not self._await_memory_to_resume()
         if is_fresh:
             handle.enter(Phase.PREPARING, copied_shares=())
             workspace.discard()
             self._await_clearance()
             workspace.create(job.source, job.target, job.move)
         self._began = datetime.now(UTC)
+        job = replace(job, memory_bytes=handle.reshard.plan.memory_bytes_needed)
         with (
             resources.pins_for(workspace, job.source_paths) as self._pins,
             Worker(job, self._observe) as self._worker,
@@ -78,8 +83,31 @@ class Attempt:
             self._tracker.begin(Step.SWITCHING)
             Switch(handle, self._engine).make(self._worker, job)
 
+    @property
+    def _backs_up(self) -> bool:
+        is_asked_for = not self._handle.reshard.is_automatic
+        return self._engine is not None and is_asked_for and self._engine.wants_backup()
+
+    def _await_memory_to_resume(self) -> bool:
+        """False if no job's end would bring it. The reshard then starts over, since only one that
+        is preparing lets its pod be replaced by one with a higher limit."""
+        plan = self._handle.reshard.plan
+        while shortage := resources.memory_shortage(plan, None, backs_up=self._backs_up):
+            if not memory.other_jobs_run():
+                return False
+            self._handle.check()
+            self._wait_for(shortage)
+        self._tracker.wait_for(None)
+        return True
+
+    def _wait_for(self, obstacle: Finding) -> None:
+        current = self._tracker.progress.waiting_for
+        if current is None or current.reason != obstacle.reason:  # figures move all the time
+            self._tracker.wait_for(obstacle)
+        self._handle.leaving.wait(_WAIT_SECONDS)
+
     def _await_clearance(self) -> None:
-        """Waits for the approval, the switch window and free space. No file is pinned meanwhile."""
+        """Waits for the approval, the switch window, space and memory. It pins no file."""
         handle, volume = self._handle, self._workspace.volume
         planned_at = -float("inf")
         while True:
@@ -89,17 +117,15 @@ class Attempt:
                 if time.monotonic() - planned_at > _SECONDS_BETWEEN_PLANS:
                     plan = resources.make_plan(volume, handle.store.state, reshard.request)
                     planned_at = time.monotonic()
-                if (shortage := resources.shortage(volume, plan)) is None:
+                shortage = resources.shortage(volume, plan, self._engine, backs_up=self._backs_up)
+                if shortage is None:
                     self._tracker.wait_for(None)
                     handle.amend(moment="plan-recorded", plan=plan)
                     return
                 if reshard.request.origin is not Origin.SPEC:
                     raise Refusal.of(shortage)
                 obstacle = shortage
-            current = self._tracker.progress.waiting_for
-            if current is None or current.reason != obstacle.reason:  # figures move all the time
-                self._tracker.wait_for(obstacle)
-            handle.leaving.wait(_WAIT_SECONDS)
+            self._wait_for(obstacle)
 
     def _copy(self) -> None:
         reshard = self._handle.reshard
@@ -142,6 +168,10 @@ class Attempt:
             yield
             return
         self._call(Steps.clone)
+        plan = self._handle.reshard.plan
+        if shortage := resources.rehearsal_shortage(plan, engine):
+            raise Postponed(f"it had to wait again for {shortage.expected}")
+        at_once = min(engine.spare_memory() / rehearsal_bytes(plan.target), _REHEARSALS_AT_ONCE)
         job, owner_of = self._job, self._job.target.owner_lookup()
         roots = defaultdict(list)
         for number, path in self._workspace.next_instances(job.target, job.move).items():
@@ -152,7 +182,7 @@ class Attempt:
             held = {key: kind for key, kind in types.items() if owner_of(key) in roots[root]}
             engine.rehearse(root, len(roots[root]), held)
 
-        pool = ThreadPoolExecutor(_REHEARSALS_AT_ONCE)
+        pool = ThreadPoolExecutor(max(int(at_once), 1))
         try:
             rehearsals = pool.map(rehearse, roots)
             yield

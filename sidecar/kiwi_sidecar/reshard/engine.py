@@ -39,6 +39,12 @@ class Engine(Protocol):
         if it was killed. Several may run at once.
         """
 
+    def spare_memory(self) -> float:
+        """The bytes that the serving engines leave for rehearsals. Infinite with no limit."""
+
+    def wants_backup(self) -> bool:
+        """Whether a backup will have to run beside the worker, before the switch."""
+
     def wait_for_backup(self, since: datetime) -> Finding | None:
         """None if no backup is asked for, or one that began after `since` has succeeded.
 

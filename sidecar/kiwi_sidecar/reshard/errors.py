@@ -19,7 +19,7 @@ class Interrupted(Exception):
 
 
 class Postponed(Exception):
-    """The approval has been withdrawn, or the switch window is now too far away."""
+    """The approval has been withdrawn, the switch window is too far away, or memory is short."""
 
 
 def unknown_row(found: str) -> Refusal:

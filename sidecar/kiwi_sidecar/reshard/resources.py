@@ -6,7 +6,6 @@
 import errno
 import heapq
 import os
-import re
 import shutil
 from collections import Counter
 from collections.abc import Mapping
@@ -14,24 +13,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
+from kiwi_model.engine_memory import rehearsal_bytes
 from kiwi_model.reasons import ReshardReason
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_model.reshard.request import ReshardRequest
 from kiwi_model.state import Plan, StoreState
 from kiwi_model.topology import plans
 from kiwi_model.topology.plans import Move
+from kiwi_sidecar import memory
 from kiwi_sidecar.files.pins import RESHARD_FLOOR, DiskGuard, Pins
-from kiwi_sidecar.formats.files import list_wals
 from kiwi_sidecar.formats.manifest import read_manifest
+from kiwi_sidecar.formats.memtables import measure_memtables
 from kiwi_sidecar.formats.tables import read_properties
+from kiwi_sidecar.reshard.engine import Engine
 from kiwi_sidecar.reshard.errors import RETRY, UNCHANGED
 from kiwi_sidecar.reshard.tracking import Workload
 from kiwi_sidecar.reshard.workspace import Workspace, reserve_bytes
 from kiwi_sidecar.volume.reserve import OPEN_INSTANCE_BYTES, WAL_ALLOCATION
 
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _MEBIBYTE = 1 << 20
 _MOVER_BYTES = 400 * _MEBIBYTE
 _MOVER_BYTES_PER_INSTANCE = _MEBIBYTE // 2
@@ -106,18 +105,8 @@ def workload(sources: Mapping[int, Path], move: Move) -> Workload:
 
 
 def _measure(directory: Path) -> _InstanceSize:
-    state, wal_bytes = read_manifest(directory), 0
-    for number, wal in list_wals(directory).items():
-        with suppress(FileNotFoundError):  # flushed since it was listed
-            wal_bytes += wal.stat().st_size if number >= state.first_needed_log else 0
-    # One quiet family keeps every WAL alive, so their size can be far above what is unflushed.
-    busy_families = max(1, sum(bool(family.tables) for family in state.families.values()))
-    options = max(
-        directory.glob("OPTIONS-*[0-9]"), key=lambda path: int(path.name[8:]), default=None
-    )
-    settings = dict(re.findall(r"(\w+)=(\d+)\n", options.read_text() if options else ""))
-    memtable = int(settings.get("write_buffer_size", 64 * _MEBIBYTE))
-    memtables = int(settings.get("max_write_buffer_number", 2))
+    state = read_manifest(directory)
+    memtables = measure_memtables(directory, state)
     open_tables = open_indexes = open_rows = 0
     for table in heapq.nlargest(_OPEN_TABLES, state.tables, key=lambda table: table.size):
         with suppress(FileNotFoundError):  # compacted since
@@ -128,8 +117,8 @@ def _measure(directory: Path) -> _InstanceSize:
     tables = sum(table.size for table in state.tables)
     return _InstanceSize(
         tables=tables,
-        unflushed=min(wal_bytes, busy_families * memtables * memtable),
-        memtable=memtable,
+        unflushed=memtables.unflushed,
+        memtable=memtables.size,
         open_tables=open_tables,
         open_indexes=open_indexes,
         rows=tables * open_rows // open_tables if open_tables else tables,
@@ -164,7 +153,7 @@ def is_out_of_space(error: BaseException) -> bool:
     return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
 
 
-def shortage(volume: Path, plan: Plan) -> Finding | None:
+def shortage(volume: Path, plan: Plan, engine: Engine | None, *, backs_up: bool) -> Finding | None:
     if (free := shutil.disk_usage(volume).free) < plan.disk_bytes_needed:
         return Finding(
             reason=ReshardReason.NOT_ENOUGH_SPACE,
@@ -172,19 +161,27 @@ def shortage(volume: Path, plan: Plan) -> Finding | None:
             found=_mebibytes(free),
             next_step="Grow the volume (`spec.storage.size`).",
         )
-    if (limit := _memory_limit()) < plan.memory_bytes_needed:
-        return Finding(
-            reason=ReshardReason.NOT_ENOUGH_MEMORY,
-            expected=f"{_mebibytes(plan.memory_bytes_needed)} of memory for the sidecar",
-            found=_mebibytes(limit),
-            next_step="Raise its limit (`spec.sidecar.resources`).",
-        )
-    return None
+    return memory_shortage(plan, engine, backs_up=backs_up)
 
 
-def _memory_limit() -> int:
-    limits = [path.read_text().strip() for path in map(Path, _MEMORY_LIMITS) if path.exists()]
-    return min([psutil.virtual_memory().total, *(int(one) for one in limits if one != "max")])
+def memory_shortage(plan: Plan, engine: Engine | None, *, backs_up: bool) -> Finding | None:
+    """The switch waits for a backup, which would never start if the worker left it no room."""
+    need = memory.Need("the reshard", plan.memory_bytes_needed)
+    if backs_up:
+        size = need.size + memory.BACKUP.size + memory.BACKUP_PIECES_BYTES
+        need = memory.Need("the reshard and the backup before its switch", size)
+    return memory.shortage(need) or (rehearsal_shortage(plan, engine) if engine else None)
+
+
+def rehearsal_shortage(plan: Plan, engine: Engine) -> Finding | None:
+    if (spare := engine.spare_memory()) >= (needed := rehearsal_bytes(plan.target)):
+        return None
+    return Finding(
+        reason=ReshardReason.NOT_ENOUGH_MEMORY,
+        expected=f"{_mebibytes(needed)} of memory beside Kiwi, for a trial start on the new data",
+        found=_mebibytes(int(max(spare, 0))),
+        next_step="Raise Kiwi's limit (`spec.resources`), or lower its cache or write buffers.",
+    )
 
 
 def _mebibytes(size: int) -> str:

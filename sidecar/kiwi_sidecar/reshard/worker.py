@@ -5,7 +5,7 @@ import os
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from operator import methodcaller
@@ -16,7 +16,7 @@ from kiwi_model.refusal import Refusal
 from kiwi_model.state import Layout
 from kiwi_model.topology.placement import Placement
 from kiwi_model.topology.plans import Move
-from kiwi_sidecar import jobs
+from kiwi_sidecar import jobs, memory
 from kiwi_sidecar.files import StartOver
 from kiwi_sidecar.formats import RocksError
 from kiwi_sidecar.reshard.resources import is_out_of_space
@@ -34,6 +34,7 @@ class Job:
     hidden: tuple[str, ...]
     serving: bool  # an engine may be writing to the source
     threads: int
+    memory_bytes: int = 0  # as planned
 
     @property
     def source_paths(self) -> dict[int, Path]:
@@ -138,8 +139,11 @@ class Worker(jobs.Child[Steps, Reading | Copied]):
 
 # The rest runs in the child.
 
+_FOR_LIFE = ExitStack()
+
 
 def _start(job: Job, on_progress: OnProgress) -> Steps:
+    _FOR_LIFE.enter_context(memory.announcing(job.memory_bytes))  # the parent has found the room
     from kiwi_sidecar.reshard.mover.mover import start_mover
 
     with _starting_over():

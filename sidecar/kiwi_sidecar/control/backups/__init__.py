@@ -83,6 +83,10 @@ class Backups:
         is_current = history.warning and history.settings == self._settings()
         return (history.warning if is_current else None, *self._made_warnings)
 
+    @property
+    def is_declared(self) -> bool:
+        return self._settings() is not None
+
     def destination(self) -> protocol.Destination:
         if settings := self._settings():
             return protocol.Destination(

@@ -14,6 +14,7 @@ from kiwi_sidecar.control.declarations import Declared
 from kiwi_sidecar.control.local.launcher import running_launcher
 from kiwi_sidecar.control.local.router import LocalRouter
 from kiwi_sidecar.control.supervisor import Supervisor
+from kiwi_sidecar.memory import limit_for_engines
 from kiwi_sidecar.processes import probe
 from kiwi_sidecar.processes.engine import LAUNCHER_ABSENT
 from kiwi_sidecar.processes.launcher import Endpoint
@@ -47,7 +48,15 @@ def serve_locally(
             probe.check_port_is_free(Endpoint(address=ADDRESS, port=metrics_port, password=None))
         router = LocalRouter(launcher.run_dir, start_timeout_seconds=start_timeout_seconds)
         supervisor = Supervisor(
-            StoreOptions(volume, ADDRESS, port, lambda: passwords, None, read_certificate),
+            StoreOptions(
+                volume,
+                ADDRESS,
+                port,
+                lambda: passwords,
+                None,
+                read_certificate,
+                limit_for_engines(in_this_container=True),
+            ),
             launcher,
             router,
             lambda: declared,
