@@ -9,6 +9,7 @@ import json
 import os
 import random
 import socket
+import ssl
 import sys
 import threading
 import time
@@ -39,8 +40,21 @@ class Client(readback.Client):
     For two minutes, a node sends a port that tried a deleted pod to that pod's address again.
     """
 
-    def __init__(self, *arguments, **options):
-        super().__init__(*arguments, **options)
+    authority = None  # with one, it uses TLS
+
+    def __init__(self, address, *, password=None, **options):
+        super().__init__(address, password=password, **options)
+        if self.authority:
+            self._connection = redis.SSLConnection(
+                host=address[0],
+                port=address[1],
+                password=password,
+                protocol=2,
+                encoding="latin-1",
+                decode_responses=True,
+                socket_timeout=60,
+                ssl_ca_data=self.authority,
+            )
         self._connection.socket_connect_timeout = 5
 
     @tenacity.retry(
@@ -80,12 +94,23 @@ class Witness(threading.Thread):
 
 
 class Application:
-    def use(self, host, port, password, url):
+    def use(self, host, port, password, url, authority):
         self._address, self._password, self._url = (host, port), password, url
+        Client.authority = authority if url.startswith("rediss:") else None
+        self._stop_counting = threading.Event()
+
+    def served_serial(self):
+        trust = ssl.create_default_context(cadata=Client.authority)
+        with (
+            socket.create_connection(self._address, timeout=60) as stream,
+            trust.wrap_socket(stream, server_hostname=self._address[0]) as secured,
+        ):
+            return int(secured.getpeercert()["serialNumber"], 16)
 
     def ping_by_url(self):
         """With RESP2, which logs in by AUTH as the URL has it."""
-        return redis.Redis.from_url(self._url, protocol=2, driver_info=None).ping()
+        trust = {"ssl_ca_data": Client.authority} if Client.authority else {}
+        return redis.Redis.from_url(self._url, protocol=2, driver_info=None, **trust).ping()
 
     def round_trip_value(self, size):
         """This and the next use redis-py as it comes. They give what was sent, and what came."""
@@ -121,15 +146,20 @@ class Application:
         """Each increments a counter of its own without rest, until its first error."""
 
         def count(client, key):
-            acknowledged = 0
+            acknowledged, end = 0, None
             try:
-                while True:
+                while not self._stop_counting.is_set():
                     acknowledged = client.ask("INCR", key)
             except redis.RedisError as error:
-                return {"key": key, "acknowledged": acknowledged, "end": type(error).__name__}
+                end = type(error).__name__
+            return {"key": key, "acknowledged": acknowledged, "end": end}
 
         pool, connections = ThreadPoolExecutor(clients), [self._connect() for _ in range(clients)]
         self._counters = [pool.submit(count, one, f"n{n}") for n, one in enumerate(connections)]
+
+    def stop_counting(self):
+        self._stop_counting.set()
+        return self.finish_counting()
 
     def finish_counting(self):
         return [counter.result() for counter in self._counters]
@@ -145,21 +175,28 @@ class Application:
         self._load = workload.Workload(
             self._address, seed=seed, writers=4, password=self._password, existing=existing
         ).__enter__()
+        self.start_witness()
+
+    def start_witness(self):
         self._witness = Witness(self._connect)
         self._witness.start()
+
+    def stop_witness(self):
+        self._witness.stopping.set()
+        self._witness.join()
+        return self._witness.errors
 
     def wait_for_writes(self, count):
         self._load.wait_for_writes(count)
 
     def stop_writing(self):
-        self._witness.stopping.set()
-        self._witness.join()
+        errors = self.stop_witness()
         self._load.__exit__()
         contents = self._read_lasting_keys()
         return {
             "acknowledged": self._load.acknowledged,
             "unanswered": self._load.unanswered,
-            "errors": self._witness.errors,
+            "errors": errors,
             "differences": self._load.differences(contents),
             "contents": contents,
         }

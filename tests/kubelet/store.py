@@ -185,6 +185,7 @@ class Store:
                 int(connection["port"]),
                 connection["password"],
                 connection["url"],
+                connection.get("ca.crt"),
             )
             yield call
 

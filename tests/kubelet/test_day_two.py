@@ -63,11 +63,17 @@ def test_a_new_password_reaches_kiwi_with_no_new_pod(store):
 
     @eventually
     def _():
-        assert store.ask("PING", password=new) == {"reply": "PONG"}
+        told = store.connection()["password"]
+        if store.ask("PING", password=told) != {"reply": "PONG"}:
+            assert store.connection()["password"] == told  # or else it has just changed
+            pytest.fail("the connection Secret has a password that does not work")
+        assert told == new
 
-    assert "error" in store.ask("PING", password=old)
+    @eventually
+    def _():
+        assert "error" in store.ask("PING", password=old)
+
     store.wait_until_settled()
-    assert store.connection()["password"] == new
     assert store.incarnation() == before
     store.assert_intact()
 
