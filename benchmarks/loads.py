@@ -1,15 +1,18 @@
 """Puts a load on a server for some time, and measures its replies and the CPU that it used."""
 
 import csv
+import functools
 import math
 import random
 import select
 import socket
+import ssl
 import subprocess
 import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import hiredis
@@ -20,6 +23,7 @@ from tests.support.routing import valkey
 KEYS = 10_000
 _PATIENCE_SECONDS = 20
 _CPU_SAMPLE_SECONDS = 0.02
+_WARM_UP_SECONDS = 0.5
 _LONG_ENOUGH = 0.6  # of the time that was asked for
 _ARRIVAL_CONNECTIONS = 400  # Kiwi itself keeps over 100 waiting, and select() takes about 1,000
 
@@ -27,6 +31,13 @@ _ARRIVAL_CONNECTIONS = 400  # Kiwi itself keeps over 100 waiting, and select() t
 class Endpoint(NamedTuple):
     address: tuple[str, int]
     pids: tuple[int, ...] = ()  # whose CPU time counts
+    authority: Path | None = None  # with one, clients use TLS
+
+    def connect(self) -> socket.socket:
+        stream = socket.create_connection(self.address, _PATIENCE_SECONDS)
+        if self.authority is None:
+            return stream
+        return _trusting(self.authority).wrap_socket(stream, server_hostname=self.address[0])
 
     def cpu_seconds(self) -> float:
         """By Linux's CPU clock of each process, which has all threads and no steps of 10 ms."""
@@ -48,11 +59,18 @@ class LoadError(Exception):
     """The server answered with an error, dropped a connection or fell silent."""
 
 
+@functools.cache
+def _trusting(authority: Path) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=authority)
+
+
 def send(
     server: Endpoint, options: str, command: str, requests: int, seconds: float = 0
 ) -> Throughput:
     """One run of valkey-benchmark, which should take about `seconds`."""
     host, port = server.address
+    if server.authority:
+        options += f" --tls --cacert {server.authority}"
     words = f"-h {host} -p {port} -n {requests} --csv {options} -- {command}".split()
     deadline = time.monotonic() + _PATIENCE_SECONDS + 5 * seconds
     samples, printed = [(time.monotonic(), server.cpu_seconds())], None
@@ -107,14 +125,16 @@ def in_equal_numbers(parts: Sequence[Throughput]) -> Throughput:
 def random_arrivals(server: Endpoint, rate: float, seconds: float) -> Latency:
     """GETs at Poisson times, each on an idle connection and timed from when it was due.
 
-    It waits in select(), since an event loop's timers can be a millisecond late.
+    Those of the first half second are left out, since a router first measures its engine. It
+    waits in select(), since an event loop's timers can be a millisecond late.
     """
     luck, latencies = random.Random(1), []
-    offsets = np.cumsum([luck.expovariate(rate) for _ in range(math.ceil(rate * seconds))])
+    count = math.ceil(rate * (_WARM_UP_SECONDS + seconds))
+    offsets = np.cumsum([luck.expovariate(rate) for _ in range(count)])
     with ExitStack() as stack:
         idle, waiting = deque(), {}
         for _ in range(_ARRIVAL_CONNECTIONS):
-            stream = socket.create_connection(server.address, _PATIENCE_SECONDS)
+            stream = server.connect()
             idle.append(stack.enter_context(stream))
             stream.sendall(hiredis.pack_command(("PING",)))
             stream.recv(64)  # so that accepting it is not measured
@@ -133,7 +153,8 @@ def random_arrivals(server: Endpoint, rate: float, seconds: float) -> Latency:
             for stream in ready:
                 planned, reader = waiting[stream]
                 if _has_value(stream, reader):
-                    latencies.append(1000 * (time.perf_counter() - planned))
+                    if planned > began + _WARM_UP_SECONDS:
+                        latencies.append(1000 * (time.perf_counter() - planned))
                     del waiting[stream]
                     idle.append(stream)
         cores = (server.cpu_seconds() - cpu_before) / (time.perf_counter() - began)

@@ -28,6 +28,7 @@ from benchmarks.peers import Kvrocks, Peer, Valkey
 from kiwi_model.topology.model import Routing
 from kiwi_sandbox.tools import find_engine
 from kiwi_sidecar.limits import allow_many_files
+from tests.support.certificates import Issued
 from tests.support.engines import HOST, Server, free_port
 from tests.support.serving import is_listening, serving, wait_until
 from tests.support.volumes import kiwi_store
@@ -103,6 +104,16 @@ def _store(routing: Routing, instances: int, *options: str, folder: Path) -> Ite
 
 
 @contextmanager
+def _store_with_tls(folder: Path) -> Iterator[Running]:
+    authority = Issued()
+    chain, key = Issued(authority).write(folder)
+    options = f"--tls-cert={chain}", f"--tls-key={key}"
+    with _store(Routing.KIWI, _INSTANCES, *options, folder=folder) as store:
+        trusted, _ = authority.write(folder, "authority")
+        yield store._replace(endpoint=store.endpoint._replace(authority=trusted))
+
+
+@contextmanager
 def _peer(kind: type[Peer], *options: str, folder: Path) -> Iterator[Running]:
     address = HOST, free_port()
     command = [kind.path(), "--bind", HOST, "--port", str(address[1]), "--dir", folder, *options]
@@ -117,6 +128,7 @@ def _peer(kind: type[Peer], *options: str, folder: Path) -> Iterator[Running]:
 TARGETS = {
     DIRECT: _direct,
     DEFAULT: partial(_store, Routing.KIWI, _INSTANCES),
+    "tls": _store_with_tls,
     "lifted": partial(_store, Routing.KIWI, _INSTANCES, "--latency-cpu=1000"),
     "zero": partial(_store, Routing.KIWI, _INSTANCES, "--latency-cpu=0"),
     "redis-3": partial(_store, Routing.REDIS, _INSTANCES),
