@@ -14,6 +14,8 @@ MOST_WORDS = 1 << 20
 LONGEST_INLINE_BYTES = 65_536
 
 _SMALL_BYTES = 16_384
+_SHORT_BYTES = 512
+_FEW_WORDS = {b"*%d\r\n" % count: count for count in range(1, 10)}
 _LONGEST_HEADER_BYTES = 32
 _HEADER = re.compile(rb"[*$](-?\d{1,20})\r\n")
 _INLINE_WORD = re.compile(
@@ -65,6 +67,8 @@ class Parser:
                 return None
             if self.unread[0] != _ARRAY:
                 return self._read_inline(most_bytes)
+            if words := self._read_short(most_bytes):
+                return words
             if (header := self._header()) is None:
                 return None
             count, self.size = header
@@ -76,6 +80,18 @@ class Parser:
             if not self._read_word(most_bytes):
                 return None
         words, self._words = self._words, []
+        return words
+
+    def _read_short(self, most_bytes: int) -> list[bytes] | None:
+        """The same quick way, for the first request of a pipeline."""
+        start = bytes(self.unread[: min(_SHORT_BYTES, most_bytes)])
+        if (count := _FEW_WORDS.get(start[:4])) is None:
+            return None
+        words = start.split(b"\r\n", 2 * count + 1)[2::2]
+        if not (len(words) == count and start.startswith(packed := pack(words))):
+            return None
+        self.size = len(packed)
+        del self.unread[: self.size]
         return words
 
     def _header(self) -> tuple[int, int] | None:

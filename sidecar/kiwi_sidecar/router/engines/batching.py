@@ -26,10 +26,10 @@ _RETURN_SECONDS_PER_CLIENT = 0.000_06
 _MOST_AWAITED = 10_000
 _LEFT_BEHIND_SECONDS = 0.003
 # Only an engine that has kept this many batches in a row waiting is topped up. After some top-ups
-# it must show the wait again, and each time that it does, it gets twice as many.
+# it must show the wait again, and each time that it does, it gets four times as many.
 _WAITS_TO_BELIEVE = 3
 _FIRST_TOP_UPS = 256
-_MOST_DOUBLINGS = 4
+_MOST_RAISES = 3
 
 
 class Batcher:
@@ -138,7 +138,7 @@ class Batcher:
         elif _KIWI_WAIT_SECONDS <= seconds < _OVERDUE_SECONDS:
             self._waits_in_a_row += 1
             if (further := self._waits_in_a_row - _WAITS_TO_BELIEVE) >= 0:
-                self._top_ups_left = _FIRST_TOP_UPS << min(further, _MOST_DOUBLINGS)
+                self._top_ups_left = _FIRST_TOP_UPS * 4 ** min(further, _MOST_RAISES)
 
     def _top_up_time(self, now: float, waiting: int) -> float:
         if not self._top_ups_left or waiting >= BATCH_SIZE:
