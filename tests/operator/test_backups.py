@@ -10,6 +10,10 @@ S3 = {"url": "s3://bucket/orders", "credentialsSecretRef": {"name": "s3"}}
 KEYS = {"AWS_ACCESS_KEY_ID": "the-id", "AWS_SECRET_ACCESS_KEY": "s3cret-1"}
 
 
+def credentials_in(bench):
+    return sorted(bench.secret("orders-token").keys() - {"token", "passwords.json"})
+
+
 def declared(bench):
     return bench.sidecar.declarations[-1]
 
@@ -47,7 +51,7 @@ def test_credentials_are_copied_rotated_and_removed_with_no_new_pod(bench, opera
 
     bench.apply()
     bench.until_condition("Reconciling", "Settled")
-    assert (list(bench.secret("orders-token")), declared(bench).backup) == (["token"], None)
+    assert (credentials_in(bench), declared(bench).backup) == ([], None)
     assert bench.stateful_set()["metadata"]["generation"] == 1
 
 
@@ -92,7 +96,7 @@ def test_the_last_good_credentials_outlive_their_secret_but_serve_no_other_url(b
 
     bench.apply(backup=S3 | {"url": "s3://another"})
     bench.until_condition("Stalled", "BackupCredentialsInvalid")
-    assert list(bench.secret("orders-token")) == ["token"]
+    assert credentials_in(bench) == []
     # Still declared, so that no reshard switches without it.
     backup = declared(bench).backup
     assert (backup.url, backup.credentials_revision) == ("s3://another", None)
@@ -123,7 +127,7 @@ def test_a_restore_is_declared_only_until_the_store_has_data(bench):
     bench.kubectl("delete", "secret", "s3")
     bench.full_pass()
     bench.until_condition("Stalled", "NoProblem")
-    assert (declared(bench).restore, list(bench.secret("orders-token"))) == (None, ["token"])
+    assert (declared(bench).restore, credentials_in(bench)) == (None, [])
 
 
 def test_a_directory_counts_as_safe_only_on_a_claim_of_its_own(bench):
