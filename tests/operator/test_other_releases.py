@@ -91,9 +91,9 @@ def test_a_store_pinned_to_0_2_0_gets_that_releases_pod_at_every_edit(bench):
     template, mounted = bench.template(), bench.mounted()
     template["containers"][0]["command"][2] = launcher_script().replace("$", "$$")
     bench.delete_pod()
-    bench.apply(**PINNED, **BACKUP, priorityClassName="high")
+    bench.apply(**PINNED, **BACKUP, nodeSelector={"disk": "ssd"})
     bench.until_condition("Reconciling", "WaitingForPod")
-    assert bench.template() == template | {"priorityClassName": "high"}
+    assert bench.template() == template | {"nodeSelector": {"disk": "ssd"}}
     assert (bench.mounted(), login(bench)) == (mounted, "")
 
 
