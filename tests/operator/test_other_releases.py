@@ -93,7 +93,13 @@ def test_a_store_pinned_to_0_2_0_gets_that_releases_pod_at_every_edit(bench):
     bench.delete_pod()
     bench.apply(**PINNED, **BACKUP, nodeSelector={"disk": "ssd"})
     bench.until_condition("Reconciling", "WaitingForPod")
-    assert bench.template() == template | {"nodeSelector": {"disk": "ssd"}}
+    # What later releases have added to every pod, and that sidecar passes over.
+    template["containers"][0]["resources"] = {"requests": {"cpu": "200m"}}
+    limit = bench.container("sidecar")["env"][-1]
+    assert limit["name"] == "KIWISTORE_ENGINE_MEMORY_LIMIT"
+    template["initContainers"][0]["env"].append(limit)
+    platform = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+    assert bench.template() == template | {"nodeSelector": platform | {"disk": "ssd"}}
     assert (bench.mounted(), login(bench)) == (mounted, "")
 
 
