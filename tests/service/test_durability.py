@@ -1,6 +1,7 @@
 """Acknowledged writes reach the disk whatever else is wrong, and are never dropped in silence."""
 
 import os
+import signal
 import time
 
 import pytest
@@ -14,8 +15,8 @@ from kiwi_sidecar.volume.store import read_state
 from kiwi_sidecar.volume.wal_checksums import read_checksums
 from tests.service.pod import PASSWORD, ask, intent, reasons
 from tests.support.disks import Disk, needs_a_disk
-from tests.support.engines import HOST, free_port
-from tests.support.serving import Service, SidecarExited, is_listening, kill, wait_until
+from tests.support.engines import HOST, Server, free_port
+from tests.support.serving import Service, SidecarExited, is_listening, kill, serving, wait_until
 from tests.support.volumes import dumped
 from tests.volume import harm
 
@@ -51,6 +52,25 @@ def flip_a_bit_early_in_a_wal(volume):
 def assert_accept_saves_all_but_a_block(volume, keys, reason):
     assert [loss.reason for loss in accept(volume)] == [reason]
     assert 0 < len(keys - {entry["key"] for entry in dumped(volume)}) < 50
+
+
+@pytest.mark.slow
+def test_no_write_after_a_power_cuts_hole_is_applied(tmp_path):
+    """RocksDB itself passes over zeros if the next block begins with a record."""
+    init(volume := tmp_path / "store", Topology(db_instance_num=1))
+    (root,) = read_state(volume).layout.data_roots
+    with Server(volume / root) as engine:
+        ends = []
+        for member in "abc":
+            assert ask(engine.address, "SADD", "set", member) == 1
+            wal = max((volume / root / "0").glob("*.log"))
+            ends.append(wal.stat().st_size)
+        engine.stop(signal.SIGKILL)
+    records = wal.read_bytes()
+    wal.write_bytes(records[: ends[0]].ljust(32_768, b"\0") + records[ends[1] :])
+    with serving(volume, 1) as service:
+        found = [ask(service.address, command, "set") for command in ("SCARD", "SMEMBERS")]
+    assert found == [1, ["a"]]
 
 
 def await_a_whole_sync(pod):

@@ -397,4 +397,4 @@ def test_a_permit_starts_each_engine_once_and_only_the_gate_makes_one(volume):
     with pytest.raises(KeyError):
         permit.spend(data_dir(volume))
     with pytest.raises(AssertionError):
-        gate.Permit(object(), permit.directories, ())
+        gate.Permit(object(), permit.directories, (), {})

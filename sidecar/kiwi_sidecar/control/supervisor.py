@@ -387,6 +387,7 @@ class Supervisor:
         assert self.opened
         self.space.reserve.make_room_to_start()
         self.opened.store.raise_epoch_floor()
+        recovery.cut_wals(permit.wal_ends)
         recovery.keep_wals(permit.directories)
         protect_vectors(permit.directories, plan.chosen.settings, self.closing)
         failpoint("engine-admitted")

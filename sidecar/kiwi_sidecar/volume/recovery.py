@@ -4,15 +4,32 @@ The gate has verified the WALs, but a disk can give the engine other bytes than 
 then drops what follows the damage and deletes the WAL, so hard links keep it until this check.
 """
 
+import logging
+import os
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from kiwi_sidecar import paths
+from kiwi_sidecar.durable import sync
 from kiwi_sidecar.formats.files import list_wals
 from kiwi_sidecar.formats.manifest import DatabaseState, read_last_sequence
 from kiwi_sidecar.volume import layout
+
+log = logging.getLogger(__name__)
+
+
+def cut_wals(ends: Mapping[Path, int]) -> None:
+    """Ends the WALs at a hole that a power cut left among writes that were never synced.
+
+    RocksDB can pass over a zeroed block, and would then apply later writes without earlier ones.
+    The hole goes last, so a start that is cut short finds it again.
+    """
+    for wal, size in reversed(list(ends.items())):
+        log.warning("Dropping what follows a power cut's hole: %s ends at byte %d", wal, size)
+        os.truncate(wal, size)
+        sync(wal)
 
 
 def keep_wals(directories: Collection[Path]) -> None:

@@ -227,7 +227,7 @@ def _inspect(directory: Path, root: RootManifest | None, kind: Kind) -> SourceIn
     database_check.check_families(directory, database, required)
     database_check.check_tables(directory, database)
     database_check.check_wal_sequences(directory, database, durable_sequence=0)
-    endless_headers = scan_wals(directory, durable_sequence=None)
+    endless_headers = scan_wals(directory, durable_sequence=None).endless
     for table in database.tables:
         (directory / table.file_name).open("rb").close()
     if FAMILIES[VECTOR_DATA].name not in Rdict.list_cf(str(directory)):

@@ -31,8 +31,15 @@ _FROM_THE_GATE = object()
 class Permit:
     """Lets an engine start once on each data root that the gate has passed. `admit` makes it."""
 
-    def __init__(self, key: object, directories: list[Path], warnings: tuple[Finding, ...]) -> None:
+    def __init__(
+        self,
+        key: object,
+        directories: list[Path],
+        warnings: tuple[Finding, ...],
+        wal_ends: dict[Path, int],
+    ) -> None:
         assert key is _FROM_THE_GATE
+        self.wal_ends = wal_ends  # for `recovery.cut_wals`
         self.directories, self.warnings = directories, warnings
         self.roots = {directory.parent for directory in directories}  # those not yet started
 
@@ -44,9 +51,10 @@ def admit(
     volume: Path, state: StoreState, declaration: Declaration, instances: Collection[int]
 ) -> Permit:
     """For instances that are about to start. Raises `Refusal` if they may not."""
-    warnings = _check_declared(volume, state, declaration, instances)
+    scanner = WalScanner(volume)
+    warnings = _check_declared(volume, state, declaration, instances, scanner)
     directories = [volume / state.layout.instances[number].path for number in instances]
-    return Permit(_FROM_THE_GATE, directories, warnings)
+    return Permit(_FROM_THE_GATE, directories, warnings, scanner.ends)
 
 
 def check_serving(volume: Path, state: StoreState, declaration: Declaration) -> tuple[Finding, ...]:
@@ -54,7 +62,11 @@ def check_serving(volume: Path, state: StoreState, declaration: Declaration) -> 
 
 
 def _check_declared(
-    volume: Path, state: StoreState, declaration: Declaration, starting: Collection[int] | None
+    volume: Path,
+    state: StoreState,
+    declaration: Declaration,
+    starting: Collection[int] | None,
+    scanner: WalScanner | None = None,
 ) -> tuple[Finding, ...]:
     return check(
         volume,
@@ -64,6 +76,7 @@ def _check_declared(
         store_id=declaration.store_id,
         serving=starting is None,
         instances=starting,
+        scanner=scanner,
     )
 
 
@@ -76,6 +89,7 @@ def check(
     store_id: UUID | None = None,
     serving: bool = False,
     instances: Collection[int] | None = None,
+    scanner: WalScanner | None = None,
 ) -> tuple[Finding, ...]:
     """Returns warnings, or raises `Refusal`. `serving` says that our own engines are running.
 
@@ -99,7 +113,7 @@ def check(
             identity_check.check_only_declared_entries(volume / root, len(records))
         for record in checked:
             identity_check.check_present(volume / record.path)
-        scanner = WalScanner(volume)
+        scanner = scanner or WalScanner(volume)
         for record in checked:
             if serving:
                 _check_moving_database(volume, state.layout, record)

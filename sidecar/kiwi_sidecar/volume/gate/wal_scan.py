@@ -5,6 +5,7 @@ RocksDB cannot be asked: it passes over zeroed blocks, and takes other damage fo
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from kiwi_model.reasons import VolumeReason
 from kiwi_model.refusal import Refusal
@@ -21,10 +22,16 @@ from kiwi_sidecar.volume import errors, failed_syncs
 from kiwi_sidecar.volume.wal_checksums import read_checksums
 
 
+class Scan(NamedTuple):
+    endless: dict[str, int]  # by name, where a WAL has garbage that recovery would never get past
+    ends: dict[Path, int]  # a WAL with an excused hole and all later ones, and what counts of each
+
+
 class WalScanner:
     """For the databases of one volume."""
 
     def __init__(self, volume: Path) -> None:
+        self.ends: dict[Path, int] = {}  # as in `Scan`, of all that have passed
         self._volume = volume
         self._checksums = read_checksums(volume)
 
@@ -41,7 +48,7 @@ class WalScanner:
         directory = snapshot or shown_as
         found = list_wals(directory).values()
         has_failed = any(failed_syncs.has_failed(self._volume, wal) for wal in found)
-        endless = scan_wals(
+        endless, ends = scan_wals(
             directory,
             durable_sequence=None if has_failed else durable_sequence,
             known={wal.name: self._checksums.get(f"{path}/{wal.name}", NOTHING) for wal in found},
@@ -50,6 +57,7 @@ class WalScanner:
         )
         for name, position in endless.items():
             raise errors.wal_garbled(shown_as / name, position)
+        self.ends |= ends
 
 
 def check_snapshots(volume: Path, view: Path, durable_sequences: Mapping[str, int]) -> None:
@@ -66,13 +74,12 @@ def scan_wals(
     known: Mapping[str, Prefix] | None = None,
     database: DatabaseState | None = None,
     shown_as: Path | None = None,
-) -> dict[str, int]:
+) -> Scan:
     """A hole after `durable_sequence` is a power cut's doing. With None, no hole is excused.
 
     Nor is one within what `known` covers, unless that was taken of another file.
-    Returns, by name, where a WAL has garbage that RocksDB's recovery would never get past.
     """
-    database, endless = database or read_manifest(directory), {}
+    database, scan = database or read_manifest(directory), Scan({}, {})
     reached = database.sequence_before_wals
     for number, wal in list_wals(directory).items():
         size = wal.stat().st_size
@@ -99,5 +106,9 @@ def scan_wals(
                 next_step=errors.RESTORE_OR_ACCEPT,
             )
         if (header := find_endless_header(wal, position)) is not None:
-            endless[wal.name] = header
-    return endless
+            scan.endless[wal.name] = header
+        if scan.ends:
+            scan.ends[wal] = 0
+        elif reached < ending.last:
+            scan.ends[wal] = position
+    return scan
