@@ -2,7 +2,7 @@ import os
 import socket
 import ssl
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -41,6 +41,14 @@ def test_a_renewal_ends_no_connection(store, secure):
     new = secure()
     assert (serial_of(old.socket), serial_of(new.socket)) == (FIRST.serial, SECOND.serial)
     assert old.ask("PING") == new.ask("PING") == b"+PONG\r\n"
+
+
+def test_a_connection_through_the_control_socket_outlasts_any_change(store):
+    with store.control.connect() as stream:
+        for certificate in FIRST.checked(), SECOND.checked(client_authority=AUTHORITY.pem):
+            store.route(certificate=certificate)
+            stream.sendall(b"PING\r\n")
+            assert stream.recv(100) == b"+PONG\r\n"
 
 
 def test_a_client_without_tls_is_told_so(secure, connect):
@@ -113,6 +121,28 @@ def test_unread_replies_count_towards_the_limit(store, secure, settled):
         for _ in range(200):
             wire.send(("ECHO", bytes(1 << 20)))
     settled(clients=0)
+
+
+def test_bytes_after_the_end_of_a_stream_are_not_kept(store, secure, frozen):
+    stream = secure().socket
+    with frozen(0), socket.socket(fileno=os.dup(stream.fileno())) as raw:
+        stream.sendall(b"GET %b\r\n" % store.key_on(0))
+        stream.setblocking(False)
+        with suppress(ssl.SSLWantReadError):
+            stream.unwrap()
+        raw.settimeout(30)
+        before = store.control.status().memory_bytes
+        for _ in range(64):
+            raw.sendall(bytes(1 << 20))
+        assert store.control.status().memory_bytes - before < 16 << 20
+
+
+def test_idle_clients_keep_little_of_their_large_values(store, secure):
+    value, wires = bytes(1 << 18), [secure() for _ in range(100)]
+    before = store.control.status().memory_bytes
+    for wire in wires:
+        assert wire.value("ECHO", value) == value
+    assert (store.control.status().memory_bytes - before) / len(wires) < 80_000
 
 
 def test_another_password_works_until_its_end(store, connect):

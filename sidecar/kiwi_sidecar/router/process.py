@@ -96,8 +96,7 @@ class Router:
         orders.pause_reading()
         stream = socket.socket(fileno=os.dup(orders.get_extra_info("socket").fileno()))
         loop = asyncio.get_running_loop()
-        _, client = await loop.connect_accepted_socket(lambda: Client(self._clients), stream)
-        client.session.has_logged_in = True
+        await loop.connect_accepted_socket(lambda: Client(self._clients, is_local=True), stream)
 
     async def _obey(self, order: Order) -> Status:
         self._needed_at = time.monotonic()
@@ -137,7 +136,7 @@ class Router:
         # Accepted sockets inherit it. Without it a client whose host died would stay for good.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         return await asyncio.get_running_loop().create_server(
-            self._clients.new_client, sock=listener, backlog=_BACKLOG, start_serving=False
+            lambda: Client(self._clients), sock=listener, backlog=_BACKLOG, start_serving=False
         )
 
     async def _hold(self, instances: set[int], timeout_seconds: float) -> None:

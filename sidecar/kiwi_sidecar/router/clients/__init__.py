@@ -26,10 +26,7 @@ class Clients:
         self._newcomers: dict[Client, None] = {}  # oldest first; some have logged in since
         self._bytes_until_audit = 0
         self._certificate: Certificate | None = None
-        self._tls: ssl.SSLContext | None = None
-
-    def new_client(self) -> Client:
-        return Client(self, self._tls)
+        self.tls: ssl.SSLContext | None = None
 
     def follow(self, table: Table, *, release: bool) -> None:
         if table.certificate != self._certificate:
@@ -43,13 +40,13 @@ class Clients:
     def _use(self, certificate: Certificate | None) -> None:
         """A renewal ends no connection. Beginning to demand TLS, or a certificate of clients, ends
         those that have none."""
-        self._tls = certificate.server_context() if certificate else None
+        self.tls = certificate.server_context() if certificate else None
         self._certificate = certificate
         if certificate:
             for client in tuple(self.connected):
-                if not (
-                    client.tls and (client.tls.checks_client or not certificate.client_authority)
-                ):
+                tls = client.tls
+                has_enough = tls and (tls.checks_client or not certificate.client_authority)
+                if not (has_enough or client.is_local):
                     client.dismiss()
 
     def admit(self, client: Client) -> None:

@@ -30,6 +30,7 @@ _IMPATIENT_SECONDS = 0.1
 
 class Registry(Protocol):
     context: Context
+    tls: ssl.SSLContext | None
 
     def admit(self, client: "Client") -> None: ...
 
@@ -45,14 +46,15 @@ class _Parsed(NamedTuple):
 
 
 class Client(asyncio.Protocol):
-    def __init__(self, registry: Registry, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(self, registry: Registry, *, is_local: bool = False) -> None:
+        """A local one came through the control socket, and needs no password and no TLS."""
         self.session: Session
+        self.is_local = is_local
         self.is_gone = False
         self._registry = registry
         self._context = registry.context
         self._transport: asyncio.Transport
         self._output: asyncio.Transport | TlsStream
-        self._tls_context = tls
         self.tls: TlsStream | None = None
         self._parser = Parser()
         self._put_back: deque[_Parsed] = deque()
@@ -87,15 +89,16 @@ class Client(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._output = self._transport = cast(asyncio.Transport, transport)
-        if self._tls_context:
-            self._output = self.tls = TlsStream(self._transport, self._tls_context)
+        if self._registry.tls and not self.is_local:
+            self._output = self.tls = TlsStream(self._transport, self._registry.tls)
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
         self.session = Session(self._context, f"{host}:{port}")
+        self.session.has_logged_in |= self.is_local
         self._relay = Relay(self.session, self._relayed)
         self._registry.admit(self)
 
     def data_received(self, data: bytes) -> None:
-        if self._is_ending:
+        if self._is_ending or self._has_sent_all:  # bytes can follow the end of a TLS stream
             return
         if self.tls is None:
             self._take(data)
