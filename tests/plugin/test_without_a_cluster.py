@@ -1,9 +1,11 @@
 """Bad input, a cluster that is not there, the pictures, and what a start has to import."""
 
 import json
+import os
 import subprocess
 import sys
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -16,6 +18,7 @@ from kiwi_model.status import StoreStatus
 from kiwi_model.topology.model import Topology
 from kiwi_operator.plugin import editing, overview, planning
 from kiwi_operator.plugin.cli import kiwi as command_line
+from kiwi_operator.plugin.cli import main
 from kiwi_operator.plugin.picture import SlotMap
 from kiwi_operator.plugin.snapshot import Goal, LiveStatus, Snapshot
 from kiwi_operator.plugin.store import Store
@@ -55,6 +58,16 @@ def test_bad_input_is_named_before_anything_is_called(run, line, complaint):
     result = run(line)
     assert result.exit_code == 2
     assert complaint in result.stderr
+
+
+def test_words_are_not_expanded_on_windows(monkeypatch):
+    words, given = ("MSET", "*", "$PATH", "~", "v"), []
+    monkeypatch.setattr("click.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr("sys.argv", ["kubectl-kiwi", "cli", "orders", *words])
+    monkeypatch.setattr("kiwi_operator.plugin.commands.cli.run", lambda **one: given.append(one))
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert [one["words"] for one in given] == [words]
 
 
 def test_a_missing_kubectl_is_named(run):

@@ -212,4 +212,5 @@ def cli() -> None:
 
 
 def main() -> None:
-    kiwi(prog_name="kubectl kiwi")
+    # On Windows, click would replace the * of `cli NAME KEYS *` with file names, and $X or ~ too.
+    kiwi(prog_name="kubectl kiwi", windows_expand_args=False)
