@@ -6,7 +6,10 @@ from datetime import datetime, timedelta
 import pytest
 
 from kiwi_model.protocol import revision_of
+from kiwi_model.state import Phase
+from kiwi_sidecar.control.backups.credentials import Pending
 from tests.support.certificates import Issued
+from tests.support.releases import RECORDED
 
 pytestmark = pytest.mark.slow
 
@@ -114,3 +117,39 @@ def test_a_new_store_waits_for_its_certificate(bench):
     bench.put_secret("cert", Issued(Issued()).secret)
     bench.until("the StatefulSet", bench.stateful_set)
     assert bench.mounted()["needs"] == ["Tls"] and told(bench)["url"].startswith("rediss://")
+
+
+def test_the_url_of_a_store_with_a_pinned_sidecar(bench):
+    pinned = {"sidecar": {"image": "ours:0.2.0"}}
+    bench.put_secret("cert", Issued(Issued()).secret)
+    bench.apply(tls=TLS, **pinned)
+    bench.until("the StatefulSet", bench.stateful_set)
+    assert told(bench)["url"].startswith("rediss://")
+
+    bench.start_pod(RECORDED["reports"]["stopped"])
+    bench.apply(**pinned)
+    bench.until("plain text", lambda: told(bench)["url"].startswith("redis://"))
+
+
+def test_no_lost_object_brings_plain_text_back(bench):
+    issued = Issued(Issued())
+    bench.put_secret("cert", issued.secret)
+    bench.serve(tls=TLS)
+    enforce(bench, "a certificate that is about to be renewed")
+    bench.kubectl("delete", "secret", "orders-connection")
+    bench.until("a new Secret", lambda: "Secret/orders-connection" in bench.children())
+    assert told(bench)["url"].startswith("rediss://")
+
+    bench.apply(tls=TLS, paused=True)
+    bench.until("the pause", bench.status)
+    bench.kubectl("delete", "secret/cert", "secret/orders-token", "configmap/orders-declaration")
+    bench.apply(tls=TLS)
+    bench.until_condition("Stalled", "CertificateInvalid")
+    assert bench.mounted()["tls"]
+
+
+def test_a_start_that_waits_for_the_kubelet_is_no_stall(bench):
+    bench.serve()
+    bench.sidecar.set(phase=Phase.REFUSED, serving=False, refusal=Pending().finding)
+    bench.full_pass()
+    assert bench.until_condition("Reconciling", "ChangingAccess")["Stalled"]["status"] == "False"

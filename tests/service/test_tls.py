@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from kiwi_model.protocol import revision_of
-from tests.service.pod import TOKEN, reasons
+from tests.service.pod import PASSWORD, TOKEN, reasons
 from tests.support.certificates import Issued, serial_of
 from tests.support.routing import Wire
 from tests.support.serving import is_listening, serving, wait_until
@@ -70,6 +70,22 @@ def test_a_pod_never_opens_its_port_without_the_declared_tls(pod, volume):
     pod.start_router()
     pod.start_sidecar()
     assert (pod.await_serving(), served(pod.address)) == (engine, FIRST.serial)
+
+
+def test_only_an_open_port_goes_on_in_plain_text_until_the_certificate_comes(pod, volume):
+    pod.start_with_store(volume)
+    pod.await_serving()
+    pod.declare(tls=True)
+    pod.await_warning("CredentialsPending")
+    assert pod.accepts(PASSWORD)
+
+    pod.declare(stopped=True)
+    pod.await_report(lambda r: r.declaration.stopped and not is_listening(pod.address))
+    pod.declare(tls=True)
+    assert not pod.await_report(lambda r: r.refusal or r.serving).serving
+    pod.mount("certificate.json", FIRST.checked().model_dump_json())
+    pod.await_serving()
+    assert served(pod.address) == FIRST.serial
 
 
 def test_both_passwords_work_for_the_stated_time(pod, volume):

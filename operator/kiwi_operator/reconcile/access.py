@@ -58,6 +58,7 @@ class AccessChooser:
         self._cluster, self._blueprint = cluster, blueprint
         self._facts, self._inventory = facts, inventory
         self._told = secret_values(inventory.connection_secret)
+        self._was_told_tls = self._told.get(keys.URL_KEY, b"").startswith(b"rediss:")
 
     async def choose(self, declaration: Declaration | None) -> Access:
         """With no new declaration the mounted one stays, and so must its certificate."""
@@ -72,7 +73,7 @@ class AccessChooser:
                 certificate = await self._read_certificate(tls)
         elif declaration or not was_declared:
             certificate = None
-        if declaration and not (certificate or was_declared):
+        if declaration and not (certificate or was_declared or self._was_told_tls):
             # A store that has never had a good certificate goes on as it was.
             declaration = declaration.model_copy(update={"tls": False}).with_needs()
         connection = None
@@ -183,9 +184,13 @@ class AccessChooser:
     ) -> Connection:
         is_routed = capabilities.serves_through_router(self._blueprint, self._facts)
         authority = certificate.authority if certificate else ""
-        had_tls = self._told.get(keys.URL_KEY, b"").startswith(b"rediss:")
+        had_tls = self._was_told_tls
+        if keys.URL_KEY not in self._told or self._facts.stateful_set is None:
+            # Nothing to keep, and `redis://` would have clients send the password in the clear.
+            latest = declaration or self._inventory.declaration
+            had_tls = bool(latest and latest.tls)
         has_tls = declaration.tls if declaration else had_tls
-        could_be_followed = declaration is not None and is_routed
+        could_be_followed = declaration is not None and (is_routed or not has_tls)
         content = certificate.served if certificate else ""
         if (has_tls or had_tls) and not (could_be_followed and self._is_in_force(content)):
             if could_be_followed and self._facts.report:

@@ -283,12 +283,18 @@ def _problem(spec: Spec | None, facts: Facts) -> Finding | None:
     report = facts.report if has_heard else None
     candidates = (
         *facts.problems,
-        report.refusal if report else None,
+        report.refusal if report and not _awaited_files(report) else None,
         pod_state.failure(facts.pod, facts.pod_obstacle) if is_current else None,
         *(_backup_problems(report) if spec and report else ()),
         _disagreement(spec, report) if spec and report and intent.is_accepted(report) else None,
     )
     return next(filter(None, candidates), None)
+
+
+def _awaited_files(report: Report) -> Finding | None:
+    """A start that waits for the kubelet to bring the certificate needs nobody to act."""
+    refusal = report.refusal
+    return refusal if refusal and refusal.reason == ServiceReason.CREDENTIALS_PENDING else None
 
 
 def _backup_problems(report: Report) -> Iterator[Finding]:
@@ -340,6 +346,8 @@ def _wait(spec: Spec, facts: Facts) -> Note | None:
         return facts.waits[0]
     if wait := pod_state.wait(facts.stateful_set, facts.pod, facts.pod_obstacle):
         return wait
+    if report and (awaited := _awaited_files(report)):
+        return Note(Wait.CHANGING_ACCESS, Note.of(awaited).message)
     if report and report.restore:
         obstacle = report.restore.waiting_for
         message = Note.of(obstacle).message if obstacle else "The sidecar is restoring the backup."

@@ -475,7 +475,10 @@ class Supervisor:
 
     def _choose(self, state: StoreState, declaration: Declaration) -> UserSettings:
         former, rejected = self.processes.last_served, self.processes.rejected
-        chosen, warnings = choose(self.options, state, declaration, former, rejected)
+        is_port_open = self.processes.router.has_opened
+        chosen, warnings = choose(
+            self.options, state, declaration, former, rejected, is_port_open=is_port_open
+        )
         for warning in warnings:
             if warning not in self.settings_warnings:
                 log.warning("%s", warning)

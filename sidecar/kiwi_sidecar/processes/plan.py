@@ -176,18 +176,22 @@ def choose(
     declaration: Declaration,
     former: UserSettings | None,
     rejected: Rejected | None,
+    *,
+    is_port_open: bool = False,
 ) -> tuple[UserSettings, list[Finding]]:
     """Refuses a bad value only if the store has not served with a good one."""
     warnings: list[Finding] = []
 
     def new_or_former(
-        new: Callable[[], Choice], of_former: Callable[[UserSettings], Choice]
+        new: Callable[[], Choice],
+        of_former: Callable[[UserSettings], Choice],
+        may_keep: bool = True,
     ) -> Choice:
         try:
             with as_refusals():
                 return new()
         except Refusal as refusal:
-            if former is None:
+            if former is None or not may_keep:
                 raise
             warnings.append(refusal.finding)
             return of_former(former)
@@ -213,7 +217,11 @@ def choose(
     certificate: Certificate | None = None
     if declaration.tls:
         assert options.read_certificate
-        certificate = new_or_former(options.read_certificate, lambda one: one.endpoint.certificate)
+        # An open port goes on without TLS until the certificate comes. A closed one waits for it.
+        may_keep = is_port_open or bool(former and former.endpoint.certificate)
+        certificate = new_or_former(
+            options.read_certificate, lambda one: one.endpoint.certificate, may_keep
+        )
         warnings.extend(filter(None, [certificate.warning(now) if certificate else None]))
     coming = [state.reshard.plan.target] if state.reshard else []
     for topology in (state.topology, *coming):
