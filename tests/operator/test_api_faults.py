@@ -7,14 +7,17 @@ import re
 import ssl
 import threading
 import time
+import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import yaml
 
-from tests.support.operator import start_operator
+from kiwi_sandbox.network import usable_port
+from tests.support.operator import process_of, start_operator
 
 pytestmark = pytest.mark.slow
+IN_STREAM = "a 500 inside a watch that is already open"
 
 
 class Proxy(ThreadingHTTPServer):
@@ -64,8 +67,10 @@ class Relay(BaseHTTPRequestHandler):
         self.end_headers()
 
     def fail(self, status):
-        self.begin(status)
         reply = {"kind": "Status", "code": status, "message": "etcdserver: leader changed"}
+        if status == IN_STREAM:
+            status, reply = 200, {"type": "ERROR", "object": reply | {"code": 500}}
+        self.begin(status)
         self.wfile.write(json.dumps(reply).encode())
 
     def log_message(self, *_):
@@ -82,15 +87,22 @@ def proxy(plane):
 
 
 @pytest.fixture
-def bench(proxy, kubeconfig, new_bench, tmp_path):
-    """Its operator has met a fault in its first list, and two in the watch of the stores."""
-    config, bench = yaml.safe_load(kubeconfig.read_text()), new_bench()
+def proxied(proxy, kubeconfig, tmp_path):
+    """A kubeconfig."""
+    config = yaml.safe_load(kubeconfig.read_text())
     config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{proxy.server_port}"}
     (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+    return tmp_path / "kubeconfig"
+
+
+@pytest.fixture
+def bench(proxy, proxied, new_bench, tmp_path):
+    """Its operator has met a fault in its first list, and two in the watch of the stores."""
+    bench = new_bench()
     proxy.fail("GET .*/secrets", 401)
     proxy.fail("GET .*/kiwistores.*watch", 401, 500)
     scope = f"--namespace={bench.kubectl.namespace}"
-    with start_operator(tmp_path / "kubeconfig", tmp_path / "log", scope) as operator:
+    with start_operator(proxied, tmp_path / "log", scope) as operator:
         yield bench
         operator.check_running()
     assert not any(proxy.faults.values())
@@ -104,6 +116,24 @@ def test_passing_faults_are_retried_when_the_server_says_and_blame_nobody(bench,
     first, second = proxy.times_of("POST .*/persistentvolumeclaims")
     assert second - first >= 2
     assert [event["reason"] for event in bench.until("an Event", bench.events)] == ["Serving"]
+
+
+def test_an_error_inside_the_watch_of_stores_does_not_end_the_operator(
+    proxy, proxied, new_bench, tmp_path
+):
+    bench, watch = new_bench(), "GET .*/kiwistores.*watch"
+    health = f"http://127.0.0.1:{usable_port('127.0.0.1')}/healthz"
+    proxy.fail(watch, IN_STREAM)
+    options = f"--namespace={bench.kubectl.namespace}", f"--health-url={health}"
+    with start_operator(proxied, tmp_path / "log", *options) as operator:
+        bench.until("the next watch", lambda: proxy.times_of(watch)[1:])
+        bench.serve()
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(health) as reply:
+            assert reply.status == 200
+        process = process_of(operator)
+        process.terminate()
+        process.wait(10)
+    assert "The watch of stores failed" in (tmp_path / "log").read_text()
 
 
 def test_a_lasting_fault_is_a_wait_and_carries_no_verdict_on_to_the_next_spec(bench, proxy):

@@ -10,14 +10,15 @@ kopf's use one set of credentials.
 
 import asyncio
 import contextlib
-import itertools
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count, product, repeat
 from typing import Any
 
 import kopf
 import yaml
+from kopf._cogs.clients.watching import WatchingError
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 from prometheus_client import start_http_server
@@ -86,29 +87,40 @@ async def run(options: Options) -> None:
             ):
                 await lease.claim()
         logger.info("Watching %s", ", ".join(options.namespaces) or "all namespaces")
-        tasks = [
-            asyncio.create_task(job)
-            for job in (
-                lead(lease, queue, reconciler),
-                feed.resync_forever(RESYNC_SECONDS),
-                *(feed.follow(kind, scope) for kind in kinds.CHILDREN for scope in feed.scopes),
-            )
-        ]
         try:
-            await kopf.operator(
-                registry=_registry(configuration, feed, queue, tasks),
-                settings=_settings(),
-                standalone=True,
-                # kopf's default needs the user's name, and a container's user often has none.
-                identity=MANAGER,  # type: ignore[arg-type]
-                clusterwide=not options.namespaces,
-                namespaces=options.namespaces,
-                liveness_endpoint=options.health_url,
-            )
+            for restarts in count():
+                tasks = [
+                    asyncio.create_task(job)
+                    for job in (
+                        lead(lease, queue, reconciler),
+                        feed.resync_forever(RESYNC_SECONDS),
+                        *(feed.follow(*one) for one in product(kinds.CHILDREN, feed.scopes)),
+                    )
+                ]
+                registry = _registry(configuration, feed, queue, tasks, restarts)
+                try:
+                    return await _run_kopf(registry, options)
+                except WatchingError as error:  # kopf ends at any error in a watch but a 410
+                    logger.warning("The watch of stores failed, and will be tried again: %s", error)
+                    metrics.ERRORS.labels("api").inc()
+                finally:
+                    await _stop(tasks)
         finally:
-            await _stop(tasks)
             if lease:
                 await lease.release()
+
+
+async def _run_kopf(registry: kopf.OperatorRegistry, options: Options) -> None:
+    await kopf.operator(
+        registry=registry,
+        settings=_settings(),
+        standalone=True,
+        # kopf's default needs the user's name, and a container's user often has none.
+        identity=MANAGER,  # type: ignore[arg-type]
+        clusterwide=not options.namespaces,
+        namespaces=options.namespaces,
+        liveness_endpoint=options.health_url,
+    )
 
 
 async def _stop(tasks: Sequence[asyncio.Task[None]]) -> None:
@@ -146,8 +158,9 @@ def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # which would need the right to list CRDs and namespaces
     settings.posting.enabled = False
+    settings.process.ultimate_exiting_timeout = None  # its SIGKILL would hit kopf's next run
     settings.networking.request_timeout = 60
-    settings.networking.error_backoffs = itertools.repeat(RETRY_SECONDS)  # or kopf ends in a minute
+    settings.networking.error_backoffs = repeat(RETRY_SECONDS)  # or kopf ends in a minute
     settings.watching.server_timeout = 600
     settings.watching.client_timeout = 660
     settings.watching.chunk_size = PAGE_SIZE
@@ -156,9 +169,14 @@ def _settings() -> kopf.OperatorSettings:
 
 
 def _registry(
-    configuration: Configuration, feed: Feed, queue: WorkQueue, tasks: Sequence[asyncio.Task[None]]
+    configuration: Configuration,
+    feed: Feed,
+    queue: WorkQueue,
+    tasks: Sequence[asyncio.Task[None]],
+    restarts: int,
 ) -> kopf.OperatorRegistry:
-    registry, logins = kopf.OperatorRegistry(), itertools.count()
+    # After a restart the first login waits too. There, unlike between two runs, kopf sees signals.
+    registry, logins = kopf.OperatorRegistry(), count(restarts)
 
     @kopf.on.login(registry=registry)
     async def log_in(**_: Any) -> kopf.ConnectionInfo:
