@@ -1,5 +1,7 @@
 """No edit takes a pod away for one that cannot be made, and status says what is in the way."""
 
+import json
+
 import pytest
 
 from kiwi_operator.kube import quotas
@@ -105,6 +107,17 @@ def test_what_an_extra_volume_or_variable_names_must_be_there(bench):
     variable = {"name": "B", "valueFrom": {"secretKeyRef": {"name": "mine", "key": "b"}}}
     assert "the key b in Secret mine" in held(bench, env=[variable])
     bench.apply(**with_volume(secret={"secretName": "absent", "optional": True}))
+    until_replaced(bench)
+
+
+@slow
+def test_a_null_in_an_addition_is_a_field_left_out(bench):
+    bench.serve()
+    variable = {"name": "A", "value": "1", "valueFrom": None}
+    exporter = {"name": "exporter", "image": "a", "env": [variable], "envFrom": None}
+    edit = [{"op": "add", "path": "/spec/extraContainers", "value": [exporter]}]
+    bench.kubectl("patch", "kiwistore", "orders", "--type=json", f"--patch={json.dumps(edit)}")
+    assert bench.kubectl.get("kiwistore", "orders")["spec"]["extraContainers"] == [exporter]
     until_replaced(bench)
 
 

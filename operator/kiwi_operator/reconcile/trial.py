@@ -3,6 +3,8 @@
 A StatefulSet deletes its pod before it finds out that the next one cannot be made.
 """
 
+from typing import Any
+
 from kiwi_model.refusal import Finding, Refusal
 from kiwi_operator.children.names import Names
 from kiwi_operator.kube import kinds, quotas
@@ -49,7 +51,14 @@ def _pod_of(names: Names, owner: Json, template: Json) -> Json:
         "ownerReferences": [kinds.STATEFUL_SET.header | reference],
     }
     spec = template["spec"] | {"hostname": names.pod, "subdomain": names.headless_service}
-    return kinds.POD.header | {"metadata": metadata, "spec": spec}
+    return kinds.POD.header | {"metadata": metadata, "spec": _without_nulls(spec)}
+
+
+def _without_nulls(value: Any) -> Any:
+    """To the API server a null is a field left out. Templates write them, as in a bare `env:`."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(one) for key, one in value.items() if one is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 async def _refusal(cluster: Cluster, pod: Json, replacing: Json | None) -> str | None:
