@@ -29,8 +29,7 @@ class Need(NamedTuple):
 
 
 # Measured as anonymous memory, with a margin. Mapped libraries do not count: Linux can drop them.
-BACKUP = Need("a backup", 112 << 20)
-BACKUP_PIECES_BYTES = 96 << 20  # at most, in addition
+BACKUP = Need("a backup", 128 << 20)  # sending one piece at a time
 RESTORE = Need("a restore", 80 << 20)
 READING = Need("reading every key", 128 << 20)
 
@@ -122,6 +121,15 @@ def announcing(size: int) -> Iterator[None]:
         if container := _container():
             announcement.bind(f"\0{container.prefix}-{os.getpid()}-{size}-{secrets.token_hex(4)}")
         yield
+
+
+@contextmanager
+def up_to(size: int) -> Iterator[int]:
+    """Announces and yields as much of it as is free, for a job that can do with less."""
+    if container := _container():
+        size = min(size, max(_room(container), 0))
+    with announcing(size):
+        yield size
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from unittest.mock import Mock
 
@@ -15,6 +16,7 @@ from kiwi_model.state import Phase
 from kiwi_model.topology.model import Topology
 from kiwi_sidecar import limits, memory
 from kiwi_sidecar.backup.backing_up import BackupOptions, back_up
+from kiwi_sidecar.backup.sending import Sender
 from kiwi_sidecar.backup.storage.connecting import connect
 from kiwi_sidecar.control import jobs
 from kiwi_sidecar.reshard.resharder import Resharder
@@ -124,7 +126,7 @@ def test_the_sidecars_own_backup_and_restore_are_refused_too(container, volume):
 
 
 @pytest.mark.slow
-def test_a_backup_does_without_its_count_of_keys_if_only_that_does_not_fit(
+def test_a_backup_with_no_memory_to_spare_sends_piece_by_piece_and_counts_no_keys(
     container, volume, monkeypatch
 ):
     with serving(volume, 3) as service:
@@ -133,10 +135,21 @@ def test_a_backup_does_without_its_count_of_keys_if_only_that_does_not_fit(
     container(1024)
     assert back_up(volume, objects, BackupOptions()).backup.estimated_keys > 0
     container(1024, used=1024)
-    with pytest.raises(Refusal, match="NotEnoughMemory"):
-        back_up(volume, objects, BackupOptions())
-    monkeypatch.setattr(memory, "BACKUP_PIECES_BYTES", 0)
-    assert back_up(volume, objects, BackupOptions()).backup.estimated_keys is None
+    senders, send = set(), Sender._send_piece
+
+    def noting_thread(*arguments):
+        senders.add(threading.get_ident())
+        send(*arguments)
+
+    monkeypatch.setattr(Sender, "_send_piece", noting_thread)
+    assert back_up(volume, objects, BackupOptions(resend=True)).backup.estimated_keys is None
+    assert len(senders) == 1
+
+
+def test_a_job_that_can_do_with_less_takes_what_is_free(container):
+    container(256)
+    with memory.reserved(memory.BACKUP), memory.up_to(80 * MIB) as given:
+        assert (given, fits(1)) == ((256 - 50 - 128) * MIB, False)
 
 
 def waiting_for(resharder):

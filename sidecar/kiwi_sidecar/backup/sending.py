@@ -16,8 +16,8 @@ from kiwi_model.refusal import Refusal
 from kiwi_sidecar import memory
 from kiwi_sidecar.backup.archive import Archive
 from kiwi_sidecar.backup.snapshot import Snapshot
-from kiwi_sidecar.backup.storage.tasks import OnProgress, as_finished
-from kiwi_sidecar.backup.stored import StoredFile, digest_of, spans_of
+from kiwi_sidecar.backup.storage.tasks import THREADS, OnProgress, as_finished
+from kiwi_sidecar.backup.stored import PIECE_BYTES, StoredFile, digest_of, spans_of
 from kiwi_sidecar.failpoints import failpoint
 from kiwi_sidecar.files.pins import Pins
 from kiwi_sidecar.files.snapshot import PinnedFile
@@ -63,9 +63,11 @@ class Sender:
             else:
                 marks[file.path] = mark
                 new.append(file)
-        in_flight = min(sum(file.size for file in new), memory.BACKUP_PIECES_BYTES)
-        with memory.reserved(memory.Need("the pieces that a backup sends", in_flight)):
-            self._run(list(self._plan(snapshot, new)), rate_limit, on_progress)
+        # Each thread holds a piece, and a backup's own need covers the first.
+        wanted = min(sum(file.size for file in new), (THREADS - 1) * PIECE_BYTES)
+        with memory.up_to(wanted) as given:
+            threads = THREADS if given == wanted else 1 + given // PIECE_BYTES
+            self._run(list(self._plan(snapshot, new)), threads, rate_limit, on_progress)
         self._pins.require_intact()
         for file in new:
             digests = tuple(digest for _, digest in sorted(self._digests[file.path].items()))
@@ -91,11 +93,13 @@ class Sender:
             for offset, size in spans_of(file.size):
                 yield _Task(partial(self._send_piece, snapshot, file, offset, size), (file,), size)
 
-    def _run(self, tasks: list[_Task], rate_limit: int | None, on_progress: OnProgress) -> None:
+    def _run(
+        self, tasks: list[_Task], threads: int, rate_limit: int | None, on_progress: OnProgress
+    ) -> None:
         users = Counter(file for task in tasks for file in task.files)
         done, total = 0, sum(task.size for task in tasks)
         paced = _paced(tasks, rate_limit) if rate_limit else tasks
-        for task, _ in as_finished(lambda task: task.run(), paced, yielding=True):
+        for task, _ in as_finished(lambda task: task.run(), paced, yielding=True, threads=threads):
             users.subtract(task.files)
             for file in task.files:
                 if not users[file]:

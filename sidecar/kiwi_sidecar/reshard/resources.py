@@ -168,7 +168,7 @@ def memory_shortage(plan: Plan, engine: Engine | None, *, backs_up: bool) -> Fin
     """The switch waits for a backup, which would never start if the worker left it no room."""
     need = memory.Need("the reshard", plan.memory_bytes_needed)
     if backs_up:
-        size = need.size + memory.BACKUP.size + memory.BACKUP_PIECES_BYTES
+        size = need.size + memory.BACKUP.size
         need = memory.Need("the reshard and the backup before its switch", size)
     return memory.shortage(need) or (rehearsal_shortage(plan, engine) if engine else None)
 

@@ -24,14 +24,18 @@ def unreported(_: TransferProgress) -> None:
 
 
 def as_finished(
-    work: Callable[[Task], Outcome], tasks: Iterable[Task], *, yielding: bool = False
+    work: Callable[[Task], Outcome],
+    tasks: Iterable[Task],
+    *,
+    yielding: bool = False,
+    threads: int = THREADS,
 ) -> Generator[tuple[Task, Outcome], None, None]:
     """After a failure it begins no more, and raises it once those under way have ended."""
     waiting = iter(tasks)
     running: dict[Future[Outcome], Task] = {}
-    with ThreadPoolExecutor(THREADS, initializer=_yield_to_engine if yielding else None) as pool:
+    with ThreadPoolExecutor(threads, initializer=_yield_to_engine if yielding else None) as pool:
         while True:
-            for task in itertools.islice(waiting, THREADS - len(running)):
+            for task in itertools.islice(waiting, threads - len(running)):
                 running[pool.submit(work, task)] = task
             if not running:
                 return
