@@ -250,6 +250,13 @@ def test_when_an_edit_may_replace_the_pod(case):
     assert ("later" if stays else "now") == when
 
 
+def test_an_added_container_that_is_not_ready_is_named_and_kiwi_is_not_blamed():
+    found = pod_whose_kiwi_is_ready("ContainersNotReady")
+    found["status"]["containerStatuses"].append({"name": "exporter", "ready": False})
+    wait = status_of(pod=found).condition(ConditionType.RECONCILING)
+    assert (wait.reason, "container exporter" in wait.message) == ("WaitingForPod", True)
+
+
 def test_a_failed_reshard_shows_its_cause_and_how_to_try_again():
     outcome = ended(request(4), Result.FAILED, cause=DISK_FULL)
     failed = report(last_reshard=outcome, stopped_reshard=outcome)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from kiwi_model.protocol import Report
 from kiwi_model.refusal import Finding
 from kiwi_model.state import Phase
-from kiwi_operator.children.names import SIDECAR_CONTAINER
+from kiwi_operator.children.names import CONTAINERS, SIDECAR_CONTAINER
 from kiwi_operator.reasons import Problem, Wait, WarningReason
 from kiwi_operator.reconcile.facts import Note
 from kiwi_operator.resource.base import Json
@@ -62,6 +62,15 @@ def _serves_alone(pod: Json | None) -> bool:
     passes = bool(others) and all(one.get("ready") for one in others)
     # A lost node leaves its containers' statuses as they were, and gives no such reason.
     return passes and _condition(pod, "Ready").get("reason") == "ContainersNotReady"
+
+
+def unready_container(pod: Json | None) -> Note | None:
+    """Of those that the user or a webhook has added."""
+    for container in _containers(pod) if pod else ():
+        if container["name"] not in CONTAINERS and not container.get("ready"):
+            message = f"Kiwi runs, but the pod's container {container['name']} is not ready."
+            return Note(Wait.WAITING_FOR_POD, message)
+    return None
 
 
 def failure(pod: Json | None, obstacle: str | None = None) -> Finding | None:

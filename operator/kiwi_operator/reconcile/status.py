@@ -357,7 +357,9 @@ def _wait(spec: Spec, facts: Facts) -> Note | None:
     if spec.stopped:
         is_running = report.serving or pod_state.is_ready(facts.pod)
         return Note(Wait.ENGINE_STOPPING, "Kiwi is stopping.") if is_running else None
-    return None if pod_state.is_serving(facts.pod, report) else _STARTING
+    if pod_state.is_serving(facts.pod, report):
+        return None
+    return (pod_state.unready_container(facts.pod) if report.serving else None) or _STARTING
 
 
 def _move(source: TopologyStatus, target: TopologyStatus) -> str:

@@ -13,7 +13,6 @@ from kiwi_model.protocol import API_PORT, ENGINE_PORT, METRICS_PORT
 from kiwi_operator.children import names
 from kiwi_operator.resource.base import GROUP, Json
 
-_CONTAINERS = (names.KIWI_CONTAINER, names.ROUTER_CONTAINER, names.SIDECAR_CONTAINER)
 _VARIABLES = ("HOME", "TMPDIR", environment.ENGINE_LOG_LEVEL)
 _PORTS = (ENGINE_PORT, API_PORT, METRICS_PORT)
 
@@ -61,7 +60,7 @@ def _one_of(keys: tuple[str, ...], taken: Iterable[object], what: str) -> Reserv
     return Reserved(keys, f"^({'|'.join(words)})$", advice)
 
 
-CONTAINER = _one_of(("name",), _CONTAINERS, "container names")
+CONTAINER = _one_of(("name",), names.CONTAINERS, "container names")
 PORT = _one_of(("ports", "containerPort"), _PORTS, "ports")
 VOLUME = _one_of(("name",), names.VOLUME_PATHS, "volume names")
 VARIABLE = Reserved(
