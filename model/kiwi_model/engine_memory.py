@@ -70,8 +70,10 @@ def most_bytes(settings: Mapping[str, str], engines: Engines) -> int:
 def misfit(settings: Mapping[str, str], topology: Topology, limit: int | None) -> Finding | None:
     engines = Engines.of(topology)
     in_use = fitted(settings, engines, limit)
-    if limit is None or (most := most_bytes(in_use, engines)) <= limit:
+    if limit is None:
         return None
+    if (most := most_bytes(in_use, engines)) <= limit:
+        return _starved(settings, engines, limit)
     caches, buffers = _caches_and_buffers(in_use, engines)
     own = " or ".join(key for key in (_CACHE, _BUFFER) if key in settings)
     return Finding(
@@ -83,6 +85,25 @@ def misfit(settings: Mapping[str, str], topology: Topology, limit: int | None) -
         + (f"lower or remove the setting {own}" if own else "use fewer instances or write buffers")
         + ". Otherwise Kiwi may be killed under load.",
     )
+
+
+def _starved(settings: Mapping[str, str], engines: Engines, limit: int) -> Finding | None:
+    """One setting can fit, and yet leave the other so little that Kiwi is slow."""
+    least = str(_LEAST_BYTES)
+    for own, other in ((_CACHE, _BUFFER), (_BUFFER, _CACHE)):
+        without = {key: value for key, value in settings.items() if key != own}
+        derived, unhindered = (
+            fitted(one, engines, limit).get(other) for one in (settings, without)
+        )
+        if derived == least != unhindered:
+            return Finding(
+                reason=SettingReason.SETTINGS_EXCEED_MEMORY,
+                expected=f"Kiwi's cache and write buffers to share its {limit // _MIB:,} MiB",
+                found=f"that the setting {own} leaves only {_LEAST_BYTES // _MIB} MiB for {other}",
+                next_step=f"Raise the limit (`spec.resources`), lower {own}, or set {other} too. "
+                "Otherwise Kiwi may be slow.",
+            )
+    return None
 
 
 def _caches_and_buffers(settings: Mapping[str, str], engines: Engines) -> tuple[int, int]:

@@ -70,6 +70,15 @@ def test_what_cannot_fit_is_named(settings, count, advice):
 
 
 @pytest.mark.parametrize(
+    ("settings", "other"), [({"memory": "3GB"}, BUFFER), ({BUFFER: str(80 * MIB)}, "memory")]
+)
+def test_a_setting_that_leaves_the_other_next_to_nothing_is_named(settings, other):
+    topology = Topology(db_instance_num=3)
+    assert misfit(settings, topology, 4096 * MIB).found.endswith(f"only 1 MiB for {other}")
+    assert misfit(settings | {other: str(MIB)}, topology, 4096 * MIB) is None
+
+
+@pytest.mark.parametrize(
     ("limit", "former_count", "stays"),
     [
         (1 << 30, 3, True),
