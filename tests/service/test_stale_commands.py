@@ -1,6 +1,7 @@
 """A command does not act on a store that has switched since the command read it."""
 
 from contextlib import nullcontext
+from itertools import chain, repeat
 from unittest.mock import Mock
 
 import pytest
@@ -11,6 +12,7 @@ from kiwi_model.reshard.request import Origin, ReshardRequest
 from kiwi_model.topology.model import Topology
 from kiwi_sidecar.cli import audit, reshard
 from kiwi_sidecar.cli.client.commands import reshard_client
+from kiwi_sidecar.maintenance import audit as auditing
 from kiwi_sidecar.volume.store import read_state
 from tests.support.serving import serving
 from tests.support.volumes import adopted, kiwi_store
@@ -24,14 +26,14 @@ def move_to(count, **terms):
 
 @either_way
 def test_a_repair_does_not_undo_a_reshard_that_ends_during_its_audit(online, tmp_path, monkeypatch):
-    volume, count = adopted("misplaced-3-to-4", tmp_path).volume, audit.audit
+    volume, count = adopted("misplaced-3-to-4", tmp_path).volume, auditing.audit
 
     def long_audit(*arguments):
         report = count(*arguments)
         kiwi_store("reshard", volume, "--to", 2)
         return report
 
-    monkeypatch.setattr(audit, "audit", long_audit)
+    monkeypatch.setattr(auditing, "audit", long_audit)
     with serving(volume, 4) if online else nullcontext():
         result = CliRunner().invoke(audit.command, [str(volume), "--repair"])
     assert "EpochMoved" in str(result.exception)
@@ -57,20 +59,21 @@ def test_a_late_command_leaves_the_next_reshard_alone(online, volume):
 def test_a_command_whose_own_reshard_has_switched_reports_its_end(volume, monkeypatch):
     seen = read_state(volume)
     kiwi_store("reshard", volume, "--to", 2)
-    monkeypatch.setattr(reshard, "read_state", Mock(side_effect=[seen, read_state(volume)]))
+    states = chain([seen], repeat(read_state(volume)))
+    monkeypatch.setattr(reshard, "read_state", Mock(side_effect=states))
     result = CliRunner().invoke(reshard.reshard_command, [str(volume), "--to", "2"])
     assert result.output.startswith("The store now has 2 instances")
 
 
 def test_a_repair_does_not_displace_a_reshard_that_begins_during_its_audit(tmp_path, monkeypatch):
-    volume, count = adopted("misplaced-3-to-4", tmp_path).volume, audit.audit
+    volume, count = adopted("misplaced-3-to-4", tmp_path).volume, auditing.audit
 
     def long_audit(*arguments):
         with reshard_client(volume) as client:
             client.submit(move_to(2, rate_limit_bytes=1000), arguments[1].epoch)
         return count(*arguments)
 
-    monkeypatch.setattr(audit, "audit", long_audit)
+    monkeypatch.setattr(auditing, "audit", long_audit)
     result = CliRunner().invoke(audit.command, [str(volume), "--repair"])
     assert "ReshardInProgress" in str(result.exception)
     assert read_state(volume).reshard.request.target.db_instance_num == 2
