@@ -139,8 +139,10 @@ def test_a_reply_past_its_limit_is_refused_and_nothing_is_removed(store, wire):
     wire.ask("RPUSH", "list", *[value] * 20)
     wire.ask("SET", "k", value * 20)
     wire.ask("SET", "small", value)
+    wire.ask("SADD", "set", *(b"%d" % number + value for number in range(15)))
     store.route(reply_bytes=MIB)
     for command in (
+        ("SUNION", "set"),
         ("LRANGE", "list", 0, -1),
         ("LPOP", "list", 20),
         ("GET", "k"),
@@ -150,6 +152,28 @@ def test_a_reply_past_its_limit_is_refused_and_nothing_is_removed(store, wire):
     ):
         assert b"a reply may have at most 1048576 bytes" in wire.ask(*command)[:200]
     assert (wire.value("LLEN", "list"), wire.value("STRLEN", "k")) == (20, 2_000_000)
+
+
+@pytest.mark.parametrize(
+    ("command", "count"),
+    [
+        ("SUNIONSTORE new k absent", "SCARD"),
+        ("SDIFFSTORE new k absent", "SCARD"),
+        ("ZUNIONSTORE new 1 k", "ZCARD"),
+        ("RENAME k new", "SCARD"),
+    ],
+)
+def test_a_command_works_on_members_of_twice_a_replys_limit(store, wire, command, count):
+    def run_on(members):
+        wire.ask("DEL", "k", "new")
+        wire.ask("SADD", "k", *(b"%01000d" % number for number in range(members)))
+        return wire.ask(*command.split())
+
+    store.route(reply_bytes=2 * MIB)
+    run_on(3500)
+    assert wire.value(count, "new") == 3500
+    assert b"may have at most 2097152 bytes" in run_on(4000)
+    assert (wire.value("SCARD", "k"), wire.value("EXISTS", "new")) == (4000, 0)
 
 
 def test_pipelined_reads_that_do_not_fit_together_are_run_in_turn(store, wire):

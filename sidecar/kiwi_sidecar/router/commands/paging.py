@@ -82,7 +82,7 @@ class Listing:
 async def collect(db: Database, pages: Pages) -> list[bytes]:
     words: list[bytes] = []
     async for page in pages:
-        db.keep(sum(map(len, page)), len(page))
+        db.work_on(sum(map(len, page)), len(page))
         words += page
     return words
 

@@ -186,9 +186,15 @@ class Database:
         return results
 
     def keep(self, size: int, elements: int = 0) -> None:
-        """Counts what the request holds on to, and refuses it past the limit."""
+        """Counts a part of the reply, and refuses the request past the limit."""
+        self._count(size, WORD_OVERHEAD_BYTES * elements)
+
+    def work_on(self, size: int, elements: int) -> None:
+        """Counts members that are read to work out a result, which have a higher limit."""
+        self._count(0, size + WORD_OVERHEAD_BYTES * elements)
+
+    def _count(self, size: int, working: int) -> None:
         job, most = self.job, self.context.engines.limits.reply_bytes
-        working = WORD_OVERHEAD_BYTES * elements
         replies = job.reply_bytes + size
         if replies > most or replies + job.working_bytes + working > 2 * most:
             raise TooLarge(most)

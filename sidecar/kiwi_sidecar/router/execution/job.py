@@ -68,7 +68,7 @@ class Job:
     waiting_since: float | None = None
     valid_until = math.inf  # of a transaction: see `Database.valid_until`
     reply_bytes = 0  # of replies that are whole or being made
-    working_bytes = 0  # what Python needs on top of that for elements that are taken apart
+    working_bytes = 0  # of members that are worked on, and what Python needs for each element
     keys: Collection[bytes] | None = ()  # None for the whole store
     unsettled: dict[Pool, float] | None = None  # engines with a failed write, and until when
 

@@ -211,7 +211,7 @@ async def union(db: Database, keys: Sequence[bytes], sizes: Sequence[int]) -> Co
     for key in {key for key, size in zip(keys, sizes, strict=True) if size}:
         async for page in member_pages(db, key):
             fresh = [member for member in page if member not in members]
-            db.keep(sum(map(len, fresh)), len(fresh))
+            db.work_on(sum(map(len, fresh)), len(fresh))
             members.update(fresh)
     return members
 
@@ -243,6 +243,8 @@ def combine(operation: Operation) -> Callable[..., Awaitable[bytes]]:
     async def run(db: Database, *keys: bytes) -> bytes:
         await db.lock(Mode.STABLE)
         members = list(await _result(db, operation, keys))
+        db.let_go()
+        db.keep(sum(map(len, members)), len(members))
         return resp.set_header(len(members), db.protocol) + resp.strings(members)
 
     return run

@@ -221,11 +221,11 @@ async def scores_of(db: Database, key: bytes, is_set: bool) -> Scores:
     scores: Scores = {}
     if is_set:
         async for page in member_pages(db, key):
-            db.keep(sum(map(len, page)), len(page))
+            db.work_on(sum(map(len, page)), len(page))
             scores.update(dict.fromkeys(page, 1.0))
     else:
         async for page in rank_pages(db, key, 0, -1, is_reversed=False, with_scores=True):
-            db.keep(sum(map(len, page)), len(page) // 2)
+            db.work_on(sum(map(len, page)), len(page) // 2)
             scores.update(zip(page[::2], map(float, page[1::2]), strict=True))
     return scores
 
@@ -281,7 +281,7 @@ async def _store(
                     _number(merge(result[member], score)) if member in result else score
                 )
             db.let_go()
-            db.keep(sum(map(len, result)), len(result))
+            db.work_on(sum(map(len, result)), len(result))
         else:
             common = await _scores_among(db, key, is_set, list(result))
             result = {one: _number(merge(result[one], common[one] * weight)) for one in common}
