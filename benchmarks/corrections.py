@@ -29,6 +29,7 @@ _RUN_SECONDS = 0.2
 _luck = random.Random(1)
 _STRING = _luck.randbytes(64 * _MIB)
 _FIELDS = {_luck.randbytes(16): _luck.randbytes(180) for _ in range(100_000)}
+_HOURS = [f"hour:{number}" for number in range(24)]
 _SCORES = {member: _luck.random() * 1e9 for member in _FIELDS}
 
 
@@ -65,6 +66,10 @@ def _small(client: redis.Redis) -> object:
     return client.zadd("zset", {str(number): number for number in range(10)})
 
 
+def _hours(client: redis.Redis) -> object:
+    return [client.zadd(key, {str(number): number for number in range(10)}) for key in _HOURS]
+
+
 def _plain(command: str) -> Case:
     """On small keys. It must do the same work each time that it is repeated."""
     return Case(
@@ -92,6 +97,12 @@ _CASES = [
     _plain("ZRANGE zset 0 4 WITHSCORES"),
     _plain("ZREMRANGEBYRANK zset 0 -11"),
     _plain("ZUNIONSTORE union 2 zset set"),
+    Case(
+        "`ZUNIONSTORE` of 24 sorted sets of 10",
+        lambda client: client.zunionstore("day", _HOURS),
+        f"ZUNIONSTORE day 24 {' '.join(_HOURS)}",
+        _hours,
+    ),
     Case("A transaction of 10 commands on 5 keys", _transaction, _TRANSACTION),
     Case("`SET` of 64 MiB", lambda client: client.set("k", _STRING), None),
     Case(

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 
 import pytest
 import redis
@@ -82,6 +83,21 @@ class TestCollections:
         assert dict(client.zscan_iter("k")) == scores
         assert client.zunionstore("k", ["k", "absent"]) == count
         assert list(map(list, client.zpopmin("k", count))) == pairs
+
+
+def test_a_union_of_many_sources_of_all_sizes(client):
+    sizes = [0, 3, 1500, *[2] * 40, 700, 0, 700]
+    keys = [f"k{number}" for number in range(len(sizes))]
+    expected = Counter()
+    for weight, (key, size) in enumerate(zip(keys, sizes, strict=True), start=1):
+        members = [b"%d" % one for one in luck.sample(range(2000), size)]
+        expected.update(dict.fromkeys(members, weight))
+        if members:
+            client.sadd(key, *members)
+    assert client.sunion(keys) == set(expected)
+    weights = {key: weight for weight, key in enumerate(keys, start=1)}
+    assert client.zunionstore("sums", weights) == len(expected)
+    assert dict(client.zrange("sums", 0, -1, withscores=True)) == expected
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,10 @@ class Rejection(Exception):
         """Kiwi gives this in some places where Redis gives 0."""
         return self.reply.startswith(b"-ERR Key not found")
 
+    @property
+    def is_for_wrong_type(self) -> bool:
+        return self.reply.startswith(b"-WRONGTYPE ")
+
 
 class NotRun(Rejection):
     def __init__(self, cause: str) -> None:

@@ -1,9 +1,9 @@
 """Reads and writes that are too large for one of Kiwi's commands, in parts."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from kiwi_sidecar.router import numbers, resp
 from kiwi_sidecar.router.commands import expiry
@@ -13,18 +13,21 @@ from kiwi_sidecar.router.execution.database import Database, together
 from kiwi_sidecar.router.execution.locks import Mode
 
 Pages = AsyncIterator[list[bytes]]
+Source = TypeVar("Source")
 
 # Kiwi sends what its socket's buffer takes at once. With Linux's defaults that is a little more.
 ELEMENT_BYTES = 2 << 20
 _PAGE_BYTES = 3 << 19
 _MOST_GROWTH = 16
 _TRIES_OF_ONE = 3  # a connection's buffer grows with use
+_FIRST_PAGE = 1000
+_KEYS_AT_ONCE = 16  # so many of Kiwi's largest replies are within the limit of one of ours
 
 
 class PageSize:
     """How many elements to ask for, judged by the replies so far."""
 
-    def __init__(self, count: int = 1000) -> None:
+    def __init__(self, count: int = _FIRST_PAGE) -> None:
         self.count = count
 
     async def read(self, ask: Callable[[int], Awaitable[bytes]], most: int = 1 << 30) -> Any:
@@ -85,6 +88,21 @@ async def collect(db: Database, pages: Pages) -> list[bytes]:
         db.work_on(sum(map(len, page)), len(page))
         words += page
     return words
+
+
+def in_small_groups(sizes: Iterable[tuple[Source, int]]) -> Iterator[list[Source]]:
+    """The collections that have members, in order. A group is read in one round trip."""
+    group: list[Source] = []
+    members = 0
+    for source, size in sizes:
+        if group and (members + size > _FIRST_PAGE or len(group) == _KEYS_AT_ONCE):
+            yield group
+            group, members = [], 0
+        if size:
+            group.append(source)
+            members += size
+    if group:
+        yield group
 
 
 async def confirm(db: Database, key: bytes) -> None:

@@ -18,6 +18,7 @@ from kiwi_sidecar.router.commands.paging import (
     PageSize,
     check_readable,
     collect,
+    in_small_groups,
     keep_for_good,
     look_up,
     pages_by_offset,
@@ -208,11 +209,15 @@ async def _sifted(
 
 async def union(db: Database, keys: Sequence[bytes], sizes: Sequence[int]) -> Collection[bytes]:
     members: set[bytes] = set()
-    for key in {key for key, size in zip(keys, sizes, strict=True) if size}:
+
+    async def read(key: bytes) -> None:
         async for page in member_pages(db, key):
             fresh = [member for member in page if member not in members]
             db.work_on(sum(map(len, fresh)), len(fresh))
             members.update(fresh)
+
+    for group in in_small_groups(dict(zip(keys, sizes, strict=True)).items()):
+        await together(map(read, group))
     return members
 
 

@@ -6,14 +6,15 @@ import sys
 from binascii import crc32
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from kiwi_sidecar.router import numbers, patterns, resp
 from kiwi_sidecar.router.commands import expiry, scanning
 from kiwi_sidecar.router.commands.collections.sets import member_pages, size_of
 from kiwi_sidecar.router.commands.collections.zset_ranges import rank_pages
-from kiwi_sidecar.router.commands.keys import type_
 from kiwi_sidecar.router.commands.paging import (
     check_readable,
+    in_small_groups,
     keep_for_good,
     look_up,
     singly,
@@ -26,15 +27,23 @@ from kiwi_sidecar.router.execution.database import Database, together
 from kiwi_sidecar.router.execution.locks import Mode
 
 Scores = dict[bytes, float]
+Merge = Callable[[float, float], float]
 
 _FLAGS = frozenset({b"NX", b"XX", b"GT", b"LT", b"CH", b"INCR"})
-_AGGREGATES: dict[bytes, Callable[[float, float], float]] = {
+_AGGREGATES: dict[bytes, Merge] = {
     b"SUM": operator.add,
     b"MIN": min,
     b"MAX": max,
 }
 _SCAN_BYTES = 8 << 20
 _BYTES_PER_SCANNED_MEMBER = 64
+
+
+class _Source(NamedTuple):
+    key: bytes
+    weight: float
+    size: int
+    is_set: bool
 
 
 def _finite(score: float) -> float:
@@ -235,7 +244,7 @@ async def _scores_among(db: Database, key: bytes, is_set: bool, members: list[by
     return {one: float(answer) for one, answer in zip(members, answers, strict=True) if answer}
 
 
-def _parse_store(count: int, words: Sequence[bytes]) -> tuple[list[float], bytes]:
+def _parse_store(count: int, words: Sequence[bytes]) -> tuple[list[float], Merge]:
     weights, aggregate, position = [1.0] * count, b"SUM", 0
     while position < len(words):
         name, following = words[position].upper(), words[position + 1 : position + 1 + count]
@@ -246,11 +255,36 @@ def _parse_store(count: int, words: Sequence[bytes]) -> tuple[list[float], bytes
             aggregate, position = following[0].upper(), position + 2
         else:
             raise Rejection(SYNTAX)
-    return weights, aggregate
+    return weights, _AGGREGATES[aggregate]
 
 
 def _number(score: float) -> float:
     return 0.0 if math.isnan(score) else score
+
+
+async def _size_and_kind(db: Database, key: bytes) -> tuple[int, bool]:
+    """The number of members, and whether it is a set. Any third type is refused."""
+    try:
+        return await db.fetch(b"ZCARD", key), False
+    except Rejection as rejection:
+        if not rejection.is_for_wrong_type:
+            raise
+    return await size_of(db, key), True
+
+
+async def _union(db: Database, sources: Sequence[_Source], merge: Merge) -> Scores:
+    result = Scores()
+    for group in in_small_groups((source, source.size) for source in sources):
+        found = await together(scores_of(db, one.key, one.is_set) for one in group)
+        for source in group:
+            for member, score in found.pop(0).items():
+                score = _number(score * source.weight)
+                result[member] = (
+                    _number(merge(result[member], score)) if member in result else score
+                )
+        db.let_go()
+        db.work_on(sum(map(len, result)), len(result))
+    return result
 
 
 async def _store(
@@ -264,30 +298,20 @@ async def _store(
         raise Rejection(SYNTAX)
     await db.lock(Mode.EXCLUSIVE)
     keys = words[:count]
-    are_sets = [name == b"+set\r\n" for name in await together(type_(db, key) for key in keys)]
-    sizes = await together(
-        size_of(db, key) if is_set else db.fetch(b"ZCARD", key)
-        for key, is_set in zip(keys, are_sets, strict=True)
-    )
-    weights, aggregate = _parse_store(count, words[count:])
-    merge, result = _AGGREGATES[aggregate], Scores()
+    sizes = await together(_size_and_kind(db, key) for key in keys)
+    weights, merge = _parse_store(count, words[count:])
+    sources = [
+        _Source(key, weight, *size) for key, weight, size in zip(keys, weights, sizes, strict=True)
+    ]
     # From the smallest, as in Redis, since the order of a sum shows in its last digits.
-    for step, index in enumerate(sorted(range(count), key=sizes.__getitem__)):
-        key, is_set, weight = keys[index], are_sets[index], weights[index]
-        if is_union or not step:
-            for member, score in (await scores_of(db, key, is_set)).items():
-                score = _number(score * weight)
-                result[member] = (
-                    _number(merge(result[member], score)) if member in result else score
-                )
-            db.let_go()
-            db.work_on(sum(map(len, result)), len(result))
-        else:
-            common = await _scores_among(db, key, is_set, list(result))
-            result = {one: _number(merge(result[one], common[one] * weight)) for one in common}
+    sources.sort(key=lambda source: source.size)
+    result = await _union(db, sources if is_union else sources[:1], merge)
+    for source in () if is_union else sources[1:]:
+        common = await _scores_among(db, source.key, source.is_set, list(result))
+        result = {one: _number(merge(result[one], common[one] * source.weight)) for one in common}
     for score in result.values():
         _finite(score)
-    if result and destination in keys and not are_sets[keys.index(destination)]:
+    if result and any(one.key == destination and not one.is_set for one in sources):
         await _rewrite(db, destination, result)
     else:
         await expiry.delete(db, destination)
