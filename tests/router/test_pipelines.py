@@ -27,6 +27,8 @@ def draw(rng):
             ("HGET", f"hash-{key}", member),
             ("LRANGE", f"list-{key}", 0, -1),
             ("LPOP", f"list-{key}"),
+            ("LTRIM", f"list-{key}", rng.randrange(3), 5),
+            ("ZREMRANGEBYSCORE", f"zset-{key}", 0, rng.randrange(3)),
             ("ZRANGE", f"zset-{key}", 0, -1, "WITHSCORES"),
             ("DEL", f"{rng.choice(['list', 'hash', 'set'])}-{key}"),
         ]
@@ -48,6 +50,7 @@ def test_a_pipeline_gives_valkeys_replies(wire, tmp_path, seed):
     ("command", "in_flight", "last"),
     [
         (lambda number: ("SET", f"{{bar}}{number}", number), 10, OK),
+        (lambda number: ("SETRANGE", f"{{bar}}{number}", 0, "x"), 10, b":1\r\n"),
         (lambda number: ("RPUSH", "bar", number), 1, b":10\r\n"),
     ],
 )
@@ -70,6 +73,41 @@ def test_nobody_sees_a_later_write_without_an_earlier_one(store, connect, frozen
         settled(requests_waiting=1)
     assert (reader.value("PING"), reader.read()) == (b"second", b"+PONG\r\n")
     assert (writer.read(), writer.read(), reader.value("GET", "bar")) == (OK, OK, b"first")
+
+
+def test_no_scan_sees_a_later_key_without_an_earlier_one(connect):
+    writer, scanner = connect(), connect()
+    for _ in range(5):
+        writer.ask("FLUSHALL")
+        first, second, busy = "{bar}first", "{bar}second", "{bar}busy"
+        writer.send(*[("SET", busy, 1)] * 3, ("MSET", busy, 1, first, 1), ("SET", second, 1))
+        found = []
+        while first.encode() not in found:
+            assert second.encode() not in found
+            _, found = scanner.value("SCAN", 0, "COUNT", 100)
+        assert [writer.read() for _ in range(5)] == [OK] * 5
+
+
+def test_a_request_does_not_wait_for_the_engine_of_a_later_one(store, wire):
+    store.route(wait_seconds=0.5)
+    store.control.hold([1])
+    wire.send(("SET", store.key_on(0), 1), ("SET", store.key_on(1), 1))
+    assert wire.read() == OK
+    assert wire.read().startswith(b"-TRYAGAIN")
+
+
+def test_one_of_several_commands_waits_no_longer_than_a_lone_one(store, connect, frozen, settled):
+    store.restart(0)  # which ends the connections that it has
+    store.route(engine_connections=1, wait_seconds=0.5)
+    stuck, wire = connect(), connect()
+    keys = store.key_on(0), store.key_on(1)
+    wire.ask("MGET", *keys)
+    with frozen(0):
+        stuck.send(("GET", store.key_on(0, "other")))
+        settled(requests_in_flight=1)
+        wire.send(*[("SET", key, 1) for key in keys])
+        assert wire.read().startswith(b"-TRYAGAIN")
+        assert wire.read() == OK
 
 
 def test_a_write_does_not_pass_a_read_that_must_be_asked_again(store, wire):

@@ -1,7 +1,8 @@
 """Runs several requests of a pipeline as one job, in as few steps as their order allows.
 
 The job locks their keys more strongly than each request would alone, so nobody sees in what order
-they ran, and it takes no key that is in use.
+they ran. It takes no key that is in use or whose engine is away, so that no request waits for a
+later one.
 
 A reply may turn out too large to keep beside the others. That request and all later ones are then
 left for another job. So a write never runs before, or beside, an earlier request that gives data.
@@ -16,7 +17,7 @@ from kiwi_sidecar.router.engines.parse_budget import ALWAYS_FITS_BYTES
 from kiwi_sidecar.router.errors import NotRun, TooLarge
 from kiwi_sidecar.router.execution.database import Database, together
 from kiwi_sidecar.router.execution.job import Job
-from kiwi_sidecar.router.execution.locks import Mode
+from kiwi_sidecar.router.execution.locks import KEY_LIST, Mode
 from kiwi_sidecar.router.execution.request import Reach, Request
 from kiwi_sidecar.router.execution.session import Session
 from kiwi_sidecar.router.execution.steps import Steps
@@ -35,6 +36,7 @@ _WRITES_WITHOUT_DATA = frozenset(
         "mset",
         "append",
         "setbit",
+        "setrange",
         "incr",
         "incrby",
         "decr",
@@ -55,11 +57,17 @@ _WRITES_WITHOUT_DATA = frozenset(
         "rpush",
         "lpushx",
         "rpushx",
+        "lset",
+        "lrem",
+        "ltrim",
         "sadd",
         "srem",
         "zadd",
         "zincrby",
         "zrem",
+        "zremrangebylex",
+        "zremrangebyrank",
+        "zremrangebyscore",
         "vadd",
         "vrem",
     ]
@@ -84,7 +92,7 @@ class Pipeline:
         self.requests: list[Request] = []
         self._session = session
         self._steps = Steps()
-        self._size = 0
+        self._size = self._writes = 0
         self._first_for_writes = 0
         self._runs: dict[bytes, _Run] = {}
 
@@ -95,22 +103,32 @@ class Pipeline:
     def add(self, request: Request) -> bool:
         """Whether it has joined. If not, no later request may."""
         command, self._size = request.command, self._size + request.size
-        mode = Mode.EXCLUSIVE if command.is_write else Mode.STABLE
-        locks = self._session.context.jobs.locks
         if (
             not request.keys
             or command.reach is not Reach.KEYS
             or command.name == "watch"
             or self._size > MOST_BYTES
-            or not all(locks.is_free(key, mode) for key in request.keys)
+            or self._would_wait(request)
             or (step := self._step_for(request)) >= _MOST_STEPS
         ):
             return False
         self._steps.add(request, step)
         self.requests.append(request)
+        self._writes += command.is_write
         if _gives_data(request):
             self._first_for_writes = max(self._first_for_writes, step + 1)
         return True
+
+    def _would_wait(self, request: Request) -> bool:
+        context, is_write = self._session.context, request.command.is_write
+        locks, engines = context.jobs.locks, context.engines
+        if is_write and self._writes == 1 and not locks.is_free(KEY_LIST, Mode.WRITE):
+            return True
+        mode = Mode.EXCLUSIVE if is_write else Mode.STABLE
+        if not all(locks.is_free(key, mode) for key in request.keys):
+            return True
+        serving = engines.serving
+        return None in serving and not all(serving[engines.owner_of(key)] for key in request.keys)
 
     def _step_for(self, request: Request) -> int:
         earliest = self._first_for_writes if request.command.is_write else 0
@@ -132,7 +150,7 @@ class Pipeline:
         replies: Replies = [None] * len(requests)
         whole = Database(job, self._session, requests[0])
         try:
-            await execution.lock_all(job, requests)
+            await execution.lock_all(job, requests, delays_scans=self._writes > 1)
             for step in self._steps.indexes:
                 _require_settled(job)
                 await self._run_step(whole, [one for one in step if one < len(replies)], replies)

@@ -75,10 +75,10 @@ async def exec_(db: Database) -> bytes:
 async def _execute(db: Database, requests: Sequence[Request]) -> bytes:
     watched, steps = db.session.watch or Watch(), Steps(requests).indexes
     later = [requests[index] for step in steps[1:] for index in step]
-    may_replace = any(request.command.is_write for request in later) or any(
+    delays_scans = any(request.command.is_write for request in later) or any(
         request.command.reach is Reach.REPLACED_KEY for request in requests
     )
-    await execution.lock_all(db.job, requests, watched=watched.keys, may_replace=may_replace)
+    await execution.lock_all(db.job, requests, watched=watched.keys, delays_scans=delays_scans)
     while True:
         await expiry.outlast(db, {key for one in later for key in one.keys}, steps=2 * len(steps))
         if watched.is_broken:

@@ -75,7 +75,7 @@ async def lock_all(
     requests: Sequence[Request],
     *,
     watched: Iterable[bytes] = (),
-    may_replace: bool = False,
+    delays_scans: bool = False,
 ) -> None:
     """Locks what the requests need for any of their steps, so they take no locks themselves."""
     keys = dict.fromkeys(watched, Mode.STABLE)
@@ -89,7 +89,7 @@ async def lock_all(
         job.keys, store_mode = None, Mode.EXCLUSIVE if writes else Mode.STABLE
     else:
         store_mode = Mode.WRITE if writes else Mode.READ
-        if may_replace:
+        if delays_scans:
             modes[KEY_LIST] = Mode.WRITE
     await job.lock(store_mode, modes)
     job.needs_no_locks = True

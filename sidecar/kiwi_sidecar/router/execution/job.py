@@ -71,6 +71,7 @@ class Job:
     working_bytes = 0  # of members that are worked on, and what Python needs for each element
     keys: Collection[bytes] | None = ()  # None for the whole store
     unsettled: dict[Pool, float] | None = None  # engines with a failed write, and until when
+    _waits = 0
 
     def __init__(self, jobs: Jobs, client: int = 0) -> None:
         self.jobs, self._client = jobs, client
@@ -145,7 +146,8 @@ class Job:
                     backend = given
                     break
                 pool.free(given)
-        self.waiting_since = None
+        if not self._waits:  # or another of its commands, sent beside this one, is still waiting
+            self.waiting_since = None
         if is_write and not self.has_written:
             self.has_written = True
             self.jobs.writing.add(self)
@@ -194,7 +196,9 @@ class Job:
     async def _wait(self, future: asyncio.Future[Result]) -> Result:
         self.waiting_since = self.waiting_since or monotonic()
         self.jobs.waits[future] = self
+        self._waits += 1
         try:
             return await future
         finally:
+            self._waits -= 1
             del self.jobs.waits[future]

@@ -38,7 +38,8 @@ _CONFLICTS: dict[int, int] = {
 
 # Every job holds this before its keys, so that FLUSHALL and KEYS can keep all others out.
 WHOLE_STORE = "whole store"
-# Held by a job that may delete a key and make it again, which a scan must not miss meanwhile.
+# Held by a job whose middle a scan must not see: it may delete a key and make it again, or make
+# keys out of order.
 KEY_LIST = "key list"
 
 Modes = Mapping[Hashable, Mode]
