@@ -25,7 +25,7 @@ def blobs(count, size):
     return [luck.randbytes(size) for _ in range(count)]
 
 
-@pytest.mark.parametrize("size", [10 * MIB, pytest.param(64 * MIB, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("size", [10 * MIB, pytest.param(79 * MIB, marks=pytest.mark.slow)])
 def test_a_large_string(client, size):
     value = luck.randbytes(size)
     client.set("k", value)

@@ -15,7 +15,7 @@ from kiwi_sidecar.router.execution.locks import Mode
 
 LONGEST_STRING_BYTES = 512 << 20
 _NOT_A_COUNTER = "ERR hash value is not an integer"
-_PIECES_AT_ONCE = 4  # Kiwi loads the whole string for each
+_LARGEST_PIECE_BYTES = 16 << 20
 _EXPIRIES = {b"EX": (1000, True), b"PX": (1, True), b"EXAT": (1000, False), b"PXAT": (1, False)}
 # Of each group, a command may have one, which it may repeat unless that is IFEQ.
 _CONDITIONS = frozenset({b"NX", b"XX", b"IFEQ"})
@@ -62,21 +62,21 @@ def offsets(start: int, stop: int, length: int) -> range:
 
 
 async def _in_pieces(db: Database, key: bytes, start: int, stop: int) -> bytes:
-    async def piece(part: range) -> bytes:
-        try:
-            found: bytes = await db.fetch(b"GETRANGE", key, b"%d" % part[0], b"%d" % part[-1])
-        except CutShort:
-            half = len(part) // 2
-            return await piece(part[:half]) + await piece(part[half:])
-        return found
-
+    """Kiwi loads the whole string for each piece, so they are as large as its socket takes."""
     await db.lock(Mode.STABLE)
-    wanted = offsets(start, stop, await db.fetch(b"STRLEN", key))
-    db.keep(len(wanted))
-    parts = [wanted[at : at + ELEMENT_BYTES] for at in range(0, len(wanted), ELEMENT_BYTES)]
+    left = wanted = offsets(start, stop, await db.fetch(b"STRLEN", key))
+    db.require_room(len(wanted))
+    size = min(max((len(wanted) + 1) // 2, ELEMENT_BYTES), _LARGEST_PIECE_BYTES)
     pieces: list[bytes] = []
-    for first in range(0, len(parts), _PIECES_AT_ONCE):
-        pieces += await together(map(piece, parts[first : first + _PIECES_AT_ONCE]))
+    while part := left[:size]:
+        try:
+            pieces.append(await db.fetch(b"GETRANGE", key, b"%d" % part[0], b"%d" % part[-1]))
+        except CutShort:
+            if not (size := len(part) // 2):
+                raise
+        else:
+            db.keep(len(part))
+            left = left[size:]
     if sum(map(len, pieces)) < len(wanted):
         await confirm(db, key)
     return b"".join(pieces)

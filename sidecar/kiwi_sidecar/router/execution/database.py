@@ -189,6 +189,11 @@ class Database:
         """Counts a part of the reply, and refuses the request past the limit."""
         self._count(size, WORD_OVERHEAD_BYTES * elements)
 
+    def require_room(self, size: int) -> None:
+        """Refuses the request now, if it could not keep so much more."""
+        if self.job.reply_bytes + size > (most := self.context.engines.limits.reply_bytes):
+            raise TooLarge(most)
+
     def work_on(self, size: int, elements: int) -> None:
         """Counts members that are read to work out a result, which have a higher limit."""
         self._count(0, size + WORD_OVERHEAD_BYTES * elements)
