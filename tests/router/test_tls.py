@@ -145,6 +145,22 @@ def test_idle_clients_keep_little_of_their_large_values(store, secure):
     assert (store.control.status().memory_bytes - before) / len(wires) < 80_000
 
 
+def test_a_closed_connection_gives_its_memory_back(store, secure, settled):
+    value, sizes = bytes(40_000), []
+    for _ in range(4):
+        wires = [secure() for _ in range(50)]
+        assert all(wire.value("ECHO", value) == value for wire in wires)
+        sizes.append(store.control.status().memory_bytes)
+        for wire in wires:
+            wire.close()
+        settled(clients=0)
+    assert (sizes[-1] - sizes[0]) / 150 < 25_000
+
+
+def test_there_are_at_most_5000_clients(store, secure):
+    assert int(secure().value("CONFIG", "GET", "maxclients")[1]) <= 5000
+
+
 def test_another_password_works_until_its_end(store, connect):
     now, day = datetime.now(UTC), timedelta(days=1)
     others = {"next": None, "former": now + day, "ended": now - day}

@@ -143,6 +143,8 @@ class Client(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_lost = True
+        if self.tls:
+            self.tls.release()
         self._forget_requests()
 
     def pause_writing(self) -> None:

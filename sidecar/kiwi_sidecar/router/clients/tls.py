@@ -60,6 +60,11 @@ class TlsStream:
                 self._tls.unwrap()
             self._transport.write(self._outgoing.read())
 
+    def release(self) -> None:
+        """Frees OpenSSL's buffers now. The garbage collector cannot see how large they are."""
+        self._is_open = False
+        del self._tls, self._incoming, self._outgoing
+
     def _decrypt_piece(self, data: bytes | memoryview) -> bytes:
         self._incoming.write(data)
         plain = b""

@@ -19,6 +19,7 @@ from kiwi_sidecar.router.messages import Measurements, Table
 
 _MOST_ENTRIES = 20_000
 _LONGEST_BYTES = 200
+_MOST_TLS_CLIENTS = 5000  # OpenSSL keeps up to 72 KiB for each, outside the limit on buffers
 
 
 class Counters:
@@ -72,6 +73,7 @@ class Context:
         self.cursors = Cursors()
         self.statistics = Statistics()
         self.measurements = Measurements()
+        self.most_clients = min(self.engines.limits.clients, self._files_for_clients)
         self.password: str | None = None
         self._other_passwords: Mapping[str, datetime | None] = {}
         self.disabled: frozenset[str] = frozenset()
@@ -85,10 +87,6 @@ class Context:
         self.counting_since = 0.0
         self.keys_counted = 0
 
-    @property
-    def most_clients(self) -> int:
-        return min(self.engines.limits.clients, self._files_for_clients)
-
     def accepts(self, given: bytes) -> bool:
         if self.password is None:
             return True
@@ -100,3 +98,6 @@ class Context:
         self.password, self._other_passwords = table.password, table.other_passwords
         self.disabled = frozenset(name.lower() for name in table.disabled_commands)
         self.engines.route(table, release=release)
+        self.most_clients = min(self.engines.limits.clients, self._files_for_clients)
+        if table.certificate:
+            self.most_clients = min(self.most_clients, _MOST_TLS_CLIENTS)
