@@ -6,7 +6,7 @@ IMAGE ?= kiwi-operator
 DIST ?= dist
 DIFFERENTIAL := $(BIN)/python -m tests.compatibility.differential --commands 250000
 
-.PHONY: demo test test-slow test-gitops test-compatibility differential e2e bench lint dist
+.PHONY: demo test test-slow test-gitops test-compatibility differential simulation e2e bench lint dist
 
 demo: $(INSTALLED)
 	$(BIN)/kiwi-sandbox demo
@@ -29,6 +29,9 @@ differential: $(INSTALLED)
 	$(DIFFERENTIAL) --routing Kiwi --protocol 3 --seed $(SEED)2
 	$(DIFFERENTIAL) --routing Redis --protocol 2 --seed $(SEED)3
 	$(DIFFERENTIAL) --routing Redis --protocol 3 --seed $(SEED)4
+
+simulation: $(INSTALLED)
+	$(BIN)/python -m tests.replication.histories
 
 e2e: $(INSTALLED)
 	$(BIN)/pytest -m e2e --verbose --tb=short --maxfail=3 tests/kubelet
