@@ -110,6 +110,15 @@ def test_one_of_several_commands_waits_no_longer_than_a_lone_one(store, connect,
         assert wire.read() == OK
 
 
+def test_a_job_that_is_getting_on_does_not_count_as_waiting(store, wire):
+    for engine in range(3):
+        store.restart(engine)
+    store.route(engine_connections=4, wait_seconds=0.5)
+    unions = [("SUNION", *(f"{union}:{key}" for key in range(250))) for union in range(8)]
+    wire.send(*unions)
+    assert [wire.read() for _ in unions] == [b"*0\r\n"] * len(unions)
+
+
 def test_a_write_does_not_pass_a_read_that_must_be_asked_again(store, wire):
     value = b"x" * 400_000
     wire.ask("MSET", *(word for number in range(6) for word in (number, value)))

@@ -71,13 +71,15 @@ class Job:
     working_bytes = 0  # of members that are worked on, and what Python needs for each element
     keys: Collection[bytes] | None = ()  # None for the whole store
     unsettled: dict[Pool, float] | None = None  # engines with a failed write, and until when
-    _waits = 0
 
     def __init__(self, jobs: Jobs, client: int = 0) -> None:
         self.jobs, self._client = jobs, client
         self._engines = jobs.engines
         self._held: list[Modes] = []  # the whole store, then the keys, then any others
         self._served_version = -1
+        # By engine, with None for a lock: how many commands wait, and since when none has left.
+        self._waits: dict[int | None, int] = {}
+        self._stalled_since: dict[int | None, float] = {}
 
     def objection(self) -> NotRun | None:
         seconds = self._engines.limits.wait_seconds
@@ -134,20 +136,20 @@ class Job:
             number = place if isinstance(place, int) else engines.owner_of(place)
             pool = engines.pool_of(number, has_written=self.has_written)
             if pool is None or (is_write and not self.has_written and not self._is_served()):
-                await self._wait(engines.next_change())
+                await self._wait(engines.next_change(), number)
                 continue
             if pool.idle:
                 backend = pool.idle.pop()
                 break
             version = engines.version
-            if given := await self._wait(pool.next_free()):
+            if given := await self._wait(pool.next_free(), number):
                 is_current = version == engines.version and not given.is_lost
                 if is_current and engines.pool_of(number, has_written=self.has_written):
                     backend = given
                     break
                 pool.free(given)
-        if not self._waits:  # or another of its commands, sent beside this one, is still waiting
-            self.waiting_since = None
+        if self.waiting_since:
+            self._note_progress(number)
         if is_write and not self.has_written:
             self.has_written = True
             self.jobs.writing.add(self)
@@ -193,12 +195,19 @@ class Job:
             self._served_version = engines.version
         return True
 
-    async def _wait(self, future: asyncio.Future[Result]) -> Result:
-        self.waiting_since = self.waiting_since or monotonic()
+    def _note_progress(self, engine: int) -> None:
+        """Commands that wait for another engine keep their deadline."""
+        since = self._stalled_since | {engine: monotonic()}
+        self._stalled_since = {one: at for one, at in since.items() if self._waits.get(one)}
+        self.waiting_since = min(self._stalled_since.values(), default=None)
+
+    async def _wait(self, future: asyncio.Future[Result], engine: int | None = None) -> Result:
+        since = self._stalled_since.setdefault(engine, monotonic())
+        self.waiting_since = self.waiting_since or since
         self.jobs.waits[future] = self
-        self._waits += 1
+        self._waits[engine] = self._waits.get(engine, 0) + 1
         try:
             return await future
         finally:
-            self._waits -= 1
+            self._waits[engine] -= 1
             del self.jobs.waits[future]
