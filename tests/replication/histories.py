@@ -3,14 +3,16 @@
 .venv/bin/python -m tests.replication.histories [--histories N] [--seed N]
 """
 
+import math
 import random
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 import click
 
+from kiwi_model.replication.history import covers
 from kiwi_model.replication.member import Member
-from tests.replication.judge import Violation, cut_at, require
+from tests.replication.judge import Violation, cut_at, holds, require
 from tests.replication.shard import API, EMPTY, Node, Shard, position_of
 
 _RECOVERY_SECONDS = 40
@@ -27,7 +29,9 @@ def both_ways(name, others):
 
 
 def _some_time(shard):
-    return shard.luck.choice([0.5, 3, 6, 9, 15]) * shard.luck.uniform(0.8, 1.2)
+    seconds = shard.luck.choice([0.5, 3, 6, 9, 15, 25]) * shard.luck.uniform(0.8, 1.2)
+    shard.calm_at = max(shard.calm_at, shard.now + seconds)
+    return seconds
 
 
 def _start_again(shard, node):
@@ -106,12 +110,18 @@ FAULTS = [
 
 
 def _promote_if_stuck(shard):
-    """A person is needed only if no member of the set is running, and one has lost data."""
-    judge = shard.judge
-    running = {node.member.me for node in shard.nodes.values()}
-    is_excused = any(judge.lost.values()) and not running & judge.roles.in_sync
-    if not (is_excused or (judge.was_deleted and any(judge.lost.values()))):
-        raise Violation("it does not recover by itself")
+    """A person is needed only if data was lost, and no copy of the set has all that is left."""
+    judge, nodes = shard.judge, shard.nodes.values()
+    if not judge.was_deleted:
+        is_running = any(node.member.me in judge.roles.in_sync for node in nodes)
+        require(not is_running, "a member of the set does not take over")
+        nodes = [shard.nodes[boot.name] for boot in judge.roles.in_sync]
+    require(any(judge.lost[node.name] for node in nodes), "it is stuck with nothing lost")
+    for node in nodes:
+        is_fullest = all(holds(node.logs, other.logs) for other in nodes)
+        is_recent = covers(position_of(node.logs), judge.roles.floor)
+        is_newest = all(node.history == other.history for other in nodes)
+        require(not (is_fullest and is_recent and is_newest), "the fullest copy does not take over")
     node = max(shard.nodes.values(), key=lambda one: (one.history[-1:], position_of(one.logs)))
     judge.forced.add(node.member.me)
     node.carry_out(node.member.promote())
@@ -132,11 +142,15 @@ def play(seed, member_class=Member):
         luck.choice(faults)(shard, luck.choice([shard.primary or anyone, anyone]))
         shard.run(luck.choice([0.1, 1, 3, 7]) * luck.uniform(0.5, 1.5))
     shard.losing = shard.delaying = shard.repeating = shard.lagging = 0
+    shard.run_until(lambda: shard.now > shard.calm_at, math.inf)
     needs_person = shard.run_until(lambda: shard.is_whole, _RECOVERY_SECONDS) is None
     if needs_person:
         _promote_if_stuck(shard)
-        require(shard.run_until(lambda: shard.is_whole, 10), "a promotion does not help")
-    judge = shard.judge
+        require(shard.run_until(lambda: shard.is_whole, 20), "a promotion does not help")
+    judge, before = shard.judge, shard.judge.acknowledged
+    if size > 1 or not is_copy_required:
+        is_written = shard.run_until(lambda: judge.acknowledged != before, _RECOVERY_SECONDS)
+        require(is_written, "it takes no writes")
     return Counter(
         {
             "histories": 1,

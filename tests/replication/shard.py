@@ -129,7 +129,7 @@ class Node:
         self.later(TICK_SECONDS, self._tick)
         effects = member.tick(self.now)
         self.is_serving = member.should_serve
-        for _ in range(3 * self.is_serving):
+        for _ in range(shard.requests_per_tick * self.is_serving):
             self.later(shard.luck.random() * TICK_SECONDS, self.request)
         if self.is_serving or effects:
             self._ship()
@@ -155,7 +155,9 @@ class Shard:
         self.luck, self.member_class = random.Random(seed), member_class
         self.is_copy_required = is_copy_required
         self.now, self.numbers, self._events = 0.0, itertools.count(1), []
+        self.requests_per_tick = 3
         self.record = None
+        self.calm_at = 0  # when the last fault will have ended
         self.cut = []  # each a sender and a receiver
         self.losing = self.delaying = self.repeating = self.lagging = 0  # shares of the messages
         self.nodes = {name: Node(self, name) for name in "abcde"[:size]}

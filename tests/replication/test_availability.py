@@ -3,13 +3,14 @@
 import pytest
 
 from tests.replication.histories import both_ways, cut, delete_record
-from tests.replication.shard import API, EMPTY, Shard
+from tests.replication.shard import API, EMPTY, Node, Shard, position_of
 
 FOR_GOOD = 10_000
 
 
-def whole_shard(seed, size, **options):
+def whole_shard(seed, size, requests_per_tick=3, **options):
     shard = Shard(seed, size, **options)
+    shard.requests_per_tick = requests_per_tick
     shard.run(10)
     assert shard.is_whole
     return shard
@@ -108,6 +109,71 @@ def test_volumes_from_before_the_last_change_of_the_set_wait_for_a_person(shard)
     shard.judge.forced.add(old.member.me)
     old.carry_out(old.member.promote())
     assert replies_in(shard, 5)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_blank_volumes_wait_for_a_person(size):
+    shard = whole_shard(0, size, requests_per_tick=0)
+    shard.requests_per_tick = 3
+    shard.run(5)
+    for node in shard.nodes.values():
+        node.lose(EMPTY, ())
+        node.start()
+    assert replies_in(shard, 60) == 0
+
+
+def test_a_volume_of_an_older_term_waits_for_a_person():
+    shard = whole_shard(0, 1)
+    (node,) = shard.nodes.values()
+    node.stop()
+    snapshot = node.logs, node.history
+    node.start()
+    assert replies_in(shard, 10)
+    node.lose(*snapshot)
+    node.start()
+    assert replies_in(shard, 60) == 0
+
+
+def test_a_record_of_an_older_term_undoes_no_write(shard):
+    stale = shard.record
+    shard.primary.stop()
+    shard.run(15)
+    node = shard.primary
+    node.stop()
+    node.start()
+    before = node.logs
+    node.deliver(Node.observe, stale)
+    assert node.logs == before
+
+
+def test_a_standby_takes_over_from_a_primary_that_cannot_strike_another():
+    shard = whole_shard(0, 3)
+    old, (healthy, dead) = shard.primary, standbys(shard)
+    cut(shard, both_ways(old.name, [API]), FOR_GOOD)
+    dead.stop()
+    assert shard.run_until(lambda: shard.primary is healthy, 20)
+
+
+def test_a_standbys_visit_does_not_stop_a_lone_primary_without_the_api_server():
+    shard = whole_shard(0, 2)
+    old, (visitor,) = shard.primary, standbys(shard)
+    visitor.stop()
+    shard.run(10)
+    cut(shard, both_ways(old.name, [API]), FOR_GOOD)
+    shard.run(10)
+    visitor.start()
+    shard.run(10)
+    visitor.stop()
+    shard.run(5)
+    assert replies_in(shard, 10) > 25
+
+
+def test_no_reply_is_ahead_of_what_a_joining_member_will_be_asked_for():
+    node = whole_shard(0, 1).primary
+    ahead = tuple(count + 1 for count in position_of(node.logs))
+    assert not node.member.may_release(ahead, node.now)
+    node.member.advance(ahead)
+    assert node.member.may_release(ahead, node.now)
 
 
 @pytest.mark.parametrize("is_copy_required", [False, True])

@@ -27,7 +27,7 @@ RULES = {
         "self._proposed |= joined; self.roles = self.roles._replace(in_sync=staying | {self._me})",
     ),
     "a successor has the tail": (primary, " if covers(self._standbys[one].position, last)", ""),
-    "the floor rises": (primary, ", floor=highest(self.roles.floor, position)", ""),
+    "the floor rises": (primary, ", floor=floor", ""),
     "a standby keeps its promise": (
         member,
         "self._heard_at < PROMISE_SECONDS",

@@ -22,7 +22,11 @@ from kiwi_model.replication.record import (
 
 
 class Member:
-    """Times are seconds on the member's own clock, which must go on during a pause."""
+    """Times are seconds on the member's own clock, which must go on during a pause.
+
+    The caller has checked that the volume is this shard's or blank, and that no other process has
+    it. `history` and `position` are the volume's.
+    """
 
     def __init__(
         self, me: Boot, names: Collection[str], history: History, position: Position
@@ -34,8 +38,8 @@ class Member:
         self._record = Record(0, None)
         self._primary: Primary | None = None
         self._heartbeat: Heartbeat | None = None
-        self._leader = ""  # whom its acks go to
-        self._heard_at = -math.inf
+        self._primary_name = ""  # outlasts a deleted record
+        self._heard_at = self._read_at = -math.inf
         self._is_fenced = False  # its position may become a fork, so it takes no more writes
         self._offers: dict[str, Offer] = {}
 
@@ -45,10 +49,13 @@ class Member:
         return self._primary is not None and self._primary.successor is None
 
     def may_release(self, position: Position, now: float, *, needs_copy: bool = False) -> bool:
-        """The last check before a reply leaves. `position` is the engine's after the command."""
+        """The last check before a reply leaves. `position` is the engine's after the command.
+
+        It is False until `advance` has been told of that much.
+        """
         if self._primary is None or (needs_copy and len(self._primary.roles.in_sync) == 1):
             return False
-        return self._primary.may_release(position, now)
+        return covers(self._position, position) and self._primary.may_release(position, now)
 
     def follows(self, term: int) -> bool:
         """Whether it takes files from the primary of that term."""
@@ -76,13 +83,19 @@ class Member:
         if (primary := self._primary) is None:
             return []
         heartbeat, version = primary.heartbeat(self._position, now), self._record.version
-        effects: list[Effect] = [Send(name, heartbeat) for name in self._others]
+        # A stalled primary falls silent for the others, so that one of them can take over.
+        hearers = sorted(primary.stalled_by(now) - {self.me.name}) or self._others
+        effects: list[Effect] = [Send(name, heartbeat) for name in hearers]
         handover = primary.next_term(version, self._position)
         if self._record.roles:
-            roles = handover or primary.next_set(self._position, now)
+            # It could not take an addition back while the API server is away.
+            is_in_touch = now - self._read_at < PROMISE_SECONDS
+            roles = handover or primary.next_set(self._position, now, may_add=is_in_touch)
         elif primary.is_confirmed(version):
-            # The deleted record may have had a later term that never began. A new one outranks it.
-            roles, primary.successor = handover, self.me
+            # The deleted record may have had a later term that never began. To outrank it, the
+            # primary hands over to itself: it stops now, and proposes at the next tick.
+            roles = handover
+            primary.successor = self.me
         else:
             roles = None
             if not primary.has_promises(now):
@@ -90,18 +103,21 @@ class Member:
         return effects + ([Propose(version, roles)] if roles else [])
 
     def observe(self, record: Record | None, now: float) -> list[Effect]:
-        """Give it each read of the record, at least once a second while it hears no primary.
+        """Give it each read of the record, at least once a second unless it hears a primary.
 
         Only a read starts a promotion, so an absent API server fences nobody.
         """
         if record is None:
             return [Create()]
+        self._read_at = now
+        if record.roles and term_of(record.roles.history) < term_of(self._history):
+            return []  # following it would undo the writes of a later term
         effects = self._learn(record, now) if record.version > self._record.version else []
         if self._primary or now - self._heard_at < PROMISE_SECONDS:
             return effects
         roles = self._record.roles
         if roles and self.me in roles.in_sync:
-            return effects + self._stand(self._history)
+            return effects + self._claim_term(self._history)
         return effects + self._compare_copies()
 
     def hand_over(self, name: str) -> bool:
@@ -116,15 +132,18 @@ class Member:
         return self._primary.successor is not None
 
     def promote(self) -> list[Effect]:
-        """A person's decision, which may lose writes. The former primary must have ended."""
-        return self._stand(self._history)
+        """A person's decision, which may lose writes. The former primary must have ended.
+
+        The proposal may be lost, so repeat this until the record has changed.
+        """
+        return [] if self._primary else self._claim_term(self._history)
 
     def _learn(self, record: Record, now: float) -> list[Effect]:
         self._record, self._is_fenced, self._offers = record, False, {}
         if (roles := record.roles) is None:
             return []
         effects: list[Effect] = []
-        self._leader = roles.primary.name
+        self._primary_name = roles.primary.name
         if roles.history != self._history:
             self._position = shared(self._position, self._history, roles.history)
             self._history, self._primary, self._heartbeat = roles.history, None, None
@@ -138,12 +157,12 @@ class Member:
         return effects
 
     def _acknowledge(self) -> list[Effect]:
-        if not (self._heartbeat and self._leader):
+        if not (self._heartbeat and self._primary_name):
             return []
         ack = Ack(self.me, self._heartbeat, self._position, self._record.version)
-        return [Send(self._leader, ack)]
+        return [Send(self._primary_name, ack)]
 
-    def _stand(self, history: History) -> list[Effect]:
+    def _claim_term(self, history: History) -> list[Effect]:
         self._is_fenced, version = True, self._record.version
         position = shared(self._position, self._history, history)
         roles = Roles(forked(history, version, position), self.me, frozenset({self.me}), position)
@@ -166,5 +185,5 @@ class Member:
         needed += [roles.floor] if roles else [fork.position for fork in history[-1:]]
         position = shared(self._position, self._history, history)
         if all(covers(position, one) for one in needed):
-            effects += self._stand(history)
+            effects += self._claim_term(history)
         return effects

@@ -10,6 +10,7 @@ from kiwi_model.replication.record import Ack, Boot, Heartbeat, Roles
 PROMISE_SECONDS = 5.0
 _TRUSTED_SECONDS = 0.95 * PROMISE_SECONDS  # the two clocks may each be 2% off
 _STRIKE_SECONDS = PROMISE_SECONDS / 2  # so the primary wins when only their link has failed
+_STALLED_SECONDS = 2 * PROMISE_SECONDS  # a strike should have landed long before
 _REMEMBERED_HEARTBEATS = 64
 
 
@@ -49,6 +50,11 @@ class Primary:
         """Whether all still followed this term after reading that version of the record."""
         return all(self._standbys[one].version == version for one in self._awaited)
 
+    def stalled_by(self, now: float) -> set[str]:
+        """The members that hold up all replies, because the record cannot be written."""
+        since = now - _STALLED_SECONDS
+        return {one.name for one in self._awaited if self._standbys[one].caught_up_at < since}
+
     def heartbeat(self, position: Position, now: float) -> Heartbeat:
         self._sent.appendleft((now, position))
         self._joining = {one: at for one, at in self._joining.items() if self._keeps_up(one, now)}
@@ -74,28 +80,33 @@ class Primary:
         if self.successor not in roles.in_sync:
             self.successor = None
 
-    def next_set(self, position: Position, now: float) -> Roles | None:
-        """Strikes those that have fallen behind, and adds those that lack no acknowledged write."""
+    def next_set(self, position: Position, now: float, *, may_add: bool) -> Roles | None:
+        """Strikes those that have fallen behind, and adds those that lack no acknowledged write.
+
+        It also raises the floor after a term's first write, to above any volume of an older term.
+        """
         staying = {one for one in self.roles.in_sync - {self._me} if self._keeps_up(one, now)}
-        joined = {
-            one for one, at in self._joining.items() if covers(self._standbys[one].position, at)
-        }
+        joining = self._joining.items() if may_add else ()
+        joined = {one for one, at in joining if covers(self._standbys[one].position, at)}
         in_sync = frozenset({self._me, *staying, *joined})
-        if in_sync == self.roles.in_sync and not self._proposed:
-            return None
-        self._proposed |= joined
         for one in staying | joined:
             position = lowest(position, self._standbys[one].position)
-        return self.roles._replace(in_sync=in_sync, floor=highest(self.roles.floor, position))
+        floor = highest(self.roles.floor, position)
+        is_first_write = floor != self.roles.floor == self.roles.history[-1].position
+        if in_sync == self.roles.in_sync and not (self._proposed or is_first_write):
+            return None
+        self._proposed |= joined
+        return self.roles._replace(in_sync=in_sync, floor=floor)
 
     def next_term(self, version: int, last: Position) -> Roles | None:
         """For the successor, once it has all that the engine wrote."""
         standbys = self.roles.in_sync - {self._me}
-        whole = {self._me, *(one for one in standbys if covers(self._standbys[one].position, last))}
-        if self.successor is None or self.successor not in whole:
+        level = (one for one in standbys if covers(self._standbys[one].position, last))
+        in_sync = frozenset({self._me, *level})
+        if self.successor is None or self.successor not in in_sync:
             return None
         history = forked(self.roles.history, version, last)
-        return Roles(history, self.successor, frozenset(whole), last)
+        return Roles(history, self.successor, in_sync, last)
 
     def _keeps_up(self, standby: Boot, now: float) -> bool:
         return now - self._standbys[standby].caught_up_at < _STRIKE_SECONDS

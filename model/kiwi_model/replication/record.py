@@ -16,11 +16,17 @@ class Roles(NamedTuple):
     history: History
     primary: Boot
     in_sync: frozenset[Boot]  # with the primary
-    floor: Position  # all of them had this much, which shows up a volume from an old snapshot
+    floor: Position  # all of them had this much, so a volume with less has gone back in time
 
 
 class Record(NamedTuple):
-    version: int  # grows with each write, also across a deletion
+    """A consistent read, not one from a cache.
+
+    The caller sees to it that versions grow across a deletion and a move to another cluster. It
+    gives no roles for a record that was restored from a backup, since those may be out of date.
+    """
+
+    version: int
     roles: Roles | None  # None in one that has just been made
 
 
@@ -39,7 +45,10 @@ class Ack(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """The copy of a member that hears no primary, and that this version does not call in sync."""
+    """The copy of a member that hears no primary, and cannot replace it on its own.
+
+    Either this version of the record has it outside the set, or it has no roles.
+    """
 
     name: str
     version: int
