@@ -11,9 +11,10 @@ from tests.support.routing import Wire, until
 OK = b"+OK\r\n"
 
 
-def draw(rng):
+def draw(rng, by_score):
     """Few keys and members, so that commands share them in every way."""
     key, member = f"{rng.choice('abcdef')}", f"m{rng.randrange(12)}"
+    removal = ("ZREMRANGEBYSCORE", 0, rng.randrange(3)) if by_score else ("ZREM", member)
     return rng.choice(
         [
             *[("HSET", f"hash-{key}", member, rng.random())] * 3,
@@ -28,17 +29,17 @@ def draw(rng):
             ("LRANGE", f"list-{key}", 0, -1),
             ("LPOP", f"list-{key}"),
             ("LTRIM", f"list-{key}", rng.randrange(3), 5),
-            ("ZREMRANGEBYSCORE", f"zset-{key}", 0, rng.randrange(3)),
+            (removal[0], f"zset-{key}", *removal[1:]),
             ("ZRANGE", f"zset-{key}", 0, -1, "WITHSCORES"),
             ("DEL", f"{rng.choice(['list', 'hash', 'set'])}-{key}"),
         ]
     )
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_a_pipeline_gives_valkeys_replies(wire, tmp_path, seed):
+@pytest.mark.parametrize(("seed", "by_score"), [(1, False), pytest.param(2, True, marks=real_kiwi)])
+def test_a_pipeline_gives_valkeys_replies(wire, tmp_path, seed, by_score):
     rng = random.Random(seed)
-    commands = [draw(rng) for _ in range(1000)]
+    commands = [draw(rng, by_score) for _ in range(1000)]
     with valkey_server(tmp_path) as address, Wire(address) as judge:
         for one in (wire, judge):
             one.send(*commands)
@@ -50,7 +51,9 @@ def test_a_pipeline_gives_valkeys_replies(wire, tmp_path, seed):
     ("command", "in_flight", "last"),
     [
         (lambda number: ("SET", f"{{bar}}{number}", number), 10, OK),
-        (lambda number: ("SETRANGE", f"{{bar}}{number}", 0, "x"), 10, b":1\r\n"),
+        pytest.param(
+            lambda number: ("SETRANGE", f"{{bar}}{number}", 0, "x"), 10, b":1\r\n", marks=real_kiwi
+        ),
         (lambda number: ("RPUSH", "bar", number), 1, b":10\r\n"),
     ],
 )

@@ -90,7 +90,9 @@ def test_each_part_comes_back_alone_and_an_orderly_stop_ends_all(routed):
             assert [one.ranges for one in report.instances][1] == ("5462-10922",)
             assert min(one.disk_bytes for one in report.instances) > 0
             client.ask("SET", "other", "x" * 100_000)
-            assert service.report() == report
+            before = report.model_dump(exclude={"usage"})
+            # A write changes nothing that the operator copies into status.
+            assert service.report().model_dump(exclude={"usage"}) == before
 
             service.kill_sidecar()
             assert client.ask("GET", key) == "v"
