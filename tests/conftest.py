@@ -1,9 +1,13 @@
 import random
+import signal
 
 import pytest
 
 # RocksDB needs its own libstdc++, and the first one loaded in a process wins.
 import kiwi_sidecar.native  # noqa: F401
+
+# A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -77,8 +77,8 @@ def member_without(rule, monkeypatch):
     return copy.Member
 
 
-@pytest.mark.parametrize("count", [500, pytest.param(20_000, marks=pytest.mark.slow)])
-def test_no_history_breaks_an_invariant(count):
+def test_no_history_breaks_an_invariant():
+    count = 500  # `make simulation` plays 100,000
     totals = play_all(range(count))
     assert totals["replies"] > 10 * count and totals["changes of term"] > count
 

@@ -27,8 +27,6 @@ from tests.support.workload import Workload
 def resharding(volume, *arguments, **options):
     command = [*KIWI_STORE, "reshard", volume, *arguments]
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    # A shell's background job ignores SIGINT, and its children would too.
-    command = ["env", "--default-signal=INT", *command]
     with subprocess.Popen(command, text=True, **streams | options) as process:
         try:
             yield process
