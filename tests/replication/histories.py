@@ -119,7 +119,9 @@ def _promote_if_stuck(shard):
     require(any(judge.lost[node.name] for node in nodes), "it is stuck with nothing lost")
     for node in nodes:
         is_fullest = all(holds(node.logs, other.logs) for other in nodes)
-        is_recent = covers(position_of(node.logs), judge.roles.floor)
+        # A volume with less than its own term began with shows by itself that it has gone back.
+        floors = [judge.roles.floor, *(fork.position for fork in node.history[-1:])]
+        is_recent = all(covers(position_of(node.logs), floor) for floor in floors)
         is_newest = all(node.history == other.history for other in nodes)
         require(not (is_fullest and is_recent and is_newest), "the fullest copy does not take over")
     node = max(shard.nodes.values(), key=lambda one: (one.history[-1:], position_of(one.logs)))

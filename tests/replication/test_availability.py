@@ -134,6 +134,20 @@ def test_a_volume_of_an_older_term_waits_for_a_person():
     assert replies_in(shard, 60) == 0
 
 
+def test_a_volume_with_less_than_its_term_began_with_waits_for_a_person_without_a_record():
+    shard = whole_shard(0, 1)
+    (node,) = shard.nodes.values()
+    snapshot = node.logs
+    assert replies_in(shard, 10)
+    node.stop()
+    node.start()
+    assert replies_in(shard, 10)
+    node.lose(snapshot, node.history)
+    delete_record(shard, node)
+    node.start()
+    assert replies_in(shard, 60) == 0
+
+
 def test_a_record_of_an_older_term_undoes_no_write(shard):
     stale = shard.record
     shard.primary.stop()
