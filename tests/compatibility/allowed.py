@@ -39,9 +39,19 @@ def _tells_slot(one):
     return [word.upper() for word in one.words[:2]] == [b"CLUSTER", b"KEYSLOT"]
 
 
+def _refuses_keys_of_bad_count(one):
+    """Valkey reads the count with atoi here, which takes 1.0 and 4294967297 for 1."""
+    match [word.upper() for word in one.words]:
+        case [b"COMMAND", b"GETKEYS", b"ZUNIONSTORE" | b"ZINTERSTORE", _, count, *rest]:
+            is_good = count in {b"%d" % number for number in range(1, len(rest) + 1)}
+            return not is_good and (one.ours.kind, one.theirs.kind) == ("-", "*")
+    return False
+
+
 ALLOWED = [
     Allowed("An infinite score is refused", _refuses_infinity),
     Allowed("An expiry past 9e15 ms is refused", _refuses_far_expiry),
     Allowed("EXEC may abort after a write that left a watched key alone", _aborts_after_idle_write),
     Allowed("CLUSTER KEYSLOT is answered, though there is no cluster", _tells_slot),
+    Allowed("COMMAND GETKEYS refuses a count that the command would", _refuses_keys_of_bad_count),
 ]
